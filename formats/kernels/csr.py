@@ -1,0 +1,12 @@
+from typing import Any
+
+from psbd.backend.prelude import add_term, index, twin
+
+
+@twin
+def csr_rows(row_offsets: Any, columns: Any, values: Any, lanes: int, x: Any, start: int, stop: int, out: Any) -> None:
+    for row in range(start, stop):
+        total = out.dtype.type(0)
+        for k in range(index(row_offsets[index(row)]), index(row_offsets[index(row + 1)])):
+            total = add_term(total, x, row, columns[k], values[k])
+        out[index(row - start)] = total

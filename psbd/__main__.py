@@ -1,0 +1,5 @@
+import sys
+
+from psbd.cli import main
+
+sys.exit(main())

@@ -1,0 +1,113 @@
+"""Turns entries with global indices into each rank's blocks. It runs on the device; only the halo visits the host."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from psbd import checks, formats
+from psbd.backend import Array, Backend, DType
+from psbd.blocks import Blocks
+from psbd.context import Context
+from psbd.descriptor import Descriptor
+from psbd.errors import InputError
+from psbd.formats import CSR, HLL
+from psbd.halo import Plan
+
+
+class Triplets(NamedTuple):
+    """Valid entries: int64 global rows and columns, and values of the matrix's type."""
+
+    rows: Array
+    columns: Array
+    values: Array
+
+    @classmethod
+    def joined(cls, backend: Backend, parts: Sequence["Triplets"], dtype: DType) -> "Triplets":
+        """Return the parts as one, on the device. It may share memory with them."""
+
+        def join(arrays: list[Array], dtype: DType | type) -> Array:
+            pieces = [array for array in arrays if checks.is_device_array(array)]
+            if on_host := [array for array in arrays if not checks.is_device_array(array)]:
+                pieces.append(np.concatenate(on_host) if len(on_host) > 1 else on_host[0])  # one upload for all
+            pieces = [backend.asarray(piece) for piece in pieces if piece.size]
+            return pieces[0] if len(pieces) == 1 else backend.xp.concatenate([backend.xp.empty(0, dtype), *pieces])
+
+        return cls(*(join([part[k] for part in parts], kind) for k, kind in enumerate((np.int64, np.int64, dtype))))
+
+
+def to_owners(entries: Triplets, row_desc: Descriptor) -> Triplets:
+    """Send each entry to the rank that owns its row, and return this rank's entries. Collective."""
+    backend, comm = row_desc.ctx.backend, row_desc.ctx.comm
+    with comm.agreement():
+        staying, leaving = _split(entries, row_desc.to_local(entries.rows) < 0)
+        outgoing = [backend.to_host(array) for array in leaving]
+    arriving = comm.route(row_desc.locate(outgoing[0])[0], outgoing)
+    with comm.agreement():
+        return Triplets.joined(backend, [Triplets(*staying), Triplets(*arriving)], entries.values.dtype)
+
+
+def checked_format(format: str, ctx: Context) -> str:
+    """Return the name of a format, or `auto`, that all ranks gave. Collective."""
+    with ctx.comm.agreement():
+        checks.known_name(format, formats.FORMAT_NAMES, "format")
+    return ctx.comm.same(format, "format")
+
+
+def assemble(entries: Triplets, row_desc: Descriptor, col_desc: Descriptor, format: str) -> Blocks:
+    """Build this rank's blocks from any ranks' entries, adding duplicates. The blocks may keep the arrays."""
+    backend, comm = row_desc.ctx.backend, row_desc.ctx.comm
+    format = checked_format(format, row_desc.ctx)
+    rows, global_columns, values = to_owners(entries, row_desc)
+
+    with comm.agreement():
+        rows, columns = row_desc.to_local(rows), col_desc.to_local(global_columns)
+        is_ghost = columns < 0
+        ghost_columns, ghost_of_entry = np.unique(backend.to_host(global_columns[is_ghost]), return_inverse=True)
+        inside, (ghost_rows, _, ghost_values) = _split((rows, columns, values), is_ghost)
+        owned = CSR.from_triplets(backend, (row_desc.local_size, col_desc.local_size), *inside)
+        del rows, columns, global_columns, values, is_ghost, inside
+
+    # Ghosts are numbered by their owner, so that each neighbour's message fills one run of them.
+    owners, positions = col_desc.locate(ghost_columns)
+    order = np.lexsort((positions, owners))
+    plan = Plan(comm, backend, owners[order], positions[order])
+    ghost_columns = ghost_columns[order]
+
+    with comm.agreement():
+        boundary_rows, row_of_entry = np.unique(backend.to_host(ghost_rows), return_inverse=True)
+        indices = map(backend.asarray, (row_of_entry, np.argsort(order)[ghost_of_entry]))
+        ghost = CSR.from_triplets(backend, (boundary_rows.size, ghost_columns.size), *indices, ghost_values)
+        boundary_rows = backend.asarray(boundary_rows)
+        if entry := _non_finite_entry(owned):
+            _refuse(row_desc.to_global(entry.rows), col_desc.to_global(entry.columns), entry.values)
+        if entry := _non_finite_entry(ghost):
+            column = ghost_columns[backend.to_host(entry.columns)]
+            _refuse(row_desc.to_global(boundary_rows[entry.rows]), column, entry.values)
+        sizes = HLL.padded_size(owned), owned.nnz
+
+    padded_sizes, nonzeros = zip(*comm.allgather(sizes), strict=True)
+    chosen = formats.FORMATS[formats.choose(format, backend.name, padded_sizes, nonzeros)]
+    with comm.agreement():
+        # The ghost block stays in CSR: it is small, and its rows are the most uneven.
+        return Blocks(chosen.from_csr(owned), ghost, boundary_rows, ghost_columns, plan)
+
+
+def _split(arrays: Sequence[Array], mask: Array) -> tuple[list[Array], list[Array]]:
+    """Return the arrays' entries where `mask` is false, and those where it is true."""
+    if not mask.any():
+        return list(arrays), [array[:0].copy() for array in arrays]
+    kept, taken = (~mask).nonzero()[0], mask.nonzero()[0]
+    return [array[kept] for array in arrays], [array[taken] for array in arrays]
+
+
+def _non_finite_entry(csr: CSR) -> Triplets | None:
+    position = checks.first_non_finite(csr.values)
+    return None if position is None else Triplets(*(array[position : position + 1] for array in csr.triplets()))
+
+
+def _refuse(row: Array, column: Array, value: Array) -> None:
+    raise InputError(
+        f"entry ({row.item()}, {column.item()}) of the matrix, counting from 0, is {value.item()} "
+        f"in {value.dtype}: NaN and infinity are not allowed"
+    )

@@ -1,0 +1,39 @@
+"""The CPU back end: NumPy arrays and Numba kernels, on one thread a rank."""
+
+import os
+import platform
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from psbd.backend.base import Array, Backend, Staging, Step, in_turn
+from psbd.backend.cpu_cache import compiled
+from psbd.backend.kernel import Cell, Kernel
+from psbd.backend.prelude import CHUNK
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    xp = np
+    asynchronous = False
+
+    def __init__(self) -> None:
+        self.description = f"Numba on {platform.machine()}"
+        self.total_memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+    def asarray(self, array: Array) -> Array:
+        return self.to_host(array)
+
+    def bind(self, kernel: Kernel, span: Cell, arguments: Sequence[Cell], width: int, partials: int) -> Step:
+        function = compiled(kernel)
+        products = np.empty(CHUNK, kernel.rows.dtype) if kernel.rows else None
+        return Step(lambda: function(span.length, products, *[cell.data for cell in arguments]), capturable=True)
+
+    def repeater(self, steps: Sequence[Step]) -> tuple[Callable[[], None], int]:
+        return in_turn(steps), 1
+
+    def staging(self, array: Array) -> Staging:
+        return Staging(array)
+
+    def synchronize(self) -> None:
+        """Kernels have ended when their launch returns."""

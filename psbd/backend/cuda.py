@@ -1,0 +1,104 @@
+"""The CUDA back end: CuPy arrays, and kernels compiled by NVRTC. All work goes to CuPy's current stream."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import groupby
+from typing import Any
+
+import cupy
+import cupyx
+import numpy as np
+
+from psbd.backend.base import Array, Backend, Staging, Step, in_turn
+from psbd.backend.cuda_source import ENTRIES_PER_THREAD, OPTIONS, THREADS, cuda_source
+from psbd.backend.kernel import Cell, Kernel
+
+GRAPH_REPEATS = 16  # hides the wait for the status on small systems, yet is quick to capture
+
+
+class CudaBackend(Backend):
+    name = "cuda"
+    xp = cupy
+    asynchronous = True
+
+    def __init__(self, node_rank: int | None) -> None:
+        if node_rank is not None:
+            cupy.cuda.Device(node_rank % cupy.cuda.runtime.getDeviceCount()).use()
+        properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)
+        self.description = properties["name"].decode()
+        self.total_memory = properties["totalGlobalMem"]
+        self._multiprocessors = properties["multiProcessorCount"]
+        self._side_stream = cupy.cuda.Stream(non_blocking=True)
+        cupy.arange(2).get()  # a missing compiler or header shows here, while `auto` can still choose the CPU
+
+    def asarray(self, array: Array) -> Array:
+        return cupy.asarray(array)
+
+    def bind(self, kernel: Kernel, span: Cell, arguments: Sequence[Cell], width: int, partials: int) -> Step:
+        function, resident = _compiled(kernel)
+        entries_per_block = THREADS // width if kernel.rows else THREADS * ENTRIES_PER_THREAD
+        # A kernel that ends in a sum or a scalar step strides over its entries with as many blocks as run at once.
+        most_blocks, scratch = 2**31 - 1, np.uint64(0)
+        if partials or (kernel.body and kernel.epilogue):
+            most_blocks = resident * self._multiprocessors
+            scratch = cupy.zeros(2 + most_blocks * partials)
+
+        def launch() -> None:
+            n = span.length
+            blocks = max(1, min(-(-n // entries_per_block), most_blocks))
+            function((blocks,), (THREADS,), (n, scratch, *[cell.data for cell in arguments]))
+
+        return Step(launch, capturable=True)
+
+    def repeater(self, steps: Sequence[Step]) -> tuple[Callable[[], None], int]:
+        if all(step.capturable for step in steps):
+            return self._graph(list(steps) * GRAPH_REPEATS).run, GRAPH_REPEATS
+        pieces: list[Step] = []
+        for capturable, group in groupby(steps, key=lambda step: step.capturable):
+            piece = list(group)
+            pieces += [self._graph(piece)] if capturable and len(piece) > 1 else piece
+        return in_turn(pieces), 1
+
+    def staging(self, array: Array) -> Staging:
+        return _PinnedStaging(array, self._side_stream)
+
+    def synchronize(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
+
+    def _graph(self, steps: Sequence[Step]) -> Step:
+        launch_all = in_turn(steps)
+        with self._side_stream as stream:  # the default stream cannot be captured
+            stream.begin_capture()
+            try:
+                launch_all()
+            finally:
+                graph = stream.end_capture()
+        # The graph holds bare addresses, so the function that made it is kept, and with it the arrays.
+        return Step(lambda keep=launch_all: graph.launch(), capturable=False)  # type: ignore[misc]
+
+
+class _PinnedStaging(Staging):
+    def __init__(self, array: Array, side_stream: Any) -> None:
+        self.device = array
+        self.host = cupyx.empty_pinned(array.size, array.dtype)
+        self._stream = side_stream
+        self._written = cupy.cuda.Event(disable_timing=True)
+
+    def begin_download(self) -> None:
+        self._written.record()
+        self._stream.wait_event(self._written)
+        self.device.data.copy_to_host_async(self.host.ctypes.data, self.host.nbytes, self._stream)
+
+    def end_download(self) -> None:
+        self._stream.synchronize()
+
+    def upload(self) -> None:
+        self.device.data.copy_from_host_async(self.host.ctypes.data, self.host.nbytes, self._stream)
+        self._stream.synchronize()
+
+
+@cache
+def _compiled(kernel: Kernel) -> tuple[Any, int]:
+    """Return the kernel, and how many of its blocks one multiprocessor holds."""
+    function = cupy.RawKernel(cuda_source(kernel), "kernel", options=OPTIONS)
+    return function, cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function.kernel.ptr, THREADS, 0)

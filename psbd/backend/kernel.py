@@ -1,0 +1,80 @@
+"""A kernel, described so that either back end can write it in its own language.
+
+Expressions are text in the syntax that Python and C++ share, over the names that `prelude.py` and `prelude.cu`
+both define. Only statements differ between the languages.
+"""
+
+from functools import cache
+from importlib.resources import files
+from typing import Any, Literal, NamedTuple
+
+
+class Cell:
+    """One argument of a kernel: an array or a host scalar. It is read at each launch, so it can be replaced."""
+
+    __slots__ = ("data", "dtype", "is_array", "version")
+
+    def __init__(self, data: Any, dtype: Any, is_array: bool) -> None:
+        self.data = data
+        self.dtype = dtype
+        self.is_array = is_array
+        self.version = 0  # how often it has been written so far in a recording
+
+    @property
+    def length(self) -> int:
+        """The length of a loop over this array, or up to this number."""
+        return self.data.size if self.is_array else self.data
+
+
+class Twin(NamedTuple):
+    """A hand-written function that exists twice: in a Python module for Numba, and in the `.cu` file beside it."""
+
+    module: str
+    function: str
+
+
+class Parameter(NamedTuple):
+    name: str
+    dtype: str
+    is_array: bool
+    written: bool
+
+
+class Statement(NamedTuple):
+    """`let` names a value, `set` stores one and `add` adds one to a sum. `end` closes an `if` or a `for`."""
+
+    kind: Literal["let", "set", "add", "if", "for", "end"]
+    target: str = ""
+    value: str = ""
+
+
+class Call(NamedTuple):
+    twin: Twin
+    arguments: tuple[str, ...]
+    dtype: str = ""
+
+
+class Kernel(NamedTuple):
+    """One launch. It takes a length `n` and then its parameters, and runs these parts in order."""
+
+    parameters: tuple[Parameter, ...]
+    guard: str  # return at once if this holds
+    setup: tuple[Statement, ...]  # values that are the same for all entries
+    call: Call | None  # a twin that is the whole kernel
+    rows: Call | None  # a twin that drives the loop, and gives each entry its `product`
+    loads: tuple[Statement, ...]  # for each entry `i`: reads that precede all writes
+    body: tuple[Statement, ...]  # for each entry `i`
+    sums: int  # how many of `sum0`, `sum1`, ... the body adds to
+    epilogue: tuple[Statement, ...]  # once, after all entries
+
+
+@cache
+def module_text(module: str, suffix: str) -> str:
+    """Return the text of a module's `.py` file, or of its `.cu` twin."""
+    package, _, name = module.rpartition(".")
+    return files(package).joinpath(name + suffix).read_text(encoding="utf-8")
+
+
+def twin_modules(kernel: Kernel) -> list[str]:
+    """Return the modules whose hand-written functions the kernel uses."""
+    return ["psbd.backend.prelude", *(call.twin.module for call in (kernel.call, kernel.rows) if call)]

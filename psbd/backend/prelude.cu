@@ -1,0 +1,176 @@
+// The names that generated CUDA kernels use. prelude.py defines the same ones for Numba.
+
+#define DEVICE __device__ __forceinline__
+
+constexpr int THREADS = 256;  // in a block; cuda_source.py holds the same number
+constexpr int WARP = 32;
+constexpr int WARPS = THREADS / WARP;
+constexpr unsigned ALL_LANES = 0xffffffff;
+constexpr decltype(nullptr) None = nullptr;
+
+// Scalar types
+
+template <class R> struct alignas(2 * sizeof(R)) Complex {
+    R real, imag;
+    DEVICE Complex conjugate() const { return {real, -imag}; }
+};
+
+using int32 = int;
+using int64 = long long;
+using float32 = float;
+using float64 = double;
+using complex64 = Complex<float>;
+using complex128 = Complex<double>;
+
+template <class R> DEVICE Complex<R> complex(R real, R imag) { return {real, imag}; }
+template <class R> DEVICE Complex<R> operator-(Complex<R> a) { return {-a.real, -a.imag}; }
+template <class R> DEVICE Complex<R> operator+(Complex<R> a, Complex<R> b) { return {a.real + b.real, a.imag + b.imag}; }
+template <class R> DEVICE Complex<R> operator-(Complex<R> a, Complex<R> b) { return {a.real - b.real, a.imag - b.imag}; }
+template <class R> DEVICE Complex<R> operator*(R a, Complex<R> b) { return {a * b.real, a * b.imag}; }
+template <class R> DEVICE Complex<R> operator*(Complex<R> a, R b) { return b * a; }
+template <class R> DEVICE Complex<R> operator*(Complex<R> a, Complex<R> b) {
+    return {a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real};
+}
+template <class R> DEVICE R abs(Complex<R> a) { return hypot(a.real, a.imag); }
+template <class R> DEVICE Complex<R> divide(Complex<R> numerator, Complex<R> denominator) {
+    const R size = abs(denominator);
+    const Complex<R> product = numerator * complex(denominator.real / size, -denominator.imag / size);
+    return {product.real / size, product.imag / size};
+}
+
+template <class T> DEVICE T conjugate(T a) { return a; }
+template <class R> DEVICE Complex<R> conjugate(Complex<R> a) { return a.conjugate(); }
+
+template <class To> struct Convert {
+    template <class From> static DEVICE To from(From a) { return To(a); }
+};
+// CuPy compiles with subnormal floats flushed to zero. A residual must not lose them.
+template <> template <> DEVICE double Convert<double>::from(float a) {
+    double wide;
+    asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(a));
+    return wide;
+}
+template <class R> struct Convert<Complex<R>> {
+    template <class From> static DEVICE Complex<R> from(From a) { return {Convert<R>::from(a), R(0)}; }
+    template <class From> static DEVICE Complex<R> from(Complex<From> a) {
+        return {Convert<R>::from(a.real), Convert<R>::from(a.imag)};
+    }
+};
+#define as_int64 Convert<int64>::from
+#define as_float32 Convert<float32>::from
+#define as_float64 Convert<float64>::from
+#define as_complex64 Convert<complex64>::from
+#define as_complex128 Convert<complex128>::from
+#define index(position) (position)
+
+template <class T> DEVICE T select(bool condition, T chosen, T otherwise) { return condition ? chosen : otherwise; }
+
+// Matrix entries
+
+// A load of data that is read once, so that it does not push the vectors out of the caches.
+template <class T> DEVICE T streamed(const T* address) { return __ldcs(address); }
+DEVICE complex64 streamed(const complex64* address) {
+    const float2 parts = __ldcs(reinterpret_cast<const float2*>(address));
+    return {parts.x, parts.y};
+}
+DEVICE complex128 streamed(const complex128* address) {
+    const double2 parts = __ldcs(reinterpret_cast<const double2*>(address));
+    return {parts.x, parts.y};
+}
+
+// Add one matrix entry's part in its row's result: of the product with x, or without x of the diagonal.
+// A negative column marks padding, whose value is zero. It reads nothing of x.
+template <class Sum, class X, class T> DEVICE Sum add_term(Sum total, const X* x, int64, int column, T value) {
+    return total + Convert<Sum>::from(value) * Convert<Sum>::from(column < 0 ? X{} : x[column]);
+}
+template <class Sum, class T> DEVICE Sum add_term(Sum total, decltype(nullptr), int64 row, int column, T value) {
+    return row == column ? total + Convert<Sum>::from(value) : total;
+}
+
+// Loops. `visit(i)` loads what entry i needs, and returns a function that computes and stores.
+
+DEVICE int64 thread_in_grid() { return int64(blockIdx.x) * THREADS + threadIdx.x; }
+DEVICE int64 threads_in_grid() { return int64(gridDim.x) * THREADS; }
+
+// Visit COUNT entries with all their loads in flight before the first store.
+template <int COUNT, class Visit> DEVICE void visit_together(int64 i, const Visit& visit) {
+    const auto finish = visit(i);
+    if constexpr (COUNT > 1) visit_together<COUNT - 1>(i + THREADS, visit);
+    finish(0);
+}
+
+template <int COUNT, class Visit> DEVICE void each_entry(int64 n, const Visit& visit) {
+    for (int64 i = int64(blockIdx.x) * THREADS * COUNT + threadIdx.x; i < n; i += threads_in_grid() * COUNT) {
+        if (i + (COUNT - 1) * THREADS < n) {
+            visit_together<COUNT>(i, visit);
+        } else {
+#pragma unroll 1
+            for (int64 last = i; last < n; last += THREADS) visit_together<1>(last, visit);
+        }
+    }
+}
+
+// Sums. They are added in a fixed order, without floating-point atomics, so a run repeats bit for bit.
+
+template <class T> DEVICE T shuffle_down(T a, int lanes) { return __shfl_down_sync(ALL_LANES, a, lanes); }
+template <class R> DEVICE Complex<R> shuffle_down(Complex<R> a, int lanes) {
+    return {shuffle_down(a.real, lanes), shuffle_down(a.imag, lanes)};
+}
+
+// The sum over each group of `lanes` neighbours, in the group's first lane. The whole warp must call it.
+template <class T> DEVICE T lane_sum(T value, int lanes = WARP) {
+    for (int distance = lanes / 2; distance > 0; distance /= 2) value = value + shuffle_down(value, distance);
+    return value;
+}
+
+// Replace each of the values by its sum over the block, in thread 0.
+template <class T, int COUNT> DEVICE void block_sums(T (&values)[COUNT]) {
+    __shared__ T of_warp[COUNT][WARPS];
+#pragma unroll
+    for (int k = 0; k < COUNT; ++k) {
+        const T total = lane_sum(values[k]);
+        if (threadIdx.x % WARP == 0) of_warp[k][threadIdx.x / WARP] = total;
+    }
+    __syncthreads();
+    if (threadIdx.x < WARP) {
+#pragma unroll
+        for (int k = 0; k < COUNT; ++k) values[k] = lane_sum(of_warp[k][threadIdx.x % WARPS], WARPS);
+    }
+    __syncthreads();
+}
+
+// A kernel's scratch array holds a count of finished blocks, which is zero between launches, and the blocks' sums.
+template <class T> DEVICE T* partial_sums(float64* scratch) { return reinterpret_cast<T*>(scratch + 2); }
+
+// True in the block that gets here last. That block sees what thread 0 of every other block wrote before.
+DEVICE bool is_last_block(float64* scratch) {
+    __shared__ bool last;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        __threadfence();
+        last = atomicInc(reinterpret_cast<unsigned*>(scratch), gridDim.x - 1) == gridDim.x - 1;
+        __threadfence();
+    }
+    __syncthreads();
+    return last;
+}
+
+// Replace each of the values by its sum over the grid, in thread 0 of the one block that gets true.
+template <int COUNT> DEVICE bool grid_sums(float64 (&values)[COUNT], float64* scratch) {
+    float64* partials = partial_sums<float64>(scratch);
+    block_sums(values);
+    if (threadIdx.x == 0) {
+#pragma unroll
+        for (int k = 0; k < COUNT; ++k) partials[k * gridDim.x + blockIdx.x] = values[k];
+    }
+    if (!is_last_block(scratch)) return false;
+#pragma unroll
+    for (int k = 0; k < COUNT; ++k) values[k] = 0;
+#pragma unroll 4
+    for (int block = threadIdx.x; block < gridDim.x; block += THREADS) {
+#pragma unroll
+        for (int k = 0; k < COUNT; ++k) values[k] += __ldcg(partials + k * gridDim.x + block);
+    }
+    block_sums(values);
+    return true;
+}

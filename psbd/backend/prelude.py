@@ -1,0 +1,44 @@
+"""The names that generated Numba kernels use. `prelude.cu` defines the same ones for CUDA."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+# Twins state `fastmath` so that they inherit nothing. It is off: it slows SpMV and drops checks for NaN.
+twin = njit(fastmath=False, error_model="numpy", forceinline=True)
+
+as_float32, as_float64, as_complex64, as_complex128 = np.float32, np.float64, np.complex64, np.complex128
+as_int64 = np.int64
+index = np.uint64  # Numba tests a signed index for wrap-around at every use
+sqrt, hypot = math.sqrt, math.hypot
+
+CHUNK = 1024  # rows of a product that are computed at a time, and used while they are in the L1 cache
+
+
+@twin
+def select(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    return chosen if condition else otherwise
+
+
+@njit(fastmath={"reassoc"}, forceinline=True)
+def accumulate(total: Any, value: Any) -> Any:
+    """Add to a sum. Only this addition may be reordered, which lets the compiler vectorise the loop."""
+    return total + value
+
+
+@twin
+def divide(numerator: Any, denominator: Any) -> Any:
+    """Divide complex numbers without overflow in between, and without an exception for zero."""
+    size = abs(denominator)
+    product = numerator * complex(denominator.real / size, -denominator.imag / size)
+    return complex(product.real / size, product.imag / size)
+
+
+@twin
+def add_term(total: Any, x: Any, row: Any, column: Any, value: Any) -> Any:
+    """Add one matrix entry's part in its row's result: of the product with `x`, or without `x` of the diagonal."""
+    if x is None:
+        return total + value if index(row) == index(column) else total
+    return total + type(total)(value) * x[index(column)]

@@ -1,0 +1,108 @@
+"""Checks of users' arguments. Each is local to a rank: collective callers run it inside `comm.agreement()`."""
+
+import numbers
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import numpy as np
+
+from psbd.errors import InputError
+
+SCALAR_TYPES = ("float32", "float64", "complex64", "complex128")
+LOCAL_LIMIT = 2**31 - 1  # local indices are 32-bit
+
+T = TypeVar("T")
+
+
+def known_name(name: object, names: Collection[str], what: str) -> str:
+    """Return `name` if it is one of `names`."""
+    if not isinstance(name, str) or name not in names:
+        raise InputError(f"unknown {what} {name!r}: choose from {', '.join(names)}")
+    return name
+
+
+def instance(value: object, kind: type[T], what: str) -> T:
+    """Return `value` if it is of the psbd class `kind`."""
+    if not isinstance(value, kind):
+        raise InputError(f"{what} must be a psbd.{kind.__name__}, not {type(value).__name__}")
+    return value
+
+
+def whole_number(value: object, what: str, least: int = 0) -> int:
+    """Return `value` as an int that is at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{what} must be an integer of at least {least}, not {value!r}")
+    return int(value)
+
+
+def scalar_type(dtype: Any) -> np.dtype[Any]:
+    """Return the scalar type that the user named."""
+    try:
+        name = np.dtype(dtype).name
+    except (TypeError, ValueError, SyntaxError):
+        name = dtype
+    return np.dtype(known_name(name, SCALAR_TYPES, "dtype"))
+
+
+def scalar_type_for(data_type: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the scalar type that holds data of `data_type`. Integers become float64."""
+    return np.dtype("float64") if data_type.kind in "biu" else scalar_type(np.promote_types(data_type, "float32"))
+
+
+def is_device_array(data: object) -> bool:
+    return hasattr(data, "__cuda_array_interface__")
+
+
+def numeric_array(data: Any, what: str) -> Any:
+    """Return `data` as a NumPy or CuPy array of numbers, where it is, without a copy if it is one already."""
+    if is_device_array(data):
+        import cupy
+
+        return cupy.asarray(data)
+    try:
+        array = np.asarray(data)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must be an array of numbers: {error}") from None
+    if array.dtype.kind not in "biufc":
+        raise InputError(f"{what} must be an array of numbers, not {type(data).__name__} ({array.dtype})")
+    return array
+
+
+def index_array(data: Any, size: int, what: str) -> Any:
+    """Return a copy of `data` as int64 indices, each of them below `size`."""
+    array = numeric_array(data, f"each {what}")
+    if array.size:
+        if array.dtype.kind not in "iu":
+            raise InputError(f"each {what} must be an integer, not {array.dtype}")
+        for index in (int(array.min()), int(array.max())):
+            if not 0 <= index < size:
+                raise InputError(f"{what} {index} is out of range: indices run from 0 to {size - 1}")
+    return array.astype(np.int64)
+
+
+def converted(array: Any, dtype: np.dtype[Any], what: str) -> Any:
+    """Return a contiguous copy of `array` in `dtype`. Imaginary parts are never dropped."""
+    if array.dtype.kind == "c" and dtype.kind != "c":
+        raise InputError(f"{what} are complex, but the dtype is {dtype}: choose complex64 or complex128")
+    with np.errstate(over="ignore"):  # callers that need finite values look for the infinities
+        return array.astype(dtype, order="C")
+
+
+def triplets(rows: Any, columns: Any, values: Any, shape: tuple[int, int], dtype: np.dtype[Any]) -> list[Any]:
+    """Return flat copies of matrix entries, as int64 rows, int64 columns and values of `dtype`."""
+    arrays = [
+        index_array(rows, shape[0], "row index"),
+        index_array(columns, shape[1], "column index"),
+        converted(numeric_array(values, "the values"), dtype, "the values"),
+    ]
+    shapes = [array.shape for array in arrays]
+    # Element matrices may come flat or not, but two different layouts of one size would pair up wrongly.
+    if len({array.size for array in arrays}) > 1 or len({shape for shape in shapes if len(shape) > 1}) > 1:
+        raise InputError("rows, columns and values must match in size, but have shapes {}, {} and {}".format(*shapes))
+    return [array.ravel() for array in arrays]
+
+
+def first_non_finite(array: Any) -> int | None:
+    """Return the position of the first NaN or infinity in a one-dimensional array."""
+    finite = np.isfinite(array)
+    return None if finite.all() else int(finite.argmin())

@@ -1,0 +1,121 @@
+"""Solve A x = b on all ranks. The exit status is 0 if the solve converged, 1 if not, and 2 for bad input."""
+
+import argparse
+import json
+import os.path
+import re
+import time
+from typing import Any
+
+from psbd import checks, gallery, io
+from psbd.context import DEVICES, Context
+from psbd.errors import InputError
+from psbd.formats import FORMAT_NAMES
+from psbd.krylov import METHODS
+from psbd.matrix import PARTITIONS, Matrix
+from psbd.precond import PRECONDITIONERS
+from psbd.solver import DEFAULT_MAXITER, check_options, solve
+from psbd.vector import Vector
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    problems = ", ".join(f"{name}:N" for name in gallery.PROBLEMS)
+    parser.add_argument("matrix", metavar="MATRIX", help=f"a Matrix Market file (also .gz or .bz2), or {problems}")
+    parser.add_argument("--rhs", metavar="FILE", help="b as a Matrix Market file (default: the problem's own, or ones)")
+    for option, names in {
+        "method": ["auto", *METHODS],
+        "preconditioner": ["auto", *PRECONDITIONERS],
+        "format": FORMAT_NAMES,
+        "partition": PARTITIONS,
+        "device": DEVICES,
+    }.items():
+        parser.add_argument(f"--{option}", default=names[0], help=f"{', '.join(names)} (default: {names[0]})")
+    parser.add_argument("--dtype", help=f"{', '.join(checks.SCALAR_TYPES)} (default: double precision)")
+    parser.add_argument("--rtol", type=float, help="stop at |b - Ax| <= RTOL |b| (default: 1e-8, or 1e-5 in single)")
+    parser.add_argument("--maxiter", type=int, help=f"the most iterations (default: {DEFAULT_MAXITER})")
+    parser.add_argument("--output", metavar="FILE", help="write x as a Matrix Market file, if the solve converges")
+    parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    ctx = Context(device=options.device)
+    settings = options.method, options.preconditioner, options.rtol, options.maxiter
+    with ctx.comm.agreement():  # before any long work
+        check_options(*settings)
+        checks.known_name(options.partition, PARTITIONS, "partition")
+        if options.output is not None and ctx.rank == 0:
+            _check_output(options)
+
+    began = time.perf_counter()
+    A, b, rhs = _load(options, ctx)
+    ctx.backend.synchronize()
+    load_seconds = time.perf_counter() - began
+    result = solve(A, b, *settings, check=False)
+    written = result.converged and options.output is not None
+    if written:
+        io.write_vector(options.output, result.x)
+
+    report = {
+        "matrix": options.matrix,
+        "rows": A.shape[0],
+        "nonzeros": A.nnz,
+        "dtype": result.x.dtype.name,
+        "format": A.format,
+        "rhs": rhs,
+        "ranks": ctx.size,
+        "device": ctx.device,
+        "device_name": ctx.device_name,
+        "method": result.method,
+        "preconditioner": result.preconditioner,
+        "rtol": result.rtol,
+        "converged": result.converged,
+        "reason": result.reason,
+        "iterations": result.iterations,
+        "relative_residual": result.relative_residual,
+        "message": result.message,
+        "load_seconds": load_seconds,
+        "setup_seconds": result.setup_seconds,
+        "solve_seconds": result.solve_seconds,
+        "output": options.output if written else None,
+    }
+    if ctx.rank == 0:
+        print(json.dumps(report) if options.json else _readable(report, options.output))
+    return 0 if result.converged else 1
+
+
+def _check_output(options: argparse.Namespace) -> None:
+    io.check_output_path(options.output)
+    for source in filter(None, (options.matrix, options.rhs)):
+        if len({os.path.realpath(os.path.expanduser(path)) for path in (source, options.output)}) == 1:
+            raise InputError(f"--output would overwrite the input file {source}")
+
+
+def _load(options: argparse.Namespace, ctx: Context) -> tuple[Matrix, Vector, str]:
+    """Return A, b, and where b came from."""
+    name = options.matrix
+    is_problem = name.partition(":")[0] in gallery.PROBLEMS or re.fullmatch(r"\w+:\d+", name)
+    if ctx.comm.broadcast(bool(is_problem) and not os.path.exists(name)):
+        A, b = gallery.problem(name, ctx, options.format, options.dtype or "float64")
+        rhs = "the problem's own"
+    else:
+        A = io.read_matrix(name, ctx, options.format, options.partition, options.dtype)
+        b, rhs = Vector.zeros(A.row_desc, A.dtype), "all ones"
+        b.local.fill(1)
+    if options.rhs is not None:
+        b, rhs = io.read_vector(options.rhs, A.row_desc, options.dtype), options.rhs
+    return A, b, rhs
+
+
+def _readable(report: dict[str, Any], output: str | None) -> str:
+    lines = [
+        "matrix   {matrix}: {rows:,} rows, {nonzeros:,} nonzeros, {dtype}, format {format}",
+        "b        {rhs}",
+        "device   {device} ({device_name}), {ranks} rank" + "s" * (report["ranks"] > 1),
+        "method   {method}, preconditioner {preconditioner}, rtol {rtol:g}",
+        "time     load {load_seconds:.3f} s, set-up {setup_seconds:.3f} s, solve {solve_seconds:.3f} s",
+        "result   {message}",
+    ]
+    if output is not None:
+        lines.append("x        " + ("written to {output}" if report["converged"] else "not written"))
+    return "\n".join(lines).format_map(report)

@@ -1,0 +1,104 @@
+"""The operations that psbd needs of a group of ranks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psbd.errors import InputError
+
+T = TypeVar("T")
+
+
+class Messages(Protocol):
+    """A fixed set of sends and receives that can be repeated."""
+
+    def start(self) -> None: ...
+
+    def wait(self) -> None: ...
+
+
+class Communicator:
+    """A group of ranks. Every method is collective unless it says otherwise, and takes host data.
+
+    The primitives here are those of a group of one, which needs no MPI library. `MpiCommunicator` overrides them.
+    """
+
+    rank = 0
+    size = 1
+    node_rank = 0
+
+    def allgather(self, item: T) -> list[T]:
+        return [item]
+
+    def broadcast(self, item: T, root: int = 0) -> T:
+        return item
+
+    def sum_into(self, local: NDArray[Any], total: NDArray[Any]) -> None:
+        total[:] = local
+
+    def swap_counts(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Given how much this rank sends to each rank, return how much it receives from each."""
+        return counts
+
+    def swap(self, data: NDArray[Any], sent: NDArray[np.int64], received: NDArray[np.int64]) -> NDArray[Any]:
+        """Send consecutive runs of `data` to the ranks in turn, and return the runs received, in rank order."""
+        return data.copy()
+
+    def messages(self, sends: Mapping[int, NDArray[Any]], receives: Mapping[int, NDArray[Any]]) -> Messages:
+        """Prepare persistent messages between buffers and the ranks that are their keys. Not collective."""
+        raise ValueError("a single rank has nobody to exchange messages with")
+
+    def sum(self, count: int) -> int:
+        total = np.empty(1, np.int64)
+        self.sum_into(np.array([count], np.int64), total)
+        return int(total[0])
+
+    def route(self, ranks: NDArray[Any], arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        """Send entry k of each array to `ranks[k]`, and return what arrives, in the order of the senders."""
+        order = np.argsort(ranks, kind="stable")
+        sent = np.bincount(ranks, minlength=self.size)
+        received = self.swap_counts(sent)
+        return [self.swap(array[order], sent, received) for array in arrays]
+
+    def collect(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Return the ranks' arrays, joined, on rank 0, and an empty array elsewhere."""
+        sent = np.zeros(self.size, np.int64)
+        sent[0] = array.size
+        return self.swap(array, sent, self.swap_counts(sent))
+
+    def same(self, item: T, what: str) -> T:
+        """Return `item`, after checking that all ranks gave the same one."""
+        items = self.allgather(item)
+        for rank, other in enumerate(items):
+            if other != items[0]:
+                raise InputError(f"{what} must be the same on all ranks: rank 0 has {items[0]}, rank {rank} {other}")
+        return item
+
+    @contextmanager
+    def agreement(self) -> Iterator[None]:
+        """Raise on every rank if the enclosed code raises on any. That code must not communicate."""
+        failure = None
+        try:
+            yield
+        except Exception as error:
+            if self.size == 1:
+                raise
+            failure = error
+        if not self.sum(failure is not None):
+            return
+        reports = self.allgather(None if failure is None else _portable(failure))
+        rank, (kind, message) = next((rank, report) for rank, report in enumerate(reports) if report)
+        if any(report != reports[rank] for report in reports):
+            message += f" (found by rank {rank})"
+        raise kind(message) from failure
+
+
+def _portable(error: Exception) -> tuple[type[Exception], str]:
+    """Describe an exception so that any rank can raise it."""
+    for kind in (InputError, MemoryError):
+        if isinstance(error, kind):
+            return kind, str(error)
+    return RuntimeError, f"{type(error).__name__}: {error}"

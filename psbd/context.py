@@ -1,0 +1,51 @@
+"""The ranks of a job, and the device that each computes on."""
+
+from psbd import checks
+from psbd.backend import Backend, cpu_backend, cuda_backend
+from psbd.comm import Launch, connect
+from psbd.errors import InputError
+from psbd.fusion import Program, Routines
+from psbd.halo import all_sum
+
+DEVICES = ("auto", "cpu", "cuda")
+
+
+class Context:
+    """A group of ranks, each bound to a device. Collective.
+
+    `comm` is an mpi4py communicator, by default `COMM_WORLD`. It must outlive the context. With `device="auto"` the
+    ranks use their GPUs if every one of them has one, and else they all use the CPU. A rank takes the GPU whose
+    number is its rank on the node, modulo the number of GPUs that it sees.
+    """
+
+    def __init__(self, comm: object = None, device: str = "auto") -> None:
+        self.comm = connect(comm)
+        self.rank = self.comm.rank
+        self.size = self.comm.size
+        with self.comm.agreement():
+            checks.known_name(device, DEVICES, "device")
+        self.backend = self._backend(self.comm.same(device, "device"))
+        self.device = self.backend.name
+        self.device_name = self.backend.description
+        self._all_sum = all_sum(self.comm, self.backend)
+        self.routines = Routines(self.backend, self._all_sum)
+
+    def program(self) -> Program:
+        """Return an empty recording whose sums run over these ranks. Not collective."""
+        return Program(self.backend, self._all_sum)
+
+    def __repr__(self) -> str:
+        return f"<psbd.Context: rank {self.rank} of {self.size} on {self.device} ({self.device_name})>"
+
+    def _backend(self, device: str) -> Backend:
+        if device == "cpu":
+            return cpu_backend()
+        # The launcher's count goes first, since `comm` may hold only some of the node's ranks.
+        node_rank = Launch.current().node_rank
+        try:
+            with self.comm.agreement():
+                return cuda_backend(self.comm.node_rank if node_rank is None else node_rank)
+        except InputError:
+            if device == "cuda":
+                raise
+        return cpu_backend()

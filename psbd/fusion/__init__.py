@@ -1,0 +1,43 @@
+"""Records NumPy-looking vector code, and fuses it into as few kernels as its dependences allow."""
+
+from psbd.fusion.basis import Basis
+from psbd.fusion.norms import SafeNorm, dot, norm, squared_norm
+from psbd.fusion.program import AllSum, Program
+from psbd.fusion.routines import Routines
+from psbd.fusion.values import (
+    Buffer,
+    Deferred,
+    Input,
+    Rows,
+    Value,
+    Variable,
+    as_argument,
+    as_value,
+    hypot,
+    select,
+    sqrt,
+    widened,
+)
+
+__all__ = [
+    "AllSum",
+    "Basis",
+    "Buffer",
+    "Deferred",
+    "Input",
+    "Program",
+    "Routines",
+    "Rows",
+    "SafeNorm",
+    "Value",
+    "Variable",
+    "as_argument",
+    "as_value",
+    "dot",
+    "hypot",
+    "norm",
+    "select",
+    "sqrt",
+    "squared_norm",
+    "widened",
+]

@@ -1,0 +1,55 @@
+"""A set of vectors whose leading members are used together, each in one pass over memory."""
+
+from psbd.backend.kernel import Twin
+from psbd.fusion.program import Program
+from psbd.fusion.values import INT64, Buffer, Input, Operand, Rows, Value, as_value, widened
+
+_KERNELS = "psbd.fusion.basis_kernels"
+
+
+class Basis:
+    """Room for `count` vectors that are like `model`. Positions and counts are scalars on the device."""
+
+    def __init__(self, program: Program, model: Buffer, count: int) -> None:
+        self._program = program
+        self._span = model.cell
+        pitch = -(-model.cell.length // 32) * 32  # every vector starts on a cache line
+        self._pitch = Input(INT64, pitch)
+        self._program.backend.require_memory(count * pitch * model.dtype.itemsize, f"a basis of {count} vectors")
+        self._vectors = self._program.empty(count * pitch, model.dtype)
+        self._products = self._program.empty(2 * count, widened(model.dtype))
+
+    def __getitem__(self, position: Operand) -> Value:
+        return self._vectors[self._entries(position)]
+
+    def __setitem__(self, position: Operand, value: Value) -> None:
+        self._vectors[self._entries(position)] = value
+
+    def combine(self, coefficients: Buffer, count: Value) -> Value:
+        """Return the sum of `coefficients[k] * self[k]` for k below `count`."""
+        arguments = (self._vectors, self._pitch, count)
+        return Rows(Twin(_KERNELS, "combine_rows"), arguments, coefficients, self._span.length, self._vectors.dtype)
+
+    def project(self, w: Buffer, count: Value) -> "Projections":
+        """Take the inner products of the first `count` vectors with `w` and with the last of them, in one reduction."""
+        arguments = (self._vectors, self._pitch, count, w)
+        self._program.sums_by(Twin(_KERNELS, "project"), arguments, self._span, self._products)
+        return Projections(self._products)
+
+    def _entries(self, position: Operand) -> Value:
+        return as_value(position) * self._pitch + Value("i", INT64, span=self._span)
+
+
+class Projections:
+    """The result of `Basis.project`."""
+
+    def __init__(self, products: Buffer) -> None:
+        self._products = products
+
+    def of_vector(self, k: Value) -> Value:
+        """Return dot(basis[k], w)."""
+        return self._products[2 * k]
+
+    def of_last(self, k: Value) -> Value:
+        """Return dot(basis[k], basis[count - 1])."""
+        return self._products[2 * k + 1]

@@ -1,0 +1,156 @@
+"""The kernel that a program is filling: turns statements on values into text, and says what still fits in."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from psbd.backend import Backend, Step
+from psbd.backend.kernel import Call, Cell, Kernel, Parameter, Statement, Twin
+from psbd.fusion.values import INT64, TYPE_NAMES, Address, Buffer, Entry, Rows, Value, Variable
+
+
+class Footprint:
+    """The arrays that vector statements use."""
+
+    def __init__(self, nodes: Sequence[Value] = (), target: Value | None = None) -> None:
+        self.used = {node.cell for node in nodes if isinstance(node, Buffer | Address)}
+        self.scattered = {node.cell for node in nodes if isinstance(node, Address)}  # not only at entry i
+        self.written = {written_cell(target)} if target is not None else set()
+
+    def races_with(self, other: "Footprint") -> bool:
+        """Whether, in one loop, an entry of one could depend on another entry of the other."""
+        return bool(self.used & other.used & (self.scattered | other.scattered) & (self.written | other.written))
+
+    def include(self, other: "Footprint") -> None:
+        self.used |= other.used
+        self.scattered |= other.scattered
+        self.written |= other.written
+
+
+class Draft:
+    """A kernel in the making: vector statements of one length, and after them scalar statements."""
+
+    def __init__(self, guard: Value | None) -> None:
+        self._names: dict[Cell, str] = {}
+        self._written: set[Cell] = set()
+        self._footprint = Footprint()
+        self._span: Cell | None = None
+        self._width = 1
+        self._rows: Call | None = None
+        self._call: Call | None = None
+        self._setup: dict[str, str] = {}  # text -> name
+        self._entries: dict[Cell, str] = {}  # array -> the name of its entry i
+        self._loads: list[Statement] = []
+        self._body: list[Statement] = []
+        self._epilogue: list[Statement] = []
+        self._sums: list[Statement] = []  # the stores of the finished sums
+        self._partials = 0
+        self._guard = "" if guard is None else self._scalar(guard)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._body or self._epilogue or self._call)
+
+    def admits(self, span: Cell, nodes: Sequence[Value], footprint: Footprint) -> bool:
+        """Whether a vector statement can join the loop."""
+        if self._epilogue or self._span is None:
+            return self.is_empty
+        needs_own_loop = any(isinstance(node, Rows) for node in nodes)
+        return span.length == self._span.length and not needs_own_loop and not footprint.races_with(self._footprint)
+
+    def extend_loop(self, span: Cell, footprint: Footprint) -> None:
+        self._span = self._span or span
+        self._footprint.include(footprint)
+        self._written |= footprint.written
+
+    def assign_vector(self, target: Value, value: Value) -> None:
+        name = f"t{len(self._body)}"
+        self._body.append(Statement("let", name, self._vector(value)))
+        if isinstance(target, Buffer):
+            self._entries[target.cell] = name
+            self._body.append(Statement("set", f"{self._name(target.cell)}[index(i)]", name))
+        else:
+            self._body.append(Statement("set", self._vector(target), name))
+
+    def add_sum(self, value: Value, cell: Cell, slot: int) -> None:
+        """Sum a float64 vector into `cell[slot]`."""
+        name = f"sum{len(self._sums)}"
+        self._body.append(Statement("add", name, self._vector(value)))
+        self._sums.append(Statement("set", f"{self._name(cell)}[{slot}]", name))
+        self._written.add(cell)
+        self._partials += 1
+
+    def assign_scalar(self, target: Value, value: Value) -> None:
+        self._written.add(written_cell(target))
+        if not isinstance(target, Variable):
+            self._epilogue.append(Statement("set", self._scalar(target), self._scalar(value)))
+            return
+        array, name = self._name(target.cell), f"s{len(self._epilogue)}"
+        self._epilogue.append(Statement("let", name, self._scalar(value)))
+        for offset, part in enumerate((".real", ".imag") if target.is_complex else ("",)):
+            self._epilogue.append(Statement("set", f"{array}[{target.slot + offset}]", name + part))
+
+    def control(self, kind: Literal["if", "for", "end"], value: Value | None = None, counter: str = "") -> None:
+        self._epilogue.append(Statement(kind, counter, "" if value is None else self._scalar(value)))
+
+    def call(self, twin: Twin, arguments: Sequence[Value], output: Cell, span: Cell, partials: int) -> None:
+        self._call = Call(twin, (*(self._vector(argument) for argument in arguments), self._name(output)))
+        self._written.add(output)
+        self._span, self._partials = span, partials
+
+    def bind(self, backend: Backend) -> Step:
+        kernel = Kernel(
+            parameters=tuple(
+                Parameter(name, TYPE_NAMES[cell.dtype], cell.is_array, cell in self._written)
+                for cell, name in self._names.items()
+            ),
+            guard=self._guard,
+            setup=tuple(Statement("let", name, text) for text, name in self._setup.items()),
+            call=self._call,
+            rows=self._rows,
+            loads=tuple(self._loads),
+            body=tuple(self._body),
+            sums=len(self._sums),
+            epilogue=(*self._sums, *self._epilogue),
+        )
+        span = self._span or Cell(0, INT64, is_array=False)
+        return backend.bind(kernel, span, list(self._names), self._width, self._partials)
+
+    def _name(self, cell: Cell) -> str:
+        return self._names.setdefault(cell, f"a{len(self._names)}")
+
+    def _scalar(self, value: Value) -> str:
+        if isinstance(value, Variable):
+            array = self._name(value.cell)
+            slot = f"{array}[{value.slot}]"
+            if value.is_complex:
+                return f"complex({slot}, {array}[{value.slot + 1}])"
+            return f"as_int64({slot})" if value.dtype == INT64 else slot
+        if value.cell:
+            return self._name(value.cell)
+        return value.template.format(*[self._scalar(operand) for operand in value.operands])
+
+    def _vector(self, value: Value) -> str:
+        """Return the text of a value inside the loop. Scalars are computed once, before it."""
+        if value.span is None:
+            text = self._scalar(value)
+            is_plain = not value.operands and not isinstance(value, Variable)
+            return text if is_plain else self._setup.setdefault(text, f"c{len(self._setup)}")
+        if isinstance(value, Buffer):
+            if value.cell not in self._entries:
+                name = self._entries[value.cell] = f"v{len(self._loads)}"
+                self._loads.append(Statement("let", name, f"{self._name(value.cell)}[index(i)]"))
+            return self._entries[value.cell]
+        operands = tuple(self._vector(operand) for operand in value.operands)
+        if isinstance(value, Rows):
+            rows = Call(value.twin, operands, TYPE_NAMES[value.dtype])
+            if self._rows not in (None, rows):
+                raise RuntimeError("a statement can hold only one matrix product")
+            self._rows, self._width = rows, value.width
+        return value.template.format(*operands)
+
+
+def written_cell(target: Value) -> Cell:
+    """Return the array that an assignment to `target` changes."""
+    cell = target.address.cell if isinstance(target, Entry) else target.cell
+    assert cell is not None
+    return cell

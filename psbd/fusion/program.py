@@ -1,0 +1,185 @@
+"""Records statements in order, and cuts them into kernels and communications."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal, TypeAlias
+
+from psbd.backend import Array, Backend, DType, Step
+from psbd.backend.kernel import Cell, Twin
+from psbd.fusion.draft import Draft, Footprint, written_cell
+from psbd.fusion.values import FLOAT64, INT64, Buffer, Operand, Value, Variable, as_argument, as_value
+
+# Given an array of this rank's sums and an array for the totals, returns the step that adds them over the ranks.
+AllSum: TypeAlias = Callable[[Array, Array], Step]
+
+_SLOTS = 128  # for variables, and as many again for sums
+
+
+class Program:
+    """A recording of vector and scalar statements, and the device memory of its scalars.
+
+    Consecutive vector statements and sums become one loop. Scalar statements that follow run at the end of the
+    same kernel, in one thread. With `all_sum`, sums are added over the ranks when one of them is first needed,
+    all in one message; where that happens depends on the statements alone, so it is the same on every rank.
+    """
+
+    def __init__(self, backend: Backend, all_sum: AllSum | None = None) -> None:
+        self.backend = backend
+        self._all_sum = all_sum
+        self._state = self._zeros(2 * _SLOTS, FLOAT64)
+        self._local_sums = self._zeros(2 * _SLOTS, FLOAT64) if all_sum else self._state
+        self._constants: dict[int, Cell] = {}
+        self._variable_slots = 0
+        self._sum_slots = self._finished_sum_slots = _SLOTS
+        self._steps: list[Step] = []
+        self._guard: Value | None = None
+        self._draft = Draft(None)
+        self._depth = 0
+
+    def buffer(self, array: Array) -> Buffer:
+        """Wrap a contiguous, one-dimensional array. Two buffers must not share memory if either is written."""
+        return Buffer(self, Cell(array, array.dtype, is_array=True))
+
+    def constant(self, array: Array) -> Buffer:
+        """Wrap an array that is only read. A kernel loads it once, however often it was wrapped."""
+        return Buffer(self, self._constants.setdefault(id(array), Cell(array, array.dtype, is_array=True)))
+
+    def empty(self, size: int, dtype: DType) -> Buffer:
+        return self.buffer(self.backend.xp.empty(size, dtype))
+
+    def variable(self, dtype: DType = FLOAT64) -> Variable:
+        """Return a new scalar, zero at first: int64, float64 or complex128."""
+        variable = Variable(self, self._state, self._variable_slots, dtype)
+        self._variable_slots += 1 + variable.is_complex
+        if self._variable_slots > _SLOTS:
+            raise RuntimeError(f"a program holds at most {_SLOTS} scalars")
+        return variable
+
+    def let(self, value: Value) -> Variable:
+        """Compute a scalar now, and hold it."""
+        variable = self.variable(value.dtype)
+        variable[:] = value
+        return variable
+
+    def stored(self, value: Value) -> Buffer:
+        """Return a vector as an array, writing it to a new one unless it is one."""
+        if isinstance(value, Buffer):
+            return value
+        assert value.span is not None
+        buffer = self.empty(value.span.length, value.dtype)
+        buffer[:] = value
+        return buffer
+
+    def read(self, *variables: Variable) -> list[Any]:
+        """Wait for the steps that were run, and return the values of the variables."""
+        state = self.backend.to_host(self._state.data)
+        return [complex(*state[v.slot : v.slot + 2]) if v.is_complex else float(state[v.slot]) for v in variables]
+
+    @contextmanager
+    def section(self, unless: Value | None = None) -> Iterator[list[Step]]:
+        """Record the enclosed statements into the list that is yielded. Its kernels do nothing if `unless` holds."""
+        self._steps, self._guard, self._draft = [], unless, Draft(unless)
+        try:
+            yield self._steps
+            self._finish_sums()
+            self._cut()
+        finally:
+            self._guard = None  # it refers back to this program, and a cycle would keep device memory alive
+
+    def assign(self, target: Value, value: Value) -> None:
+        value = value.astype(target.dtype)
+        if target.span is None:
+            if value.span is not None:
+                raise TypeError("a vector does not fit a scalar")
+            self._begin_scalar(value, target)
+            self._draft.assign_scalar(target, value)
+        else:
+            self._begin_vector(target.span, value, target)
+            self._draft.assign_vector(target, value)
+        if isinstance(target, Variable):
+            target.writes += 1
+        else:
+            written_cell(target).version += 1
+
+    def sum(self, value: Value) -> Variable:
+        """Return the sum of a vector's entries on all ranks, in double precision."""
+        assert value.span is not None
+        value = value.wide()
+        self._begin_vector(value.span, value)
+        total = Variable(self, self._state, self._sum_slots, value.dtype)
+        for part in (value.real, value.imag) if value.is_complex else (value,):
+            if self._sum_slots == 2 * _SLOTS:
+                raise RuntimeError(f"a program holds at most {_SLOTS} sums")
+            self._draft.add_sum(part, self._local_sums, self._sum_slots)
+            self._sum_slots += 1
+        return total
+
+    def sums_by(self, twin: Twin, arguments: Sequence[Any], span: Cell, totals: Buffer) -> None:
+        """Fill `totals` with sums over all ranks. The twin takes `arguments` and an array for this rank's sums."""
+        self._finish_sums()
+        self._cut()
+        local = self._zeros(totals.cell.length, totals.dtype) if self._all_sum else totals.cell
+        partials = local.data.nbytes // FLOAT64.itemsize
+        self._draft.call(twin, [as_argument(argument) for argument in arguments], local, span, partials)
+        self._cut()
+        if self._all_sum:
+            self.add_step(self._all_sum(local.data, totals.cell.data))
+        totals.cell.version += 1
+
+    def add_step(self, step: Step) -> None:
+        """Record a step that is not a kernel of ours, such as a communication. It always runs."""
+        self._cut()
+        self._steps.append(step)
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        """Run the enclosed scalar statements only if `condition` holds."""
+        with self._block("if", condition):
+            yield
+
+    def range(self, stop: Operand) -> Iterator[Value]:
+        """Record a loop of scalar statements, as in `for k in program.range(n)`."""
+        counter = f"k{self._depth}"
+        with self._block("for", as_value(stop), counter):
+            yield Value(counter, INT64)
+
+    @contextmanager
+    def _block(self, kind: Literal["if", "for"], value: Value, counter: str = "") -> Iterator[None]:
+        self._begin_scalar(value)
+        self._draft.control(kind, value, counter)
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self._draft.control("end")
+
+    def _begin_scalar(self, *values: Value) -> None:
+        for value in values:
+            list(value.walk())  # refuses a stale expression
+        self._finish_sums()
+
+    def _begin_vector(self, span: Cell, value: Value, target: Value | None = None) -> None:
+        if self._depth:
+            raise RuntimeError("only scalar statements can stand in a condition or a loop")
+        nodes = [*value.walk(), *(() if target is None else target.walk())]
+        if any(isinstance(node, Variable) and node.slot >= self._finished_sum_slots for node in nodes):
+            self._finish_sums()
+            self._cut()
+        footprint = Footprint(nodes, target)
+        if not self._draft.admits(span, nodes, footprint):
+            self._cut()
+        self._draft.extend_loop(span, footprint)
+
+    def _finish_sums(self) -> None:
+        waiting = slice(self._finished_sum_slots, self._sum_slots)
+        self._finished_sum_slots = self._sum_slots
+        if self._all_sum and waiting.start < waiting.stop:
+            self.add_step(self._all_sum(self._local_sums.data[waiting], self._state.data[waiting]))
+
+    def _cut(self) -> None:
+        """End the current kernel."""
+        if not self._draft.is_empty:
+            self._steps.append(self._draft.bind(self.backend))
+            self._draft = Draft(self._guard)
+
+    def _zeros(self, size: int, dtype: DType) -> Cell:
+        return Cell(self.backend.xp.zeros(size, dtype), dtype, is_array=True)

@@ -1,0 +1,328 @@
+"""Symbolic scalars and vectors.
+
+Arithmetic on them builds an expression, and computes nothing until it is assigned or summed. An expression is
+evaluated where it is used, so using it after one of its operands has been overwritten is refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from psbd.backend import DType
+from psbd.backend.kernel import Cell, Twin
+
+if TYPE_CHECKING:
+    from psbd.fusion.program import Program
+
+BOOL, INT64, FLOAT64, COMPLEX128 = (np.dtype(name) for name in ("bool", "int64", "float64", "complex128"))
+_REAL_TYPES = {"F": np.dtype("float32"), "D": FLOAT64}
+_COMPLEX_TYPES = {"f": np.dtype("complex64"), "d": COMPLEX128}
+TYPE_NAMES = {np.dtype(name): name for name in ("int32", "int64", "float32", "float64", "complex64", "complex128")}
+
+Operand: TypeAlias = "Value | float"
+
+
+class Value:
+    """An expression: `template` with the texts of its operands filled in. A vector has a `span`, its length."""
+
+    __array_ufunc__ = None  # a NumPy scalar on the left leaves the operation to us
+    cell: Cell | None = None  # the memory that this node itself reads
+    program: Any = None
+
+    def __init__(self, template: str, dtype: DType, *operands: Value, span: Cell | None = None) -> None:
+        self.template = template
+        self.dtype = dtype
+        self.operands = operands
+        self.versions = [operand.version for operand in operands]
+        for operand in operands:
+            span = span or operand.span
+            self.program = self.program or operand.program
+        self.span: Cell | None = span
+
+    @property
+    def version(self) -> int:
+        return 0
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
+
+    def walk(self) -> Iterator[Value]:
+        """Yield this node and all below it."""
+        pending = [self]
+        while pending:
+            node = pending.pop()
+            for operand, version in zip(node.operands, node.versions, strict=True):
+                if operand.version != version:
+                    raise RuntimeError("an expression is used after an operand changed: hold it with Program.let")
+            pending += node.operands
+            yield node
+
+    def astype(self, dtype: DType) -> Value:
+        if dtype == self.dtype:
+            return self
+        if self.is_complex and dtype.kind != "c":
+            raise TypeError(f"a complex value does not fit {dtype}")
+        return Value(f"as_{TYPE_NAMES[dtype]}({{}})", dtype, self)
+
+    def with_precision_of(self, dtype: DType) -> Value:
+        real = real_type(dtype)
+        return self.astype(_COMPLEX_TYPES[real.char] if self.is_complex else real)
+
+    def wide(self) -> Value:
+        return self.with_precision_of(FLOAT64)
+
+    @property
+    def real(self) -> Value:
+        return Value("{}.real", real_type(self.dtype), self) if self.is_complex else self
+
+    @property
+    def imag(self) -> Value:
+        return Value("{}.imag", real_type(self.dtype), self) if self.is_complex else as_value(0.0)
+
+    def conj(self) -> Value:
+        return Value("{}.conjugate()", self.dtype, self) if self.is_complex else self
+
+    def abs_squared(self) -> Value:
+        return self.real * self.real + self.imag * self.imag if self.is_complex else self * self
+
+    def __abs__(self) -> Value:
+        return Value("abs({})", real_type(self.dtype), self)
+
+    def __neg__(self) -> Value:
+        return Value("(-{})", self.dtype, self)
+
+    def __add__(self, other: Operand) -> Value:
+        return _same_type("({} + {})", self, other)
+
+    def __radd__(self, other: Operand) -> Value:
+        return as_value(other) + self
+
+    def __sub__(self, other: Operand) -> Value:
+        return _same_type("({} - {})", self, other)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return as_value(other) - self
+
+    def __mul__(self, other: Operand) -> Value:
+        left, right = _same_precision(self, other)
+        return Value("({} * {})", (left if left.is_complex else right).dtype, left, right)
+
+    def __rmul__(self, other: Operand) -> Value:
+        return as_value(other) * self
+
+    def __truediv__(self, other: Operand) -> Value:
+        left, right = _same_precision(self, other)
+        if right.is_complex:
+            return _same_type("divide({}, {})", left, right)
+        if left.is_complex:
+            return Value("complex({}, {})", left.dtype, left.real / right, left.imag / right)
+        return _same_type("({} / {})", left, right)
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return as_value(other) / self
+
+    def __mod__(self, other: Operand) -> Value:
+        return _same_type("({} % {})", self, other)
+
+    def __lt__(self, other: Operand) -> Value:
+        return Value("({} < {})", BOOL, *_same_precision(self, other))
+
+    def __le__(self, other: Operand) -> Value:
+        return Value("({} <= {})", BOOL, *_same_precision(self, other))
+
+    def __gt__(self, other: Operand) -> Value:
+        return Value("({} > {})", BOOL, *_same_precision(self, other))
+
+    def __ge__(self, other: Operand) -> Value:
+        return Value("({} >= {})", BOOL, *_same_precision(self, other))
+
+    def __or__(self, other: Value) -> Value:
+        return Value("({} | {})", BOOL, self, other)
+
+    def __and__(self, other: Value) -> Value:
+        return Value("({} & {})", BOOL, self, other)
+
+    def __invert__(self) -> Value:
+        return Value("({} == 0)", BOOL, self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a recorded value is not known yet: use select or Program.when")
+
+
+class Deferred(NamedTuple):
+    """A vector that only exists once it has a place, as in `q[:] = A @ p`."""
+
+    write: Callable[[Buffer], None]
+
+
+class Place(Value):
+    """A value that can be assigned: `place[:] = value`, `place += value`."""
+
+    program: Program
+
+    def __setitem__(self, key: slice, value: Operand) -> None:
+        self.program.assign(self, as_value(value))
+
+    def __iadd__(self, other: Operand) -> Self:
+        self[:] = self + other
+        return self
+
+    def __isub__(self, other: Operand) -> Self:
+        self[:] = self - other
+        return self
+
+
+class Variable(Place):
+    """A scalar on the device, in one slot of a float64 array, or in two if it is complex."""
+
+    cell: Cell
+
+    def __init__(self, program: Program, cell: Cell, slot: int, dtype: DType) -> None:
+        super().__init__("", dtype)
+        self.program, self.cell, self.slot = program, cell, slot
+        self.writes = 0
+
+    @property
+    def version(self) -> int:
+        return self.writes
+
+
+class Buffer(Place):
+    """A device array. Whole, it is a vector; indexed by a scalar it gives an entry, and by a vector a gather."""
+
+    cell: Cell
+
+    def __init__(self, program: Program, cell: Cell) -> None:
+        super().__init__("", cell.dtype, span=cell)
+        self.program, self.cell = program, cell
+
+    @property
+    def version(self) -> int:
+        return self.cell.version
+
+    def __getitem__(self, position: Operand) -> Entry:
+        return Entry(self, as_value(position))
+
+    def __setitem__(self, key: slice | Operand, value: Operand | Deferred) -> None:
+        if isinstance(value, Deferred):
+            value.write(self)
+        else:
+            self.program.assign(self if isinstance(key, slice) else self[key], as_value(value))
+
+
+class Address(Value):
+    """An array that is read at any positions, not entry by entry."""
+
+    cell: Cell
+
+    def __init__(self, cell: Cell, program: Program | None = None) -> None:
+        super().__init__("", cell.dtype)
+        self.program, self.cell = program, cell
+
+    @property
+    def version(self) -> int:
+        return self.cell.version
+
+
+class Entry(Value):
+    """`buffer[position]`."""
+
+    def __init__(self, buffer: Buffer, position: Value) -> None:
+        self.address = Address(buffer.cell, buffer.program)
+        super().__init__("{}[index({})]", buffer.dtype, self.address, position)
+
+
+class Input(Value):
+    """A scalar that the host passes at each launch. A graph would freeze it, so repeated steps use a Variable."""
+
+    cell: Cell
+
+    def __init__(self, dtype: DType, value: complex = 0) -> None:
+        super().__init__("", dtype)
+        self.cell = Cell(dtype.type(value), dtype, is_array=False)
+
+    def set(self, value: complex) -> None:
+        self.cell.data = self.dtype.type(value)
+
+
+class Rows(Value):
+    """A vector whose entries a twin computes: the product of a matrix and a vector.
+
+    The twin takes `arguments` and then `x`, which may be None (see `add_term` in the preludes). A GPU spends
+    `width` threads on each row.
+    """
+
+    def __init__(
+        self, twin: Twin, arguments: Sequence[Any], x: Buffer | None, length: int, dtype: DType, width: int = 1
+    ) -> None:
+        operands = [as_argument(argument) for argument in (*arguments, x)]
+        super().__init__("product", dtype, *operands, span=Cell(length, INT64, is_array=False))
+        self.twin = twin
+        self.width = width
+
+
+def as_value(operand: Operand) -> Value:
+    if isinstance(operand, Value):
+        return operand
+    if isinstance(operand, int):
+        return Value(f"as_int64({int(operand)})", INT64)
+    return Value(f"({float(operand)!r})", FLOAT64)
+
+
+def as_argument(argument: Any) -> Value:
+    """Return what a twin is passed for a buffer, a scalar, a plain array or None.
+
+    An int becomes a parameter, where `as_value` writes it into the code, so one kernel serves all its values.
+    """
+    if isinstance(argument, Buffer):
+        return Address(argument.cell, argument.program)
+    if isinstance(argument, Value):
+        return argument
+    if isinstance(argument, int):
+        return Input(INT64, argument)
+    return Value("None", BOOL) if argument is None else Address(Cell(argument, argument.dtype, is_array=True))
+
+
+def real_type(dtype: DType) -> DType:
+    return _REAL_TYPES.get(dtype.char, dtype)
+
+
+def widened(dtype: DType) -> DType:
+    """Return the double-precision type of the same kind."""
+    return COMPLEX128 if dtype.kind == "c" else FLOAT64
+
+
+def sqrt(value: Value) -> Value:
+    return Value("sqrt({})", value.dtype, value)
+
+
+def hypot(first: Value, second: Value) -> Value:
+    return _same_type("hypot({}, {})", first, second)
+
+
+def select(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
+    pair = _same_type("", as_value(chosen), otherwise)
+    return Value("select({}, {}, {})", pair.dtype, condition, *pair.operands)
+
+
+def _same_precision(left: Value, other: Operand) -> tuple[Value, Value]:
+    """Convert two operands to one precision. A scalar takes that of a vector; otherwise the wider one wins."""
+    right = as_value(other)
+    if left.dtype == right.dtype:
+        return left, right
+    floating = [value for value in (left, right) if value.dtype.kind in "fc"]
+    if not floating:
+        return left, right
+    vectors = [value for value in floating if value.span]
+    precision = max((real_type(value.dtype) for value in vectors or floating), key=lambda dtype: dtype.itemsize)
+    return left.with_precision_of(precision), right.with_precision_of(precision)
+
+
+def _same_type(template: str, left: Value, other: Operand) -> Value:
+    left, right = _same_precision(left, other)
+    dtype = np.promote_types(left.dtype, right.dtype)
+    return Value(template, dtype, left.astype(dtype), right.astype(dtype))

@@ -1,0 +1,137 @@
+"""Runs a recorded method, and believes only the true residual."""
+
+import math
+from collections.abc import Callable
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from psbd.backend import Array, DType
+from psbd.backend.base import in_turn
+from psbd.errors import InputError
+from psbd.fusion import Input, SafeNorm, Value, as_value, squared_norm, widened
+from psbd.krylov.method import HISTORY, Method, Stop, Workspace
+from psbd.matrix import Matrix
+
+_PATIENCE = 3  # cycles in a row without progress, before the solve has stagnated
+
+
+class Reason(StrEnum):
+    """Why a solve ended."""
+
+    CONVERGED = "converged"
+    ITERATION_LIMIT = "iteration_limit"
+    STAGNATED = "stagnated"
+    BREAKDOWN = "breakdown"
+    INDEFINITE = "indefinite"
+    DIVERGED = "diverged"
+
+
+class Outcome(NamedTuple):
+    reason: Reason
+    history: list[float]  # relative residuals: the first, then one an iteration; the first and last are true ones
+
+
+class Driver:
+    """One method, bound to a matrix and a preconditioner. Making one does not communicate.
+
+    A solve is a series of cycles. Each computes b - A x in double precision, scales it by a power of two to a norm
+    near 1, and lets the method solve for a correction. So a restart, a recurrence that has drifted and a breakdown
+    are one case, the size of b does not matter, and a cycle that ends in NaN leaves x as it was.
+    """
+
+    def __init__(self, A: Matrix, method: Method, precondition: Callable[[Value], Value], dtype: DType) -> None:
+        work = self._work = Workspace(A, precondition, dtype)
+        program, real, correction = work.program, np.dtype("float64"), work.x
+        self._b, self._x = (program.buffer(correction.cell.data) for _ in range(2))  # replaced for each solve
+        self._scale, self._target, self._limit = Input(real), Input(real), Input(real)
+        residual = work.r if dtype == widened(dtype) else program.empty(A.row_desc.local_size, widened(dtype))
+
+        # Between cycles, the correction's memory holds the candidate for x.
+        with program.section() as measure:
+            A.blocks.record(correction, residual, alpha=as_value(-1.0), plus=self._b)
+            self._sums = [*SafeNorm(residual).sums, *SafeNorm(self._b).sums, squared_norm(correction * 0)]
+        with program.section() as prepare:
+            work.r[:] = residual * self._scale
+            correction[:] = 0
+            work.status[:] = work.iterations[:] = 0
+            work.target[:], work.limit[:] = self._target, self._limit
+        with program.section() as correct:
+            correction[:] = self._x.wide() + correction.wide() * (1 / self._scale)
+        method.record(work)
+
+        self._measure = in_turn(measure)
+        self._start = in_turn(prepare + work.steps["start"])
+        self._iterate, self._batch = program.backend.repeater(work.steps["iteration"])
+        self._finish = in_turn(work.steps["finish"] + correct)
+
+    def solve(self, b: Array, x: Array, rtol: float, maxiter: int) -> Outcome:
+        """Improve `x` in place until |b - A x| <= rtol |b|, in at most `maxiter` iterations. Collective."""
+        self._b.cell.data, self._x.cell.data = b, x
+        try:
+            return self._cycles(x, rtol, maxiter)
+        finally:
+            self._b.cell.data = self._x.cell.data = None
+
+    def _cycles(self, x: Array, rtol: float, maxiter: int) -> Outcome:
+        candidate = self._work.x.cell.data
+        candidate[:] = x
+        residual, b_norm = self._norms()
+        if b_norm == 0:
+            x.fill(0)
+            return Outcome(Reason.CONVERGED, [0.0])
+        if not math.isfinite(b_norm + residual):
+            raise InputError("the norm of b, or of b - A x0, overflows double precision: scale the system down")
+
+        history, best, stalls, aim, stop = [residual / b_norm], residual, 0, rtol, Stop.RUNNING
+        while history[-1] > rtol:
+            if stop == Stop.INDEFINITE:
+                return Outcome(Reason.INDEFINITE, history)
+            if len(history) > maxiter:
+                return Outcome(Reason.ITERATION_LIMIT, history)
+            if stalls == _PATIENCE:
+                return Outcome(Reason.BREAKDOWN if stop == Stop.BREAKDOWN else Reason.STAGNATED, history)
+
+            before = history[-1]
+            stop, estimates = self._cycle(residual, aim / before, maxiter + 1 - len(history))
+            history += [before * estimate for estimate in estimates]
+            residual, _ = self._norms()
+            if stop == Stop.DIVERGED or not math.isfinite(residual):
+                history[-1] = before
+                return Outcome(Reason.DIVERGED, history)
+            x[:] = candidate
+            history[-1] = residual / b_norm
+
+            # Restarts may creep. A cycle that claimed success, or broke down, must gain more than rounding could.
+            stalls = 0 if residual < best * (1 - 1e-6 if stop == Stop.RESTART else 0.9) else stalls + 1
+            best = min(best, residual)
+            if stop == Stop.TARGET:
+                aim /= 4  # leave room for the rounding that made the claim false
+        return Outcome(Reason.CONVERGED, history)
+
+    def _cycle(self, residual: float, reduction: float, limit: int) -> tuple[Stop, list[float]]:
+        """Iterate until the method stops. Return why, and its residual norms relative to `residual`."""
+        work = self._work
+        scale = 2.0 ** -min(max(math.frexp(residual)[1], -1000), 1000)
+        first = residual * scale
+        self._scale.set(scale)
+        self._target.set(first * max(reduction, work.epsilon))  # a recurrence means nothing below that
+        self._limit.set(min(limit, 2**53))
+        self._start()
+        norms: list[float] = []
+        status = 0
+        while not status:
+            self._iterate()
+            status, count = map(int, work.program.read(work.status, work.iterations))
+            if status or count + self._batch > len(norms) + HISTORY:
+                ring = work.program.backend.to_host(work.history.cell.data)
+                norms += (ring[np.arange(len(norms), count) % HISTORY] / first).tolist()
+        self._finish()
+        return Stop(status), norms
+
+    def _norms(self) -> tuple[float, float]:
+        """Return the norms of the candidate's residual and of b. The first is NaN if the candidate is not finite."""
+        self._measure()
+        sums = self._work.program.read(*self._sums)
+        return SafeNorm.of(*sums[:3]) + sums[6], SafeNorm.of(*sums[3:6])

@@ -1,0 +1,60 @@
+"""What the benchmarks share."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import psbd
+
+
+def wall_seconds(functions: Sequence[Callable[[], object]], ctx: psbd.Context, runs: int) -> list[float]:
+    """Return each function's median time. They take turns, so that a drift of the machine touches all alike."""
+
+    def once(function: Callable[[], object]) -> float:
+        ctx.backend.synchronize()
+        began = time.perf_counter()
+        function()
+        ctx.backend.synchronize()
+        return time.perf_counter() - began
+
+    rounds = [[once(function) for function in functions] for _ in range(runs)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def gpu_seconds(function: Callable[[], object]) -> float:
+    """Return the time of one warm call by CUDA events: the median of 5 batches of 30."""
+    import cupy
+
+    def batch() -> float:
+        start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+        start.record()
+        for _ in range(30):
+            function()
+        stop.record()
+        stop.synchronize()
+        return cupy.cuda.get_elapsed_time(start, stop) / 30e3
+
+    function()
+    return statistics.median(batch() for _ in range(5))
+
+
+def peer_matrix(name: str, ctx: psbd.Context) -> Any:
+    """Return a built-in problem's matrix as SciPy's or CuPy's CSR, on one rank."""
+    csr: Any = psbd.gallery.problem(name, ctx, "csr").A.blocks.owned
+    if ctx.device == "cuda":
+        from cupyx.scipy.sparse import csr_matrix
+    else:
+        from scipy.sparse import csr_matrix
+    return csr_matrix((csr.values, csr.columns, csr.row_offsets), csr.shape)
+
+
+def print_row(*cells: object) -> None:
+    """Print a row of a Markdown table."""
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_head(ctx: psbd.Context, *titles: str) -> None:
+    print(f"{ctx.device_name}, {ctx.size} rank(s)\n")
+    print_row(*titles)
+    print("|---" * len(titles) + "|")

@@ -1,0 +1,111 @@
+"""Every test runs on each device that is present, and on however many ranks pytest was started on."""
+
+import os
+import sys
+import time
+
+import numpy as np
+import pytest
+from mpi4py import MPI
+
+import psbd
+from psbd.checks import SCALAR_TYPES
+from tests import nvrtc
+
+WORLD = MPI.COMM_WORLD
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=["cpu", "cuda"], help="test only this device, and fail if it is missing")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_configure(config):
+    config.devices = [config.option.device] if config.option.device else sorted({"cpu", psbd.Context().device})
+    if WORLD.size > 1:
+        config.pluginmanager.register(AbortOnFailure(config))
+    if WORLD.rank > 0:
+        config.get_terminal_writer()._file = open(os.devnull, "w")  # noqa: PTH123, SIM115
+
+
+def pytest_report_header(config):
+    return f"psbd: {WORLD.size} rank(s), devices {', '.join(config.devices)}"
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        metafunc.parametrize("device", metafunc.config.devices)
+
+
+def pytest_collection_modifyitems(config, items):
+    if WORLD.size > 1:
+        left_out = [item for item in items if item.get_closest_marker("serial")]
+        items[:] = [item for item in items if item not in left_out]
+        config.hook.pytest_deselected(items=left_out)
+
+
+class AbortOnFailure:
+    """A rank that fails alone would leave the others waiting, so it prints its traceback and ends the run."""
+
+    def __init__(self, config):
+        self.config = config
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self):
+        report = yield
+        self.pytest_collectreport(report)
+        return report
+
+    def pytest_collectreport(self, report):
+        if report.failed:
+            with self.config.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
+                print(f"\nFAILED on rank {WORLD.rank}: {report.nodeid}\n{report.longreprtext}", file=sys.stderr)
+                sys.stderr.flush()
+                time.sleep(1)  # lets the launcher pass the text on
+                WORLD.Abort(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cuda_twins_compile(request):
+    """Without a GPU, compile the CUDA form of every kernel that any test runs on the CPU."""
+    with pytest.MonkeyPatch.context() as patch:
+        if "cuda" not in request.config.devices and nvrtc.AVAILABLE:
+            nvrtc.shadow_cpu_backend(patch)
+        yield
+
+
+@pytest.fixture
+def ctx(device):
+    return psbd.Context(device=device)
+
+
+@pytest.fixture(params=SCALAR_TYPES)
+def dtype(request):
+    return np.dtype(request.param)
+
+
+@pytest.fixture(params=list(psbd.formats.FORMATS))
+def format(request):
+    return request.param
+
+
+@pytest.fixture(params=list(psbd.krylov.METHODS))
+def method(request):
+    return request.param
+
+
+@pytest.fixture(params=list(psbd.precond.PRECONDITIONERS))
+def preconditioner(request):
+    return request.param
+
+
+@pytest.fixture
+def rng():
+    """The same random numbers on every rank."""
+    return np.random.default_rng(2024)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """One temporary folder for all ranks."""
+    return WORLD.bcast(tmp_path)

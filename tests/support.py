@@ -1,0 +1,99 @@
+"""Test data, and answers that do not come from psbd."""
+
+import csv
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from mpi4py import MPI
+
+import psbd
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA = Path(os.environ.get("PSBD_TEST_DATA", ROOT.parent / "shared"))
+
+
+def collection(name, keep):
+    """Return the rows of an optional collection's index as test parameters."""
+    index = DATA / name / "INDEX.tsv"
+    if not index.exists():
+        return [pytest.param(None, marks=pytest.mark.skip(reason=f"no collection of test data at {index.parent}"))]
+    rows = csv.DictReader(index.read_text().splitlines(), delimiter="\t")
+    return [pytest.param(row, id=next(iter(row.values()))) for row in rows if keep(row)]
+
+
+def random_values(rng, size, dtype):
+    values = rng.standard_normal(size)
+    return (values + 1j * rng.standard_normal(size) if np.dtype(dtype).kind == "c" else values).astype(dtype)
+
+
+def random_triplets(rng, shape, count, dtype):
+    """Entries in no order, some of them duplicates."""
+    return rng.integers(shape[0], size=count), rng.integers(shape[1], size=count), random_values(rng, count, dtype)
+
+
+def random_matrix(rng, shape, count, dtype):
+    rows, columns, values = random_triplets(rng, shape, count, dtype)
+    return sp.csr_array((values, (rows, columns)), shape)
+
+
+def definite_matrix(rng, n, dtype):
+    """Hermitian and positive definite, with an uneven diagonal."""
+    B = random_matrix(rng, (n, n), 3 * n, dtype)
+    return sp.csr_array(B @ B.conj().T + sp.diags_array(1 + 4 * rng.random(n))).astype(dtype)
+
+
+def general_matrix(rng, n, dtype):
+    return sp.csr_array(random_matrix(rng, (n, n), 4 * n, dtype) + sp.diags_array(5 + 4 * rng.random(n))).astype(dtype)
+
+
+def laplacian(n):
+    return sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(n, n), format="csr")
+
+
+def system(ctx, S, b, format="auto"):
+    A = psbd.Matrix.from_global(S, ctx, format)
+    return A, psbd.Vector.from_global(b, A.row_desc)
+
+
+def host(array):
+    return array.get() if hasattr(array, "get") else array
+
+
+def whole(item):
+    """A vector or matrix, gathered on every rank."""
+    return MPI.COMM_WORLD.bcast(item.gather())
+
+
+def true_residual(S, b, x):
+    b = np.asarray(b, complex)
+    return np.linalg.norm(b - S.astype(complex) @ whole(x)) / np.linalg.norm(b)
+
+
+def assert_close(actual, expected, dtype):
+    """Equal to within the rounding of `dtype`, measured against the largest entry."""
+    tolerance = 50 * np.finfo(dtype).eps * np.abs(expected).max(initial=0)
+    np.testing.assert_allclose(host(actual), expected, rtol=0, atol=tolerance, equal_nan=False)
+
+
+def launch(*arguments, ranks=None, cwd=ROOT, **variables):
+    """Run Python, under mpiexec if `ranks` is given."""
+    search_path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    launcher = [shutil.which("mpiexec", path=search_path), "-n", str(ranks)] if ranks else []
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path]),
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "OMPI_MCA_rmaps_base_oversubscribe": "1",
+        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+        "MPIEXEC_TIMEOUT": "240",
+        **variables,
+    }
+    command = [*launcher, sys.executable, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=300, check=False)

@@ -1,0 +1,96 @@
+import json
+
+import numpy as np
+import pytest
+import scipy.io
+
+from psbd.cli import main
+from tests.support import definite_matrix, launch
+
+
+@pytest.fixture
+def command(ctx, capsys):
+    """Run `psbd solve` on all ranks, and return its status and what they all printed."""
+
+    def run(*arguments):
+        status = main(["solve", *map(str, arguments), "--device", ctx.device])
+        printed = ctx.comm.allgather(capsys.readouterr())
+        return status, "".join(text.out for text in printed), "".join(text.err for text in printed)
+
+    return run
+
+
+@pytest.fixture
+def files(ctx, folder, rng):
+    S, b = definite_matrix(rng, 40, float), rng.random(40)
+    if ctx.rank == 0:
+        scipy.io.mmwrite(folder / "A{0}.mtx", S, symmetry="general")
+        scipy.io.mmwrite(folder / "b.mtx", b[:, None])
+    return S.toarray(), b, folder / "A{0}.mtx", folder / "b.mtx"
+
+
+def test_a_file_is_solved_and_x_is_written(ctx, command, files, folder):
+    dense, b, matrix, rhs = files
+    status, out, _ = command(matrix, "--rhs", rhs, "--output", folder / "x.mtx", "--rtol", "1e-11", "--json")
+    report = json.loads(out)
+    assert status == 0
+    assert report.items() >= {"converged": True, "reason": "converged", "method": "cg", "rhs": str(rhs)}.items()
+    assert report.items() >= {"preconditioner": "jacobi", "device": ctx.device, "ranks": ctx.size}.items()
+    assert report.keys() >= {"iterations", "relative_residual", "setup_seconds", "solve_seconds", "format"}
+    np.testing.assert_allclose(scipy.io.mmread(folder / "x.mtx").ravel(), np.linalg.solve(dense, b), atol=1e-9)
+
+
+def test_the_report_says_which_b_and_which_device(ctx, command, files):
+    for matrix, rhs in [(files[2], "all ones"), ("pde3d:5", "the problem's own")]:
+        status, out, err = command(matrix, "--format", "hll", "--dtype", "float32")
+        assert (status, err) == (0, "")
+        for text in (str(matrix), rhs, f"{ctx.device} ({ctx.device_name})", "float32, format hll", "converged"):
+            assert out.count(text) == 1
+
+
+def test_no_convergence_exits_1_and_keeps_an_earlier_x(ctx, command, files):
+    *_, matrix, earlier = files
+    status, out, _ = command(matrix, "--maxiter", "2", "--output", earlier)
+    assert status == 1
+    assert "not converged" in out
+    assert "not written" in out
+    assert np.array_equal(scipy.io.mmread(earlier).ravel(), files[1])
+
+
+def test_bad_input_is_printed_once_and_exits_2(command, files, folder):
+    *_, matrix, rhs = files
+    for arguments, message in [
+        ([folder / "absent.mtx"], "No such file"),
+        (["poison3d:4"], "unknown problem"),
+        (["poisson3d:4", "--rhs", rhs], "vector of 64 entries"),
+        ([rhs], "needs a square matrix"),
+        ([matrix, "--method", "bicgstap"], "unknown method"),
+        ([matrix, "--format", "coo"], "unknown format"),
+        ([matrix, "--dtype", "half"], "unknown dtype"),
+        ([matrix, "--rtol", "tight"], "invalid float value"),
+        ([matrix, "--output", folder], "not a writable regular file"),
+        ([matrix, "--rhs", rhs, "--output", rhs], "would overwrite the input"),
+        ([], "required: MATRIX"),
+    ]:
+        status, out, err = command(*arguments)
+        assert (status, out) == (2, "")
+        assert err.startswith("psbd: error: ")
+        assert err.count("\n") == 1
+        assert message in err
+
+
+@pytest.mark.serial
+def test_three_rows_on_four_ranks_from_the_launcher(device, tmp_path):
+    scipy.io.mmwrite(tmp_path / "A.mtx", np.eye(3) + np.ones((3, 3)))
+    run = launch("-m", "psbd", "solve", "A.mtx", "--device", device, "--output", "x.mtx", ranks=4, cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
+    assert run.stdout.count("4 ranks") == 1
+    np.testing.assert_allclose(scipy.io.mmread(tmp_path / "x.mtx"), 0.25)
+
+
+@pytest.mark.serial
+def test_the_launcher_passes_status_2_on():
+    run = launch("-m", "psbd", "solve", "absent.mtx", ranks=2)
+    assert run.returncode == 2
+    assert run.stderr.count("cannot read absent.mtx") == 1
+    assert "Traceback" not in run.stderr

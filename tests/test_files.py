@@ -1,0 +1,139 @@
+import gzip
+
+import numpy as np
+import pytest
+import scipy.io
+
+import psbd
+from psbd.io import matrix_market
+from tests.support import DATA, collection, random_matrix, random_values, whole
+
+BANNER = "%%MatrixMarket matrix coordinate real general\n"
+PLAIN = BANNER + "2 2 3\n1 1 1.5\n2 1 -2.5\n2 2 300\n"
+
+
+@pytest.fixture(params=[1 << 22, 64], ids=["whole", "in pieces"])
+def saved(ctx, folder, request, monkeypatch):
+    monkeypatch.setattr(matrix_market, "PIECE", request.param)
+
+    def save(content, name="a.mtx"):
+        if ctx.rank == 0:
+            (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return folder / name
+
+    return save
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz", ".bz2"])
+def test_what_is_written_reads_back_exactly_here_and_in_scipy(ctx, folder, dtype, suffix, rng):
+    S, x = random_matrix(rng, (30, 20), 100, dtype), random_values(rng, 20, dtype)
+    A = psbd.Matrix.from_global(S, ctx)
+    matrix_path, vector_path = folder / f"A.mtx{suffix}", folder / f"x.mtx{suffix}"
+    psbd.write_matrix(matrix_path, A)
+    psbd.write_vector(vector_path, psbd.Vector.from_global(x, A.col_desc))
+    assert np.array_equal(scipy.io.mmread(matrix_path).toarray(), S.toarray())
+    assert np.array_equal(scipy.io.mmread(vector_path).ravel(), x)
+    assert np.array_equal(whole(psbd.read_matrix(matrix_path, ctx, dtype=dtype)).toarray(), S.toarray())
+    assert np.array_equal(whole(psbd.read_vector(vector_path, A.col_desc)), x)
+
+
+@pytest.mark.parametrize("symmetry", ["general", "symmetric", "skew-symmetric", "hermitian"])
+@pytest.mark.parametrize("layout", [np.asarray, scipy.sparse.coo_array])
+def test_scipys_files_are_read(ctx, saved, symmetry, layout, rng):
+    B = random_matrix(rng, (9, 9), 30, complex).toarray()
+    dense = {"general": B, "symmetric": B + B.T, "skew-symmetric": B - B.T, "hermitian": B + B.conj().T}[symmetry]
+    path = saved("")
+    if ctx.rank == 0:
+        scipy.io.mmwrite(path, layout(dense), symmetry=symmetry)
+    assert np.array_equal(whole(psbd.read_matrix(path, ctx)).toarray(), dense)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\ufeff" + PLAIN,
+        "\n" + PLAIN.replace("\n", " \r\n\r\n"),
+        PLAIN.replace("\n", "\r").replace(" ", "\t"),
+        PLAIN.upper().rstrip() + " ",
+        PLAIN.replace("300", "+3.0D+02 % three hundred\n% the end"),
+        PLAIN.replace("2 2 3\n", "% Müller\n2 2 4\n2 2 100\n").replace("300", "200").encode("latin-1"),
+        "%%MatrixMarket matrix array real general\n2 2\n1.5\n-2.5\n0\n3e2\n",
+    ],
+)
+def test_files_as_people_save_them(ctx, saved, content):
+    assert whole(psbd.read_matrix(saved(content), ctx)).toarray().tolist() == [[1.5, 0], [-2.5, 300]]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "line 1: a Matrix Market file is"),
+        (PLAIN.encode("utf-16"), "line 1: a"),
+        (PLAIN.replace("real", "rael"), "unknown field 'rael'"),
+        (BANNER + "2 2\n", "line 2: expected the numbers of rows, columns, entries"),
+        (PLAIN.replace("2 2 3\n", "2 2 4\n"), "ends after 3 entries, but its size line promises 4"),
+        (PLAIN + "\n1 2 7\n", r"line 7 \('1 2 7'\): there are more entries"),
+        (PLAIN.replace("-2.5", "-2,5"), r"line 4 \('2 1 -2,5'\): .*decimal point"),
+        (PLAIN.replace("-2.5", "-2.5 1"), "line 4 .*expected the numbers 'row column value'"),
+        (PLAIN.replace("2 1 ", "1.5 1 "), "line 4 .*expected"),
+        (PLAIN.replace("2 1 ", "2 0 "), "line 4 .*column index is out of range: indices run from 1 to 2"),
+        (PLAIN.replace("300", "nan"), "line 5 .*NaN and infinity"),
+        (BANNER + "2 2 51\n" + "1 1 1\n% c\n" * 50 + "3 1 1\n", "line 103 .*row index is out of range"),
+        (BANNER.replace("general", "symmetric") + "2 2 2\n2 1 1\n1 2 1\n", "line 4 .*both sides of the diagonal"),
+        (BANNER.replace("general", "skew-symmetric") + "2 2 1\n1 1 1\n", "line 3 .*zero diagonal"),
+        (BANNER + f"{10**14} {10**14} 1\n1 1 1\n", "too large: .*above the limit"),
+        (BANNER + f"{2 * 10**9} {2 * 10**9} 1\n1 1 1\n", "too large: it would need"),
+    ],
+)
+def test_damaged_files_are_refused_with_the_line_and_cause(ctx, saved, content, message, monkeypatch):
+    monkeypatch.setattr(ctx.backend, "total_memory", 2**33)
+    with pytest.raises(psbd.InputError, match=rf"a\.mtx.*{message}"):
+        psbd.read_matrix(saved(content), ctx)
+
+
+def test_unreadable_files_are_refused(ctx, folder, saved):
+    for path, message in [
+        (folder / "absent.mtx", "No such file"),
+        (folder, "Is a directory"),
+        (saved(gzip.compress(PLAIN.encode())[:-12], "cut.mtx.gz"), "ended before"),
+        (saved(PLAIN, "plain.mtx.gz"), "Not a gzipped file"),
+    ]:
+        with pytest.raises(psbd.InputError, match=f"cannot read .*{message}"):
+            psbd.read_matrix(path, ctx)
+
+
+def test_vectors_come_as_a_column_a_row_or_coordinates(ctx, saved):
+    desc = psbd.Descriptor.block(3, ctx)
+    for content in [
+        "%%MatrixMarket matrix array integer general\n1 3\n4\n0\n6\n",
+        "%%MatrixMarket vector coordinate real general\n3 3\n3 1\n1 4\n3 5\n",
+    ]:
+        assert whole(psbd.read_vector(saved(content), desc)).tolist() == [4, 0, 6]
+    with pytest.raises(psbd.InputError, match="is 2 x 2, but a vector of 3 entries is needed"):
+        psbd.read_vector(saved(PLAIN), desc)
+
+
+def test_a_failed_write_leaves_the_earlier_file_whole(ctx, folder, saved, monkeypatch):
+    path, x = saved(PLAIN), psbd.Vector.zeros(psbd.Descriptor.block(3, ctx))
+    with pytest.raises(psbd.InputError, match=r"cannot write .*No such file"):
+        psbd.write_vector(folder / "absent" / "x.mtx", x)
+
+    def full_disk(*arguments, **options):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(psbd.io.writing, "print", full_disk, raising=False)
+    with pytest.raises(psbd.InputError, match="No space left"):
+        psbd.write_vector(path, x)
+    assert path.read_text() == PLAIN
+    assert list(folder.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("row", collection("files", lambda row: row["file"].startswith(("mm/", "typed/"))))
+def test_files_from_other_codes(ctx, row):
+    try:
+        S = whole(psbd.read_matrix(DATA / "files" / row["file"], ctx))
+    except psbd.InputError:
+        assert row["expect"] == "read or refuse"
+    else:
+        assert S.shape == (int(row["rows"]), int(row["cols"]))
+        assert S.sum() == pytest.approx(complex(row["sum_of_entries"]))

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+import psbd
+from psbd.backend.base import in_turn
+from psbd.backend.kernel import Kernel, Statement
+from psbd.fusion import dot
+from psbd.krylov.method import Workspace
+from tests import nvrtc
+from tests.support import definite_matrix, host
+
+
+@pytest.mark.serial
+@pytest.mark.parametrize(("options", "kernels"), [(psbd.CG(), 3), (psbd.BiCGSTAB(), 5), (psbd.GMRES(), 5)])
+def test_an_iteration_is_a_few_kernels_that_a_graph_can_hold(ctx, options, kernels, rng):
+    A = psbd.Matrix.from_global(definite_matrix(rng, 40, float), ctx)
+    work = Workspace(A, psbd.Jacobi().set_up(A), A.dtype)
+    options.record(work)
+    assert [step.capturable for step in work.steps["iteration"]] == [True] * kernels
+
+
+@pytest.mark.serial
+def test_a_gather_is_not_fused_with_a_write_to_its_source(ctx):
+    xp, program, n = ctx.backend.xp, ctx.program(), 3000
+    x, y, backwards = map(program.buffer, (xp.arange(n, dtype=float), xp.zeros(n), xp.arange(n)[::-1].copy()))
+    with program.section() as steps:
+        x += 1
+        y[:] = x[backwards]
+        x[:] = 0
+    in_turn(steps)()
+    assert np.array_equal(host(y.cell.data), np.arange(n, 0, -1))
+
+
+def test_neighbouring_sums_share_one_message(ctx):
+    program = ctx.program()
+    x, y = (program.buffer(ctx.backend.xp.full(size, 2.0)) for size in (5, 5 * ctx.rank))
+    with program.section() as steps:
+        total = program.let(dot(x, x) + dot(y, y))
+    in_turn(steps)()
+    assert sum(not step.capturable for step in steps) == (ctx.size > 1)
+    assert program.read(total) == [sum(20 + 20 * rank for rank in range(ctx.size))]
+
+
+@pytest.mark.serial
+def test_an_expression_of_overwritten_values_is_refused(ctx):
+    program = ctx.program()
+    x, y = program.empty(3, np.dtype(float)), program.empty(3, np.dtype(float))
+    with program.section():
+        doubled = 2 * x
+        x[:] = 0
+        with pytest.raises(RuntimeError, match="after an operand changed"):
+            y[:] = doubled
+
+
+@pytest.mark.serial
+@pytest.mark.skipif(not nvrtc.AVAILABLE, reason="needs the extra `nvrtc`")
+def test_the_offline_compiler_rejects_a_broken_kernel():
+    def kernel(value):
+        return Kernel((), "", (), None, None, (), (), 0, (Statement("let", "a", value),))
+
+    assert nvrtc.cubin(kernel("sqrt(2.0)")).startswith(b"\x7fELF")
+    with pytest.raises(AssertionError, match="undefined"):
+        nvrtc.cubin(kernel("no_such_function(2.0)"))

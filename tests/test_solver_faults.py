@@ -1,0 +1,156 @@
+"""Systems on which solvers have lied, hung or returned NaN."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse as sp
+
+import psbd
+from tests.support import definite_matrix, laplacian, random_matrix, random_values, system, true_residual, whole
+
+
+def assert_honest(S, b, result):
+    residual = true_residual(S, b, result.x)
+    assert np.isfinite(whole(result.x)).all()
+    assert result.converged == (result.reason == "converged") == (result.relative_residual <= result.rtol)
+    assert residual <= 1.01 * result.rtol if result.converged else residual > 0.99 * result.rtol
+
+
+def test_the_iteration_limit_is_not_success(ctx):
+    S, b = scipy.linalg.hilbert(48), np.ones(48)
+    with pytest.raises(psbd.ConvergenceError, match="Raise maxiter") as caught:
+        psbd.solve(*system(ctx, S, b), psbd.GMRES(restart=2), maxiter=3)
+    result = caught.value.result
+    assert (result.converged, result.reason, result.iterations) == (False, "iteration_limit", 3)
+    assert result.relative_residual == pytest.approx(true_residual(S, b, result.x))
+
+
+def test_single_precision_does_not_claim_nine_digits(ctx, method):
+    A, b = psbd.gallery.problem("poisson3d:10", ctx, dtype="float32")
+    result = psbd.solve(A, b, method, rtol=1e-9, check=False)
+    assert result.reason == "stagnated"
+    assert result.iterations < 500
+    assert result.relative_residual == pytest.approx(true_residual(whole(A), whole(b), result.x), rel=1e-6)
+
+
+def test_a_zero_tolerance_ends(ctx, method, rng):
+    S, b = definite_matrix(rng, 40, float), rng.random(40)
+    result = psbd.solve(*system(ctx, S, b), method, rtol=0, check=False)
+    assert result.reason == "stagnated"
+    assert true_residual(S, b, result.x) < 1e-14
+
+
+def test_nothing_to_do_takes_no_iteration(ctx, method):
+    A, x = system(ctx, laplacian(8), np.arange(8.0))
+    exact = psbd.solve(A, A @ x, method, x0=x)
+    zero = psbd.solve(A, psbd.Vector.zeros(A.row_desc), method, x0=x)
+    assert [(r.converged, r.iterations, r.relative_residual) for r in (exact, zero)] == [(True, 0, 0)] * 2
+    assert (whole(exact.x).tolist(), whole(zero.x).tolist()) == (list(range(8)), [0] * 8)
+    assert psbd.solve(A, x, method, maxiter=0, check=False).reason == "iteration_limit"
+
+
+def test_the_identity_takes_one_iteration(ctx, method, preconditioner, dtype, rng):
+    b = random_values(rng, 9, dtype)
+    result = psbd.solve(*system(ctx, sp.eye_array(9, dtype=dtype), b), method, preconditioner)
+    assert result.iterations == 1
+    np.testing.assert_allclose(whole(result.x), b, rtol=1e-5)
+
+
+def test_a_swap_is_solved_or_named_as_a_breakdown(ctx, method):
+    S, b = np.array([[0.0, 1], [1, 0]]), [1.0, 0]
+    result = psbd.solve(*system(ctx, S, b), method, check=False)
+    assert result.reason == {"cg": "indefinite", "bicgstab": "breakdown", "gmres": "converged"}[method]
+    assert_honest(S, b, result)
+
+
+def test_full_gmres_ends_within_n_steps(ctx, rng):
+    S, b = random_values(rng, (20, 20), complex), random_values(rng, 20, complex)
+    result = psbd.solve(*system(ctx, S, b), psbd.GMRES(restart=10**6), "none")
+    assert result.iterations <= 20
+    assert_honest(S, b, result)
+
+
+def test_restarted_gmres_reports_that_it_stands_still(ctx):
+    result = psbd.solve(*system(ctx, np.roll(np.eye(10), 1, 0), np.eye(10)[0]), psbd.GMRES(restart=3), check=False)
+    assert (result.reason, result.relative_residual) == ("stagnated", 1)
+
+
+@pytest.mark.parametrize("n", [0, 1, 2])
+def test_more_ranks_than_rows(ctx, method, preconditioner, format, n):
+    result = psbd.solve(*system(ctx, np.eye(n) + np.ones((n, n)), np.full(n, n + 1.0), format), method, preconditioner)
+    assert whole(result.x).tolist() == pytest.approx([1] * n)
+
+
+@pytest.mark.parametrize(("size", "dtype"), [(1e-290, "float64"), (1e290, "float64"), (1e-30, "float32")])
+def test_the_size_of_b_does_not_matter(ctx, method, size, dtype):
+    result = psbd.solve(*system(ctx, laplacian(6).astype(dtype), np.full(6, 2 * size, dtype)), method)
+    np.testing.assert_allclose(whole(result.x) / size, [6, 10, 12, 12, 10, 6], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("S", "b"),
+    [
+        (np.zeros((3, 3)), [1.0, 2, 3]),
+        (np.diag([1.0, 1, 0]), [1.0, 2, 3]),
+        (np.diag([1e-300, 1, 2]), [1e100, 1, 1]),
+        (np.eye(3, dtype="float32") * 1e10, np.full(3, 1e-42, "float32")),
+    ],
+    ids=["zero", "singular", "x overflows", "x underflows"],
+)
+def test_a_system_without_a_solution_fails_with_a_finite_x(ctx, method, S, b):
+    result = psbd.solve(*system(ctx, S, b), method, maxiter=300, check=False)
+    assert not result.converged
+    assert np.isfinite(whole(result.x)).all()
+    assert np.isfinite(result.relative_residual)
+
+
+def test_no_claim_is_false_on_random_hard_systems(ctx, method, rng):
+    outcomes = set()
+    for _ in range(25):
+        n = int(rng.integers(2, 25))
+        S = random_matrix(rng, (n, n), 2 * n, float) + sp.diags_array(10.0 ** rng.uniform(-6, 2, n))
+        S, b = (S + S.T if rng.random() < 0.5 else S), rng.random(n)
+        result = psbd.solve(*system(ctx, S, b), method, maxiter=30, rtol=1e-6, check=False)
+        assert_honest(S, b, result)
+        outcomes.add(result.converged)
+    assert outcomes == {True, False}
+
+
+def test_a_missing_diagonal_on_one_rank_is_one_error_on_all(ctx, format):
+    S = laplacian(9).tolil()
+    S[8, 8] = 0
+    with pytest.raises(psbd.InputError, match="of row 8"):
+        psbd.solve(*system(ctx, S, np.ones(9), format), preconditioner="jacobi")
+
+
+def test_bad_arguments_are_refused_on_every_rank(ctx):
+    A, b = system(ctx, laplacian(6), np.ones(6))
+    last = ctx.rank == ctx.size - 1
+    with_nan, with_inf = (psbd.Vector.from_global([1, 1, 1, 1, 1, bad], A.row_desc) for bad in (np.nan, np.inf))
+    for arguments, message in [
+        ({"b": with_nan}, "entry 5 of b, counting from 0, is nan"),
+        ({"x0": with_inf}, "entry 5 of x0, counting from 0, is inf"),
+        ({"x0": 1j * b}, "x0 are complex"),
+        ({"b": 1e308 * b}, "overflows"),
+        ({"b": psbd.Vector.zeros(psbd.Descriptor.block(7, ctx))}, "b has 7 entries"),
+        ({"b": np.ones(6) if last else b}, "b must be a psbd.Vector"),
+        ({"A": psbd.Matrix.from_global(np.ones((6, 5)), ctx)}, "square matrix, but this one is 6 x 5"),
+        ({"method": "bicgstap" if last else "cg"}, "unknown method 'bicgstap': choose from auto, cg"),
+        ({"preconditioner": psbd.CG()}, "unknown preconditioner"),
+        ({"rtol": float("nan")}, "rtol must be"),
+        ({"rtol": -1 if last else 1e-3}, "rtol must be"),
+        ({"maxiter": 2.5}, "maxiter must be"),
+    ]:
+        with pytest.raises(psbd.InputError, match=message):
+            psbd.solve(**{"A": A, "b": b, **arguments})
+    with pytest.raises(psbd.InputError, match="restart must be"):
+        psbd.GMRES(restart=0)
+
+
+@pytest.mark.mpi(min_size=2)
+def test_options_that_differ_between_ranks_are_refused(ctx):
+    A, b = system(ctx, laplacian(6), np.ones(6))
+    with pytest.raises(psbd.InputError, match="same on all ranks"):
+        psbd.solve(A, b, psbd.GMRES(restart=5 + ctx.rank))
+    with pytest.raises(psbd.InputError, match="same on all ranks"):
+        psbd.Solver(A).solve(b, rtol=10.0**-ctx.rank)
