@@ -1,7 +1,7 @@
 """Turns entries with global indices into each rank's blocks. It runs on the device; only the halo visits the host."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ class Triplets(NamedTuple):
     def joined(cls, backend: Backend, parts: Sequence["Triplets"], dtype: DType) -> "Triplets":
         """Return the parts as one, on the device. It may share memory with them."""
 
-        def join(arrays: list[Array], dtype: DType | type) -> Array:
+        def join(arrays: list[Array], dtype: Any) -> Array:
             pieces = [array for array in arrays if checks.is_device_array(array)]
             if on_host := [array for array in arrays if not checks.is_device_array(array)]:
                 pieces.append(np.concatenate(on_host) if len(on_host) > 1 else on_host[0])  # one upload for all
@@ -76,8 +76,8 @@ def assemble(entries: Triplets, row_desc: Descriptor, col_desc: Descriptor, form
 
     with comm.agreement():
         boundary_rows, row_of_entry = np.unique(backend.to_host(ghost_rows), return_inverse=True)
-        indices = map(backend.asarray, (row_of_entry, np.argsort(order)[ghost_of_entry]))
-        ghost = CSR.from_triplets(backend, (boundary_rows.size, ghost_columns.size), *indices, ghost_values)
+        outside = map(backend.asarray, (row_of_entry, np.argsort(order)[ghost_of_entry], ghost_values))
+        ghost = CSR.from_triplets(backend, (boundary_rows.size, ghost_columns.size), *outside)
         boundary_rows = backend.asarray(boundary_rows)
         if entry := _non_finite_entry(owned):
             _refuse(row_desc.to_global(entry.rows), col_desc.to_global(entry.columns), entry.values)

@@ -126,7 +126,7 @@ class _ListedDescriptor(Descriptor):
         ctx = ranges.ctx
         super().__init__(np.diff(ranges._offsets).tolist(), ctx)
         self.owned = _read_only(owned)
-        self._fingerprint = tuple(ctx.comm.allgather(hashlib.sha256(owned).digest()))
+        self._fingerprint = tuple(ctx.comm.allgather(hashlib.sha256(owned.data).digest()))
         self._ranges = ranges
         keepers, slots = ranges.locate(owned)
         slots, places = ctx.comm.route(keepers, [slots, ranges.owned])

@@ -53,7 +53,7 @@ def _signature(kernel: Kernel) -> Any:
         return numba.types.Array(scalar, 1, "C", readonly=not written) if is_array else scalar
 
     products = numba_type(kernel.rows.dtype, True, True) if kernel.rows else numba.types.none
-    return numba.types.void(numba.types.int64, products, *(numba_type(*rest) for _, *rest in kernel.parameters))
+    return numba.types.void(numba.types.int64, products, *(numba_type(*p[1:]) for p in kernel.parameters))
 
 
 @cache

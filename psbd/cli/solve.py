@@ -5,6 +5,7 @@ import json
 import os.path
 import re
 import time
+from pathlib import Path
 from typing import Any
 
 from psbd import checks, gallery, io
@@ -87,15 +88,15 @@ def run(options: argparse.Namespace) -> int:
 def _check_output(options: argparse.Namespace) -> None:
     io.check_output_path(options.output)
     for source in filter(None, (options.matrix, options.rhs)):
-        if len({os.path.realpath(os.path.expanduser(path)) for path in (source, options.output)}) == 1:
+        if len({Path(path).expanduser().resolve() for path in (source, options.output)}) == 1:
             raise InputError(f"--output would overwrite the input file {source}")
 
 
 def _load(options: argparse.Namespace, ctx: Context) -> tuple[Matrix, Vector, str]:
     """Return A, b, and where b came from."""
     name = options.matrix
-    is_problem = name.partition(":")[0] in gallery.PROBLEMS or re.fullmatch(r"\w+:\d+", name)
-    if ctx.comm.broadcast(bool(is_problem) and not os.path.exists(name)):
+    looks_built_in = name.partition(":")[0] in gallery.PROBLEMS or re.fullmatch(r"\w+:\d+", name)
+    if ctx.comm.broadcast(bool(looks_built_in) and not os.path.isfile(name)):  # noqa: PTH113 (it never raises)
         A, b = gallery.problem(name, ctx, options.format, options.dtype or "float64")
         rhs = "the problem's own"
     else:

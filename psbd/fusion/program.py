@@ -103,8 +103,8 @@ class Program:
 
     def sum(self, value: Value) -> Variable:
         """Return the sum of a vector's entries on all ranks, in double precision."""
-        assert value.span is not None
         value = value.wide()
+        assert value.span is not None
         self._begin_vector(value.span, value)
         total = Variable(self, self._state, self._sum_slots, value.dtype)
         for part in (value.real, value.imag) if value.is_complex else (value,):
