@@ -102,13 +102,19 @@ class Solver:
             rtol, maxiter = _check_limits(rtol, maxiter)
             A.row_desc.require_equal(checks.instance(b, Vector, "b").desc, "b", "the matrix's rows")
             dtype = np.promote_types(A.dtype, b.dtype)
-            rhs = _finite(b.local.astype(dtype, copy=False), b, "b")
+            rhs = b.local.astype(dtype, copy=False)
             x = self._first_guess(x0, dtype)
         comm.same((rtol, maxiter, bool(check), dtype), "rtol, maxiter, check and the dtype of b")
         rtol = next(value for value in (rtol, self._rtol, 1e-5 if dtype.char in "fF" else 1e-8) if value is not None)
         maxiter = next(value for value in (maxiter, self._maxiter, DEFAULT_MAXITER) if value is not None)
 
-        method, reason, history = self._try_methods(rhs, x, rtol, maxiter)
+        try:
+            method, reason, history = self._try_methods(rhs, x, rtol, maxiter)
+        except OverflowError as error:
+            with comm.agreement():
+                _require_finite(rhs, A, "b")
+                _require_finite(x, A, "x0")
+            raise InputError(str(error)) from None
         result = Result(
             x=Vector(x, A.col_desc),
             converged=reason is Reason.CONVERGED,
@@ -151,7 +157,7 @@ class Solver:
         if x0 is None:
             return Vector.zeros(self.A.col_desc, dtype).local
         self.A.col_desc.require_equal(checks.instance(x0, Vector, "x0").desc, "x0", "the matrix's columns")
-        return _finite(checks.converted(x0.local, dtype, "the entries of x0"), x0, "x0")
+        return checks.converted(x0.local, dtype, "the entries of x0")
 
 
 def solve(
@@ -195,10 +201,9 @@ def _check_limits(rtol: Any, maxiter: Any) -> tuple[float | None, int | None]:
     return None if rtol is None else float(rtol), None if maxiter is None else checks.whole_number(maxiter, "maxiter")
 
 
-def _finite(local: Array, vector: Vector, name: str) -> Array:
+def _require_finite(local: Array, A: Matrix, name: str) -> None:
     if (position := checks.first_non_finite(local)) is not None:
         raise InputError(
-            f"entry {vector.desc.owned[position]} of {name}, counting from 0, is {local[position].item()}: "
+            f"entry {A.row_desc.owned[position]} of {name}, counting from 0, is {local[position].item()}: "
             "NaN and infinity are not allowed"
         )
-    return local

@@ -13,7 +13,10 @@ from psbd.backend.base import Array, Backend, Staging, Step, in_turn
 from psbd.backend.cuda_source import ENTRIES_PER_THREAD, OPTIONS, THREADS, cuda_source
 from psbd.backend.kernel import Cell, Kernel
 
-GRAPH_REPEATS = 16  # hides the wait for the status on small systems, yet is quick to capture
+# A graph of about this many kernels is quick to capture, and takes longer to run than to launch.
+GRAPH_KERNELS = 12
+# Graphs launched before the host waits for the status. The kernels after a stop are wasted, about 1.5 µs each.
+GRAPH_LAUNCHES = 8
 
 
 class CudaBackend(Backend):
@@ -52,7 +55,9 @@ class CudaBackend(Backend):
 
     def repeater(self, steps: Sequence[Step]) -> tuple[Callable[[], None], int]:
         if all(step.capturable for step in steps):
-            return self._graph(list(steps) * GRAPH_REPEATS).run, GRAPH_REPEATS
+            copies = max(1, GRAPH_KERNELS // len(steps))
+            launches = max(1, GRAPH_LAUNCHES * GRAPH_KERNELS // (copies * len(steps)))
+            return in_turn([self._graph(list(steps) * copies)] * launches), copies * launches
         pieces: list[Step] = []
         for capturable, group in groupby(steps, key=lambda step: step.capturable):
             piece = list(group)

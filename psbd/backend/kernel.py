@@ -12,13 +12,12 @@ from typing import Any, Literal, NamedTuple
 class Cell:
     """One argument of a kernel: an array or a host scalar. It is read at each launch, so it can be replaced."""
 
-    __slots__ = ("data", "dtype", "is_array", "version")
+    __slots__ = ("data", "dtype", "is_array")
 
     def __init__(self, data: Any, dtype: Any, is_array: bool) -> None:
         self.data = data
         self.dtype = dtype
         self.is_array = is_array
-        self.version = 0  # how often it has been written so far in a recording
 
     @property
     def length(self) -> int:

@@ -71,7 +71,7 @@ class Communicator:
 
     def same(self, item: T, what: str) -> T:
         """Return `item`, after checking that all ranks gave the same one."""
-        items = self.allgather(item)
+        items = self.allgather(item) if self.size > 1 else []
         for rank, other in enumerate(items):
             if other != items[0]:
                 raise InputError(f"{what} must be the same on all ranks: rank 0 has {items[0]}, rank {rank} {other}")
@@ -87,7 +87,7 @@ class Communicator:
             if self.size == 1:
                 raise
             failure = error
-        if not self.sum(failure is not None):
+        if self.size == 1 or not self.sum(failure is not None):
             return
         reports = self.allgather(None if failure is None else _portable(failure))
         rank, (kind, message) = next((rank, report) for rank, report in enumerate(reports) if report)

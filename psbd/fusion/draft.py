@@ -5,16 +5,16 @@ from typing import Literal
 
 from psbd.backend import Backend, Step
 from psbd.backend.kernel import Call, Cell, Kernel, Parameter, Statement, Twin
-from psbd.fusion.values import INT64, TYPE_NAMES, Address, Buffer, Entry, Rows, Value, Variable
+from psbd.fusion.values import INT64, TYPE_NAMES, Address, Buffer, Entry, Place, Rows, Value, Variable
 
 
 class Footprint:
     """The arrays that vector statements use."""
 
     def __init__(self, nodes: Sequence[Value] = (), target: Value | None = None) -> None:
-        self.used = {node.cell for node in nodes if isinstance(node, Buffer | Address)}
+        self.used = {node.cell for node in nodes if isinstance(node, Buffer)}
         self.scattered = {node.cell for node in nodes if isinstance(node, Address)}  # not only at entry i
-        self.written = {written_cell(target)} if target is not None else set()
+        self.written = {written_place(target).cell} if target is not None else set()
 
     def races_with(self, other: "Footprint") -> bool:
         """Whether, in one loop, an entry of one could depend on another entry of the other."""
@@ -80,7 +80,7 @@ class Draft:
         self._partials += 1
 
     def assign_scalar(self, target: Value, value: Value) -> None:
-        self._written.add(written_cell(target))
+        self._written.add(written_place(target).cell)
         if not isinstance(target, Variable):
             self._epilogue.append(Statement("set", self._scalar(target), self._scalar(value)))
             return
@@ -149,8 +149,8 @@ class Draft:
         return value.template.format(*operands)
 
 
-def written_cell(target: Value) -> Cell:
-    """Return the array that an assignment to `target` changes."""
-    cell = target.address.cell if isinstance(target, Entry) else target.cell
-    assert cell is not None
-    return cell
+def written_place(target: Value) -> Place:
+    """Return what an assignment to `target` changes."""
+    place = target.buffer if isinstance(target, Entry) else target
+    assert isinstance(place, Place)
+    return place

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from psbd.backend import Array, Backend, DType, Step
 from psbd.backend.kernel import Cell, Twin
-from psbd.fusion.draft import Draft, Footprint, written_cell
+from psbd.fusion.draft import Draft, Footprint, written_place
 from psbd.fusion.values import FLOAT64, INT64, Buffer, Operand, Value, Variable, as_argument, as_value
 
 # Given an array of this rank's sums and an array for the totals, returns the step that adds them over the ranks.
@@ -96,10 +96,7 @@ class Program:
         else:
             self._begin_vector(target.span, value, target)
             self._draft.assign_vector(target, value)
-        if isinstance(target, Variable):
-            target.writes += 1
-        else:
-            written_cell(target).version += 1
+        written_place(target).version += 1
 
     def sum(self, value: Value) -> Variable:
         """Return the sum of a vector's entries on all ranks, in double precision."""
@@ -124,7 +121,7 @@ class Program:
         self._cut()
         if self._all_sum:
             self.add_step(self._all_sum(local.data, totals.cell.data))
-        totals.cell.version += 1
+        totals.version += 1
 
     def add_step(self, step: Step) -> None:
         """Record a step that is not a kernel of ours, such as a communication. It always runs."""
@@ -154,13 +151,13 @@ class Program:
 
     def _begin_scalar(self, *values: Value) -> None:
         for value in values:
-            list(value.walk())  # refuses a stale expression
+            value.leaves()  # refuses a stale expression
         self._finish_sums()
 
     def _begin_vector(self, span: Cell, value: Value, target: Value | None = None) -> None:
         if self._depth:
             raise RuntimeError("only scalar statements can stand in a condition or a loop")
-        nodes = [*value.walk(), *(() if target is None else target.walk())]
+        nodes = value.leaves() + ([] if target is None else target.leaves())
         if any(isinstance(node, Variable) and node.slot >= self._finished_sum_slots for node in nodes):
             self._finish_sums()
             self._cut()

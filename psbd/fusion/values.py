@@ -6,7 +6,8 @@ evaluated where it is used, so using it after one of its operands has been overw
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -23,6 +24,7 @@ _COMPLEX_TYPES = {"f": np.dtype("complex64"), "d": COMPLEX128}
 TYPE_NAMES = {np.dtype(name): name for name in ("int32", "int64", "float32", "float64", "complex64", "complex128")}
 
 Operand: TypeAlias = "Value | float"
+Reads: TypeAlias = tuple[tuple["Value", int], ...]
 
 
 class Value:
@@ -30,36 +32,37 @@ class Value:
 
     __array_ufunc__ = None  # a NumPy scalar on the left leaves the operation to us
     cell: Cell | None = None  # the memory that this node itself reads
-    program: Any = None
+    version = 0  # how often a leaf has been written
 
     def __init__(self, template: str, dtype: DType, *operands: Value, span: Cell | None = None) -> None:
         self.template = template
         self.dtype = dtype
         self.operands = operands
-        self.versions = [operand.version for operand in operands]
+        reads: Reads = ()
         for operand in operands:
+            reads += operand.reads()
             span = span or operand.span
-            self.program = self.program or operand.program
+        self._reads = reads
         self.span: Cell | None = span
 
+    def reads(self) -> Reads:
+        """Return the leaves that hold data, each with how often it had been written when it was taken."""
+        return self._reads
+
+    def leaves(self) -> list[Value]:
+        """Return the leaves that hold data, after checking that none has been written since it was taken."""
+        leaves = [leaf for leaf, version in self.reads() if leaf.version == version]
+        if len(leaves) < len(self.reads()):
+            raise RuntimeError("an expression is used after an operand changed: hold it with Program.let")
+        return leaves
+
     @property
-    def version(self) -> int:
-        return 0
+    def program(self) -> Program:
+        return next(leaf.program for leaf in self.leaves() if isinstance(leaf, Place))
 
     @property
     def is_complex(self) -> bool:
         return self.dtype.kind == "c"
-
-    def walk(self) -> Iterator[Value]:
-        """Yield this node and all below it."""
-        pending = [self]
-        while pending:
-            node = pending.pop()
-            for operand, version in zip(node.operands, node.versions, strict=True):
-                if operand.version != version:
-                    raise RuntimeError("an expression is used after an operand changed: hold it with Program.let")
-            pending += node.operands
-            yield node
 
     def astype(self, dtype: DType) -> Value:
         if dtype == self.dtype:
@@ -159,13 +162,33 @@ class Deferred(NamedTuple):
     write: Callable[[Buffer], None]
 
 
-class Place(Value):
+class Leaf(Value):
+    """A value that is read from memory."""
+
+    cell: Cell
+    template, operands = "", ()
+    span: Cell | None = None
+
+    def __init__(self, cell: Cell, dtype: DType) -> None:
+        self.cell, self.dtype = cell, dtype
+
+    def reads(self) -> Reads:
+        return ((self, self.version),)
+
+
+class Place(Leaf):
     """A value that can be assigned: `place[:] = value`, `place += value`."""
 
-    program: Program
+    def __init__(self, program: Program, cell: Cell, dtype: DType) -> None:
+        super().__init__(cell, dtype)
+        self._program = program
+
+    @property
+    def program(self) -> Program:
+        return self._program
 
     def __setitem__(self, key: slice, value: Operand) -> None:
-        self.program.assign(self, as_value(value))
+        self._program.assign(self, as_value(value))
 
     def __iadd__(self, other: Operand) -> Self:
         self[:] = self + other
@@ -179,30 +202,17 @@ class Place(Value):
 class Variable(Place):
     """A scalar on the device, in one slot of a float64 array, or in two if it is complex."""
 
-    cell: Cell
-
     def __init__(self, program: Program, cell: Cell, slot: int, dtype: DType) -> None:
-        super().__init__("", dtype)
-        self.program, self.cell, self.slot = program, cell, slot
-        self.writes = 0
-
-    @property
-    def version(self) -> int:
-        return self.writes
+        super().__init__(program, cell, dtype)
+        self.slot = slot
 
 
 class Buffer(Place):
     """A device array. Whole, it is a vector; indexed by a scalar it gives an entry, and by a vector a gather."""
 
-    cell: Cell
-
     def __init__(self, program: Program, cell: Cell) -> None:
-        super().__init__("", cell.dtype, span=cell)
-        self.program, self.cell = program, cell
-
-    @property
-    def version(self) -> int:
-        return self.cell.version
+        super().__init__(program, cell, cell.dtype)
+        self.span = cell
 
     def __getitem__(self, position: Operand) -> Entry:
         return Entry(self, as_value(position))
@@ -211,39 +221,33 @@ class Buffer(Place):
         if isinstance(value, Deferred):
             value.write(self)
         else:
-            self.program.assign(self if isinstance(key, slice) else self[key], as_value(value))
+            self._program.assign(self if isinstance(key, slice) else self[key], as_value(value))
 
 
-class Address(Value):
-    """An array that is read at any positions, not entry by entry."""
+class Address(Leaf):
+    """A buffer that is read at any positions, not entry by entry."""
 
-    cell: Cell
+    def __init__(self, buffer: Buffer) -> None:
+        super().__init__(buffer.cell, buffer.dtype)
+        self._buffer = buffer
 
-    def __init__(self, cell: Cell, program: Program | None = None) -> None:
-        super().__init__("", cell.dtype)
-        self.program, self.cell = program, cell
-
-    @property
-    def version(self) -> int:
-        return self.cell.version
+    def reads(self) -> Reads:
+        return ((self, 0), *self._buffer.reads())
 
 
 class Entry(Value):
     """`buffer[position]`."""
 
     def __init__(self, buffer: Buffer, position: Value) -> None:
-        self.address = Address(buffer.cell, buffer.program)
-        super().__init__("{}[index({})]", buffer.dtype, self.address, position)
+        self.buffer = buffer
+        super().__init__("{}[index({})]", buffer.dtype, Address(buffer), position)
 
 
-class Input(Value):
+class Input(Leaf):
     """A scalar that the host passes at each launch. A graph would freeze it, so repeated steps use a Variable."""
 
-    cell: Cell
-
     def __init__(self, dtype: DType, value: complex = 0) -> None:
-        super().__init__("", dtype)
-        self.cell = Cell(dtype.type(value), dtype, is_array=False)
+        super().__init__(Cell(dtype.type(value), dtype, is_array=False), dtype)
 
     def set(self, value: complex) -> None:
         self.cell.data = self.dtype.type(value)
@@ -264,13 +268,19 @@ class Rows(Value):
         self.twin = twin
         self.width = width
 
+    def reads(self) -> Reads:
+        return ((self, 0), *self._reads)
+
 
 def as_value(operand: Operand) -> Value:
-    if isinstance(operand, Value):
-        return operand
-    if isinstance(operand, int):
-        return Value(f"as_int64({int(operand)})", INT64)
-    return Value(f"({float(operand)!r})", FLOAT64)
+    return operand if isinstance(operand, Value) else _constant(operand)
+
+
+@lru_cache(maxsize=256, typed=True)
+def _constant(number: float) -> Value:
+    return (
+        Value(f"as_int64({int(number)})", INT64) if isinstance(number, int) else Value(f"({float(number)!r})", FLOAT64)
+    )
 
 
 def as_argument(argument: Any) -> Value:
@@ -279,12 +289,14 @@ def as_argument(argument: Any) -> Value:
     An int becomes a parameter, where `as_value` writes it into the code, so one kernel serves all its values.
     """
     if isinstance(argument, Buffer):
-        return Address(argument.cell, argument.program)
+        return Address(argument)
     if isinstance(argument, Value):
         return argument
     if isinstance(argument, int):
         return Input(INT64, argument)
-    return Value("None", BOOL) if argument is None else Address(Cell(argument, argument.dtype, is_array=True))
+    return (
+        Value("None", BOOL) if argument is None else Leaf(Cell(argument, argument.dtype, is_array=True), argument.dtype)
+    )
 
 
 def real_type(dtype: DType) -> DType:
@@ -314,11 +326,12 @@ def _same_precision(left: Value, other: Operand) -> tuple[Value, Value]:
     right = as_value(other)
     if left.dtype == right.dtype:
         return left, right
-    floating = [value for value in (left, right) if value.dtype.kind in "fc"]
+    floating = [
+        (value.span is not None, value.dtype.char in "dD") for value in (left, right) if value.dtype.kind in "fc"
+    ]
     if not floating:
         return left, right
-    vectors = [value for value in floating if value.span]
-    precision = max((real_type(value.dtype) for value in vectors or floating), key=lambda dtype: dtype.itemsize)
+    precision = FLOAT64 if max(floating)[1] else _REAL_TYPES["F"]
     return left.with_precision_of(precision), right.with_precision_of(precision)
 
 

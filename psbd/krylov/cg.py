@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from psbd.fusion import dot, norm
+from psbd.fusion import dot, norm, select
 from psbd.krylov.method import Method, Stop, Workspace
 
 
@@ -11,7 +11,7 @@ class CG(Method):
     """Conjugate gradients (Hestenes and Stiefel, 1952), for a Hermitian definite matrix and preconditioner.
 
     An iteration is three kernels and two reductions. Beside the product it moves 8 vectors, or 10 with Jacobi:
-    x is updated together with p, so that p is read once for both.
+    each step of x is taken when p is next updated, so that p is read once for both.
     """
 
     name = "cg"
@@ -22,24 +22,26 @@ class CG(Method):
         rho, alpha, beta = work.real(), work.real(), work.real()
 
         with work.start():
-            p[:] = M @ r
-            rho[:] = dot(r, p).real
-            alpha[:] = 0
+            p[:] = 0
+            rho[:] = dot(r, M @ r).real
+            alpha[:] = beta[:] = 0
 
         with work.iteration():
+            x += alpha * p
+            p[:] = M @ r + beta * p
+
             q[:] = A @ p
             curvature = dot(p, q).real
-            # Both may be negative throughout. A change of sign, or a zero, shows that A or M is not definite.
-            work.stop_if((abs(curvature) <= 0) | (abs(rho) <= 0) | (alpha * (rho / curvature) < 0), Stop.INDEFINITE)
-            alpha[:] = rho / curvature
+            # rho and the curvature may be negative. A change of sign shows that M or A is not definite.
+            is_definite = (abs(curvature) > 0.0) & (alpha * (rho / curvature) >= 0.0) & (beta >= 0.0)
+            alpha[:] = select(is_definite, rho / curvature, 0.0)
+            work.stop_if(abs(alpha) <= 0.0, Stop.INDEFINITE)
 
             r -= alpha * q
-            z = M @ r
-            residual_norm, next_rho = norm(r), dot(r, z).real
+            residual_norm, next_rho = norm(r), dot(r, M @ r).real
             beta[:] = next_rho / rho
             rho[:] = next_rho
-
-            x += alpha * p
-            p[:] = z + beta * p
             work.judge(residual_norm)
-            work.stop_if(beta < 0, Stop.INDEFINITE)
+
+        with work.finish():
+            x += alpha * p

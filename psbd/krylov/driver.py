@@ -9,7 +9,6 @@ import numpy as np
 
 from psbd.backend import Array, DType
 from psbd.backend.base import in_turn
-from psbd.errors import InputError
 from psbd.fusion import Input, SafeNorm, Value, as_value, squared_norm, widened
 from psbd.krylov.method import HISTORY, Method, Stop, Workspace
 from psbd.matrix import Matrix
@@ -67,7 +66,10 @@ class Driver:
         self._finish = in_turn(work.steps["finish"] + correct)
 
     def solve(self, b: Array, x: Array, rtol: float, maxiter: int) -> Outcome:
-        """Improve `x` in place until |b - A x| <= rtol |b|, in at most `maxiter` iterations. Collective."""
+        """Improve `x` in place until |b - A x| <= rtol |b|, in at most `maxiter` iterations. Collective.
+
+        Every rank raises OverflowError if b or the first residual has no finite norm.
+        """
         self._b.cell.data, self._x.cell.data = b, x
         try:
             return self._cycles(x, rtol, maxiter)
@@ -78,11 +80,11 @@ class Driver:
         candidate = self._work.x.cell.data
         candidate[:] = x
         residual, b_norm = self._norms()
+        if not (math.isfinite(b_norm) and math.isfinite(residual)):
+            raise OverflowError("the norm of b, or of b - A x0, overflows double precision: scale the system down")
         if b_norm == 0:
             x.fill(0)
             return Outcome(Reason.CONVERGED, [0.0])
-        if not math.isfinite(b_norm + residual):
-            raise InputError("the norm of b, or of b - A x0, overflows double precision: scale the system down")
 
         history, best, stalls, aim, stop = [residual / b_norm], residual, 0, rtol, Stop.RUNNING
         while history[-1] > rtol:

@@ -101,7 +101,7 @@ class Workspace:
 
     def stop_if(self, condition: Value, stop: Stop) -> None:
         """Stop iterating if `condition` holds. The first stop counts."""
-        self.status[:] = select(condition & (self.status <= 0), int(stop), self.status)
+        self.status[:] = select(condition & ~self.status, int(stop), self.status)
 
     def judge(self, residual_norm: Value) -> None:
         """Count an iteration that has left this residual norm, and stop if that is enough."""
