@@ -37,7 +37,7 @@ Options = TypeVar("Options", Method, Preconditioner)
 class Result:
     """What a solve reached. Apart from the times, it is the same on every rank."""
 
-    x: Vector  # the last finite iterate
+    x: Vector  # the last finite iterate; with method `auto`, never worse than x0
     converged: bool  # whether relative_residual <= rtol
     reason: Reason
     iterations: int
@@ -133,17 +133,17 @@ class Solver:
         return result
 
     def _try_methods(self, b: Array, x: Array, rtol: float, maxiter: int) -> tuple[Method, Reason, list[float]]:
-        """Run the methods in turn, within one iteration limit, each from the best x so far."""
+        """Run the methods in turn, within one iteration limit, each from the best x that one has ended with."""
         history: list[float] = []
         for method in self.methods:
-            guess = None if method is self.methods[-1] else x.copy()
+            guess = x.copy() if len(self.methods) > 1 else None
             reason, part = self._driver(method, x.dtype).solve(b, x, rtol, maxiter - len(history[1:]))
             history += part[1:] if history else part
             history[-1] = part[-1]
-            if guess is None or reason in (Reason.CONVERGED, Reason.ITERATION_LIMIT):
+            if guess is not None and part[-1] > part[0]:
+                x[:], history[-1] = guess, part[0]
+            if reason in (Reason.CONVERGED, Reason.ITERATION_LIMIT):
                 break
-            if part[-1] > part[0]:
-                x[:] = guess
         return method, reason, history
 
     def _driver(self, method: Method, dtype: DType) -> Driver:

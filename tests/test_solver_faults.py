@@ -154,3 +154,10 @@ def test_options_that_differ_between_ranks_are_refused(ctx):
         psbd.solve(A, b, psbd.GMRES(restart=5 + ctx.rank))
     with pytest.raises(psbd.InputError, match="same on all ranks"):
         psbd.Solver(A).solve(b, rtol=10.0**-ctx.rank)
+
+
+def test_auto_never_ends_worse_than_it_began(ctx):
+    S, b = laplacian(200), np.ones(200)  # CG's residual first grows
+    assert psbd.solve(*system(ctx, S, b), "cg", maxiter=3, check=False).relative_residual > 1
+    result = psbd.solve(*system(ctx, S, b), maxiter=3, check=False)
+    assert result.relative_residual == true_residual(S, b, result.x) == 1
