@@ -2,6 +2,7 @@
 
 import numbers
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from psbd import checks
 from psbd.backend import Array, Backend, DType
 from psbd.errors import InputError
 from psbd.fusion import Buffer, Routines, Value, widened
+
+Multiply = Callable[[Array, Array, Any, Any], None]  # takes x, out, alpha, and beta or None
 
 
 class Operator(ABC):
@@ -26,9 +29,19 @@ class Operator(ABC):
         """Record `out = alpha A x + plus`, summed in the widest type of A, x and out."""
 
     def apply(self, x: Array, out: Array = None, alpha: complex = 1, beta: complex = 0) -> Array:
-        """Return `alpha A x + beta out`, in `out` if it is given. With `beta = 0`, `out` is not read."""
+        """Return `alpha A x + beta out`, in `out` if it is given. With `beta = 0`, `out` is not read.
+
+        `x` is a vector, or a two-dimensional array whose columns are vectors.
+        """
+        return self._apply(self._multiply, self.shape, x, out, alpha, beta)
+
+    def __matmul__(self, x: Array) -> Array:
+        return self.apply(x)
+
+    def _apply(self, multiply: Multiply, shape: tuple[int, ...], x: Array, out: Array, alpha: Any, beta: Any) -> Array:
+        """Check the arguments of a product, and give `multiply` contiguous arrays that do not overlap."""
         xp = self.backend.xp
-        self._check(x, self.shape[1], "x")
+        self._check(x, "x", (shape[1], *getattr(x, "shape", ())[1:2]))
         for name, factor in (("alpha", alpha), ("beta", beta)):
             if not isinstance(factor, numbers.Complex):
                 raise InputError(f"{name} must be a number, not {type(factor).__name__}")
@@ -38,28 +51,40 @@ class Operator(ABC):
         if out is None:
             if beta != 0:
                 raise InputError("beta is not zero, so `out` must be given")
-            out = xp.empty(self.shape[0], dtype)
+            out = xp.empty((shape[0], *x.shape[1:]), dtype, order="F")
         else:
-            self._check(out, self.shape[0], "out")
+            self._check(out, "out", (shape[0], *x.shape[1:]))
             if dtype.kind == "c" and out.dtype.kind != "c":
                 raise InputError(f"the product is complex, but `out` is {out.dtype}")
-            if xp.may_share_memory(x, out):
-                x = x.copy()
+        if not _is_contiguous(x) or xp.may_share_memory(x, out):
+            x = x.copy()
+        result = out if _is_contiguous(out) else out.copy()
         wide = widened(out.dtype)
         alpha, beta = (wide.type(factor if wide.kind == "c" else factor.real) for factor in (alpha, beta))
-        self._routines.run(self._record_apply, x, out, alpha, beta if beta != 0 else None)
+        multiply(x, result, alpha, beta if beta != 0 else None)
+        if result is not out:
+            out[:] = result
         return out
 
-    def __matmul__(self, x: Array) -> Array:
-        return self.apply(x)
+    def _multiply(self, x: Array, out: Array, alpha: Any, beta: Any) -> None:
+        if x.ndim == 1:
+            self._routines.run(self._record_apply, x, out, alpha, beta)
+        else:
+            for k in range(x.shape[1]):
+                self.apply(x[:, k], out[:, k], alpha, beta or 0)
 
-    def _record_apply(self, x: Buffer, out: Buffer, alpha: Value, beta: Value | None) -> None:
+    def _record_apply(self, x: Any, out: Buffer, alpha: Value, beta: Value | None) -> None:
         self.record(x, out, alpha, None if beta is None else beta * out)
 
-    def _check(self, array: Any, size: int, name: str) -> None:
+    def _check(self, array: Any, name: str, shape: tuple[int, ...]) -> None:
         if not isinstance(array, self.backend.xp.ndarray):
             raise InputError(f"{name} must be a {self.backend.xp.__name__} array, not {type(array).__name__}")
-        if array.shape != (size,) or not array.flags.c_contiguous:
-            raise InputError(f"{name} must be contiguous and of shape ({size},), but has shape {array.shape}")
+        if array.shape != shape:
+            raise InputError(f"{name} must have shape {shape}, not {array.shape}")
         if array.dtype.char not in "fdFD" or not array.dtype.isnative:
             checks.known_name(str(array.dtype), checks.SCALAR_TYPES, f"dtype of {name}")
+
+
+def _is_contiguous(array: Array) -> bool:
+    flags = array.flags
+    return flags.c_contiguous or flags.f_contiguous

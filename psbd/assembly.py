@@ -8,10 +8,11 @@ import numpy as np
 from psbd import checks, formats
 from psbd.backend import Array, Backend, DType
 from psbd.blocks import Blocks
+from psbd.comm import Communicator
 from psbd.context import Context
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
-from psbd.formats import CSR, HLL
+from psbd.formats import CSR
 from psbd.halo import Plan
 
 
@@ -50,7 +51,7 @@ def to_owners(entries: Triplets, row_desc: Descriptor) -> Triplets:
 def checked_format(format: str, ctx: Context) -> str:
     """Return the name of a format, or `auto`, that all ranks gave. Collective."""
     with ctx.comm.agreement():
-        checks.known_name(format, formats.FORMAT_NAMES, "format")
+        formats.check_name(format)
     return ctx.comm.same(format, "format")
 
 
@@ -84,13 +85,19 @@ def assemble(entries: Triplets, row_desc: Descriptor, col_desc: Descriptor, form
         if entry := _non_finite_entry(ghost):
             column = ghost_columns[backend.to_host(entry.columns)]
             _refuse(row_desc.to_global(boundary_rows[entry.rows]), column, entry.values)
-        sizes = HLL.padded_size(owned), owned.nnz
 
-    padded_sizes, nonzeros = zip(*comm.allgather(sizes), strict=True)
-    chosen = formats.FORMATS[formats.choose(format, backend.name, padded_sizes, nonzeros)]
+    if format == "auto":
+        format = formats.choose(profile(owned, comm), backend.name).format
     with comm.agreement():
         # The ghost block stays in CSR: it is small, and its rows are the most uneven.
-        return Blocks(chosen.from_csr(owned), ghost, boundary_rows, ghost_columns, plan)
+        return Blocks(formats.build(owned, format), ghost, boundary_rows, ghost_columns, plan)
+
+
+def profile(owned: CSR, comm: Communicator) -> formats.Profile:
+    """Return the statistics of all ranks' owned blocks, from which `auto` chooses for all of them. Collective."""
+    with comm.agreement():
+        own = formats.Profile.of(owned)
+    return formats.Profile.total(comm.allgather(own))
 
 
 def _split(arrays: Sequence[Array], mask: Array) -> tuple[list[Array], list[Array]]:

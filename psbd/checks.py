@@ -102,6 +102,23 @@ def triplets(rows: Any, columns: Any, values: Any, shape: tuple[int, int], dtype
     return [array.ravel() for array in arrays]
 
 
+def entries_of(matrix: Any, dtype: Any = None) -> tuple[tuple[int, int], list[Any]]:
+    """Return the shape of a SciPy or CuPy matrix, sparse or dense, and its `triplets`, where they are."""
+    is_sparse = hasattr(matrix, "tocoo")
+    matrix = matrix if is_sparse else numeric_array(matrix, "a matrix that is not sparse")
+    if len(matrix.shape) != 2:
+        raise InputError(f"a matrix must have two dimensions, but this one has shape {matrix.shape}")
+    if is_sparse:
+        coo = matrix.tocoo()
+        rows, columns, values = coo.row, coo.col, coo.data
+    else:
+        rows, columns = matrix.nonzero()
+        values = matrix[rows, columns]
+    shape = int(matrix.shape[0]), int(matrix.shape[1])
+    dtype = scalar_type_for(values.dtype) if dtype is None else scalar_type(dtype)
+    return shape, triplets(rows, columns, values, shape, dtype)
+
+
 def first_non_finite(array: Any) -> int | None:
     """Return the position of the first NaN or infinity in a one-dimensional array."""
     finite = np.isfinite(array)

@@ -43,7 +43,8 @@ class Matrix:
         with checks.instance(ctx, Context, "ctx").comm.agreement():
             checks.known_name(partition, PARTITIONS, "partition")
             if ctx.rank == 0:
-                shape, entries = _entries_of(S, dtype)
+                shape, arrays = checks.entries_of(S, dtype)
+                entries = Triplets(*arrays)
                 parts, header = [entries], (shape, entries.values.dtype)
         shape, dtype = ctx.comm.broadcast(header) or ((0, 0), None)
         row_desc, col_desc = (Descriptor.block(size, ctx) for size in shape)
@@ -55,7 +56,8 @@ class Matrix:
     def from_local(cls, block: Any, ctx: Context, format: str = "auto", dtype: Any = None) -> "Matrix":
         """Stack the ranks' rows in rank order. Each block has all the columns; the default type holds every block."""
         with checks.instance(ctx, Context, "ctx").comm.agreement():
-            (height, width), entries = _entries_of(block, dtype)
+            (height, width), arrays = checks.entries_of(block, dtype)
+        entries = Triplets(*arrays)
         row_desc = Descriptor.from_counts(height, ctx)
         ctx.comm.same(width, "the number of columns")
         col_desc = row_desc if width == row_desc.size else Descriptor.block(width, ctx)
@@ -111,20 +113,3 @@ class Matrix:
     def __repr__(self) -> str:
         rows, columns = self.shape
         return f"<psbd.Matrix: {rows} x {columns}, {self.nnz} {self.dtype} entries, {self.format} on {self.ctx.device}>"
-
-
-def _entries_of(matrix: Any, dtype: Any) -> tuple[tuple[int, int], Triplets]:
-    """Return the shape of a sparse or dense matrix and a copy of its entries, where they are."""
-    is_sparse = hasattr(matrix, "tocoo")
-    matrix = matrix if is_sparse else checks.numeric_array(matrix, "a matrix that is not sparse")
-    if len(matrix.shape) != 2:
-        raise InputError(f"a matrix must have two dimensions, but this one has shape {matrix.shape}")
-    if is_sparse:
-        coo = matrix.tocoo()
-        rows, columns, values = coo.row, coo.col, coo.data
-    else:
-        rows, columns = matrix.nonzero()
-        values = matrix[rows, columns]
-    shape = int(matrix.shape[0]), int(matrix.shape[1])
-    dtype = checks.scalar_type_for(values.dtype) if dtype is None else checks.scalar_type(dtype)
-    return shape, Triplets(*checks.triplets(rows, columns, values, shape, dtype))

@@ -33,8 +33,9 @@ def main(folder: Path) -> None:
     run(sys.executable, "-m", "build", "--quiet", "--outdir", "dist", "source")
     run(programs / "pip", "install", "--no-compile", *folder.glob("dist/*.whl"))
     check("the wheel", ranks=1)
+    url = "git+" + ROOT.as_uri().replace("://", "://localhost", 1)  # an older pip wants a host
     run(programs / "pip", "uninstall", "--yes", "psbd")
-    run(programs / "pip", "install", "--no-compile", f"psbd[mpich] @ git+{ROOT.as_uri()}")
+    run(programs / "pip", "install", "--no-compile", f"psbd[mpich] @ {url}")
     check("the git URL", ranks=2)
 
 

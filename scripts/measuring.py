@@ -55,6 +55,6 @@ def print_row(*cells: object) -> None:
 
 
 def print_head(ctx: psbd.Context, *titles: str) -> None:
-    print(f"{ctx.device_name}, {ctx.size} rank(s)\n")
+    print(f"\n{ctx.device_name}, {ctx.size} rank(s)\n")
     print_row(*titles)
     print("|---" * len(titles) + "|")

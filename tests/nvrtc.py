@@ -17,7 +17,7 @@ def cubin(kernel):
     from cuda.bindings import nvrtc
 
     _, program = nvrtc.nvrtcCreateProgram(cuda_source(kernel).encode(), b"kernel.cu", 0, [], [])
-    options = [option.encode() for option in (*OPTIONS, "--gpu-architecture=sm_90")]
+    options = [option.encode() for option in (*OPTIONS, "--gpu-architecture=sm_90", "--disable-warnings")]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)

@@ -10,10 +10,10 @@ from tests.support import definite_matrix, launch
 
 @pytest.fixture
 def command(ctx, capsys):
-    """Run `psbd solve` on all ranks, and return its status and what they all printed."""
+    """Run a command on all ranks, and return its status and what they all printed."""
 
-    def run(*arguments):
-        status = main(["solve", *map(str, arguments), "--device", ctx.device])
+    def run(*arguments, name="solve"):
+        status = main([name, *map(str, arguments), "--device", ctx.device])
         printed = ctx.comm.allgather(capsys.readouterr())
         return status, "".join(text.out for text in printed), "".join(text.err for text in printed)
 
@@ -77,6 +77,17 @@ def test_bad_input_is_printed_once_and_exits_2(command, files, folder):
         assert err.startswith("psbd: error: ")
         assert err.count("\n") == 1
         assert message in err
+
+
+def test_info_shows_the_choice_that_a_solve_makes_and_why(ctx, command, files):
+    dense, _, matrix, _ = files
+    report, lengths = json.loads(command(matrix, "--json", name="info")[1]), np.count_nonzero(dense, axis=1)
+    assert report["row_lengths"] == {"min": lengths.min(), "mean": lengths.mean(), "max": lengths.max()}
+    assert report["stored_entries"]["csr"] == report["nonzeros"] == lengths.sum()
+    assert report["format"] == json.loads(command(matrix, "--json")[1])["format"]
+    status, out, _ = command("poisson3d:32", name="info")
+    assert status == 0
+    assert out.count("on cuda: hdia, because the entries lie on diagonals") == 1
 
 
 @pytest.mark.serial

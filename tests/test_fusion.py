@@ -13,7 +13,7 @@ from tests.support import definite_matrix, host
 @pytest.mark.serial
 @pytest.mark.parametrize(("options", "kernels"), [(psbd.CG(), 3), (psbd.BiCGSTAB(), 5), (psbd.GMRES(), 5)])
 def test_an_iteration_is_a_few_kernels_that_a_graph_can_hold(ctx, options, kernels, rng):
-    A = psbd.Matrix.from_global(definite_matrix(rng, 40, float), ctx)
+    A = psbd.Matrix.from_global(definite_matrix(rng, 40, float), ctx, "hll")
     work = Workspace(A, psbd.Jacobi().set_up(A), A.dtype)
     options.record(work)
     assert [step.capturable for step in work.steps["iteration"]] == [True] * kernels

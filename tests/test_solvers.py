@@ -18,10 +18,10 @@ from tests.support import (
 )
 
 
-def test_solutions_match_a_dense_solve(ctx, method, preconditioner, dtype, format, rng):
+def test_solutions_match_a_dense_solve(ctx, method, preconditioner, dtype, rng):
     S = (definite_matrix if method == "cg" else general_matrix)(rng, 150, dtype)
     b = random_values(rng, 150, dtype)
-    result = psbd.solve(*system(ctx, S, b, format), method, preconditioner)
+    result = psbd.solve(*system(ctx, S, b), method, preconditioner)
     rtol = 1e-5 if dtype.char in "fF" else 1e-8
     exact = np.linalg.solve(S.toarray().astype(complex), b)
     assert (result.converged, result.reason, result.rtol) == (True, "converged", rtol)
@@ -46,6 +46,16 @@ def test_iterates_are_scipys(ctx, method, preconditioner, dtype, rng):
     result = psbd.solve(*system(ctx, S, b), options, preconditioner, rtol=0, maxiter=steps, check=False)
     assert (result.reason, result.iterations) == ("iteration_limit", steps)
     np.testing.assert_allclose(whole(result.x), expected, rtol=1e-8, atol=1e-12)
+
+
+def test_every_format_solves_and_repeats_bit_for_bit(ctx, format, rng):
+    S = definite_matrix(rng, 1300, float).tolil()
+    S[0], S[:, 0], S[0, 0] = 0.01, 0.01, 9  # a row that csr-adaptive splits
+    b = rng.random(1300)
+    A, B = system(ctx, S, b, format)
+    first, second = (psbd.solve(A, B, "cg") for _ in range(2))
+    assert true_residual(S.tocsr(), b, first.x) <= 1e-8
+    assert np.array_equal(first.history, second.history)
 
 
 def test_a_long_history_is_whole(ctx):

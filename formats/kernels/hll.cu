@@ -1,27 +1,44 @@
-constexpr int HACK = 32;
-constexpr int BATCH = 4;  // slots whose loads are all issued before the first is used
-
-// One thread a row, so one warp a hack.
-template <class Sum, class T, class X, class Visit>
-DEVICE void hll_rows(const int64* hack_offsets, const int* columns, const T* values, X x, int64 n, const Visit& visit) {
-    for (int64 row = thread_in_grid(); row < n; row += threads_in_grid()) {
-        const int64 begin = hack_offsets[row / HACK];
-        const int* column = columns + begin + threadIdx.x % HACK;
-        const T* value = values + begin + threadIdx.x % HACK;
+// One thread a row. A warp loads the headers of 32 slots at a time, and passes them round by shuffles.
+template <class Sum, class Offset, class Length, class T, class X, class Visit>
+DEVICE void hll_rows(unsigned hack_size, const Offset* slot_offsets, const Offset* plane_offsets, const Length* lengths,
+                     int window, const int16* shifts, const int* headers, const uint16* planes, const T* values, X x,
+                     int64 n, const Visit& visit) {
+    constexpr int BATCH = 4;  // slots whose loads are all issued before the first is used
+    in_whole_warps(n, [&](unsigned position) {
+        const unsigned hack = position / hack_size, lane = position % hack_size;
+        const Offset first = slot_offsets[hack];
+        const int width = slot_offsets[hack + 1] - first, length = lengths[position];
+        const int row = position + (window && position < n ? shifts[position] : 0);
+        const uint16* plane = planes + int64(plane_offsets[hack]) * hack_size + lane;
+        const T* value = values + int64(first) * hack_size + lane;
+        unsigned column = row;
+        int own_header = 0;
         Sum total = {};
-        for (int left = (hack_offsets[row / HACK + 1] - begin) / HACK; left > 0; left -= BATCH) {
-            int batch_columns[BATCH];
+#pragma unroll 1
+        for (int slot = 0; slot < width; slot += BATCH) {
+            if (slot % WARP == 0) {
+                const int own_slot = slot + threadIdx.x % WARP;
+                own_header = own_slot < width ? streamed(headers + first + own_slot) : 0;
+            }
             T batch_values[BATCH];
+            unsigned bases[BATCH], low[BATCH], high[BATCH];
+#pragma unroll
+            for (int k = 0; k < BATCH; ++k) batch_values[k] = slot + k < length ? streamed(value + k * hack_size) : T{};
 #pragma unroll
             for (int k = 0; k < BATCH; ++k) {
-                batch_columns[k] = k < left ? streamed(column + k * HACK) : -1;
-                batch_values[k] = k < left ? streamed(value + k * HACK) : T{};
+                const int header = __shfl_sync(ALL_LANES, own_header, slot + k), count = header & 3;
+                bases[k] = header >> 2;
+                low[k] = count > 0 ? streamed(plane) : 0;
+                high[k] = count > 1 ? streamed(plane + hack_size) : 0;
+                plane += count * hack_size;
             }
 #pragma unroll
-            for (int k = 0; k < BATCH; ++k) total = add_term(total, x, row, batch_columns[k], batch_values[k]);
-            column += BATCH * HACK;
-            value += BATCH * HACK;
+            for (int k = 0; k < BATCH; ++k) {
+                column += bases[k] + low[k] + (high[k] << 16);
+                total = add_term(total, x, row, slot + k < length ? int(column) : -1, batch_values[k]);
+            }
+            value += BATCH * hack_size;
         }
-        visit(row)(total);
-    }
+        if (position < n) visit(row)(total);
+    });
 }

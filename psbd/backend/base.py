@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.backend.kernel import Cell, Kernel
+from psbd.backend.kernel import Cell, Grid, Kernel
 from psbd.checks import is_device_array
 from psbd.errors import InputError
 
@@ -47,22 +47,29 @@ class Backend(ABC):
     xp: Any  # the array module
     asynchronous: bool  # whether a launch returns before its kernel has run
     total_memory: int
+    shared_memory = 0  # the most bytes that a thread block can have
 
     @abstractmethod
     def asarray(self, array: Array) -> Array:
         """Return a NumPy or CuPy array on this device, without a copy if it is there already."""
 
     @abstractmethod
-    def bind(self, kernel: Kernel, span: Cell, arguments: Sequence[Cell], width: int, partials: int) -> Step:
+    def bind(self, kernel: Kernel, span: Cell, arguments: Sequence[Cell], grid: Grid, partials: int) -> Step:
         """Compile a kernel, or find it compiled, and return its launch.
 
-        `span` gives the number of entries, `width` the threads that a GPU should spend on each, and `partials`
-        the number of float64 sums that each thread block leaves.
+        `span` gives the number of entries, and `partials` the number of float64 sums that each thread block leaves.
         """
 
     @abstractmethod
     def repeater(self, steps: Sequence[Step]) -> tuple[Callable[[], None], int]:
         """Return a function that runs `steps` several times as cheaply as this device can, and how many times."""
+
+    @abstractmethod
+    def gemm(self, transpose: str, alpha: complex, a: Array, b: Array, beta: complex, c: Array) -> None:
+        """Compute c = alpha op(a) b + beta c by BLAS, for arrays of one type whose columns are contiguous.
+
+        `transpose` is N, T or C. With `beta = 0`, c is not read.
+        """
 
     @abstractmethod
     def staging(self, array: Array) -> Staging: ...

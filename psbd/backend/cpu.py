@@ -8,7 +8,7 @@ import numpy as np
 
 from psbd.backend.base import Array, Backend, Staging, Step, in_turn
 from psbd.backend.cpu_cache import compiled
-from psbd.backend.kernel import Cell, Kernel
+from psbd.backend.kernel import Cell, Grid, Kernel
 from psbd.backend.prelude import CHUNK
 
 
@@ -24,13 +24,17 @@ class CpuBackend(Backend):
     def asarray(self, array: Array) -> Array:
         return self.to_host(array)
 
-    def bind(self, kernel: Kernel, span: Cell, arguments: Sequence[Cell], width: int, partials: int) -> Step:
+    def bind(self, kernel: Kernel, span: Cell, arguments: Sequence[Cell], grid: Grid, partials: int) -> Step:
         function = compiled(kernel)
         products = np.empty(CHUNK, kernel.rows.dtype) if kernel.rows else None
         return Step(lambda: function(span.length, products, *[cell.data for cell in arguments]), capturable=True)
 
     def repeater(self, steps: Sequence[Step]) -> tuple[Callable[[], None], int]:
         return in_turn(steps), 1
+
+    def gemm(self, transpose: str, alpha: complex, a: Array, b: Array, beta: complex, c: Array) -> None:
+        product = (a.T @ b.conj()).conj() if transpose == "C" else (a.T if transpose == "T" else a) @ b
+        c[:] = alpha * product + beta * c if beta != 0 else alpha * product
 
     def staging(self, array: Array) -> Staging:
         return Staging(array)

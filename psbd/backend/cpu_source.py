@@ -24,13 +24,17 @@ def cpu_source(kernel: Kernel) -> str:
     if call := kernel.call:
         lines.append(f"    {call.twin.function}({', '.join(call.arguments)}, n)")
     if rows := kernel.rows:
+        # With several vectors, each takes its turn while a chunk of the matrix is in the cache.
+        (*arguments, x), (count, x_row, x_vector, row, vector) = rows.arguments, rows.several or ("1", "", "", "1", "0")
+        arguments.append(f"{x}[k * {x_vector} :: {x_row}]" if rows.several else x)
         lines += [
             "    for start in range(0, n, CHUNK):",
             "        stop = min(start + CHUNK, n)",
-            f"        {rows.twin.function}({', '.join(rows.arguments)}, start, stop, products)",
-            "        for i in range(start, stop):",
-            "            product = products[index(i - start)]",
-            *_write(kernel.loads + kernel.body, depth=3),
+            f"        for k in range({count}):",
+            f"            {rows.twin.function}({', '.join(arguments)}, start, stop, products)",
+            "            for row in range(start, stop):",
+            f"                i, product = row * {row} + k * {vector}, products[index(row - start)]",
+            *_write(kernel.loads + kernel.body, depth=4),
         ]
     elif kernel.body:
         lines += ["    for i in range(n):", *_write(kernel.loads + kernel.body, depth=2)]

@@ -10,8 +10,8 @@ import cupyx
 import numpy as np
 
 from psbd.backend.base import Array, Backend, Staging, Step, in_turn
-from psbd.backend.cuda_source import ENTRIES_PER_THREAD, OPTIONS, THREADS, cuda_source
-from psbd.backend.kernel import Cell, Kernel
+from psbd.backend.cuda_source import ENTRIES_PER_THREAD, OPTIONS, cuda_source
+from psbd.backend.kernel import Cell, Grid, Kernel
 
 # A graph of about this many kernels is quick to capture, and takes longer to run than to launch.
 GRAPH_KERNELS = 12
@@ -30,6 +30,7 @@ class CudaBackend(Backend):
         properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)
         self.description = properties["name"].decode()
         self.total_memory = properties["totalGlobalMem"]
+        self.shared_memory = properties["sharedMemPerBlockOptin"]
         self._multiprocessors = properties["multiProcessorCount"]
         self._side_stream = cupy.cuda.Stream(non_blocking=True)
         cupy.arange(2).get()  # a missing compiler or header shows here, while `auto` can still choose the CPU
@@ -37,19 +38,19 @@ class CudaBackend(Backend):
     def asarray(self, array: Array) -> Array:
         return cupy.asarray(array)
 
-    def bind(self, kernel: Kernel, span: Cell, arguments: Sequence[Cell], width: int, partials: int) -> Step:
-        function, resident = _compiled(kernel)
-        entries_per_block = THREADS // width if kernel.rows else THREADS * ENTRIES_PER_THREAD
+    def bind(self, kernel: Kernel, span: Cell, arguments: Sequence[Cell], grid: Grid, partials: int) -> Step:
+        function, resident = _compiled(kernel, grid.shared_bytes)
         # A kernel that ends in a sum or a scalar step strides over its entries with as many blocks as run at once.
-        most_blocks, scratch = 2**31 - 1, np.uint64(0)
-        if partials or (kernel.body and kernel.epilogue):
-            most_blocks = resident * self._multiprocessors
-            scratch = cupy.zeros(2 + most_blocks * partials)
+        has_tail = partials or (kernel.body and kernel.epilogue)
+        most_blocks = resident * self._multiprocessors if has_tail or grid.persistent else 2**31 - 1
+        scratch = cupy.zeros(2 + most_blocks * partials) if has_tail else np.uint64(0)
 
         def launch() -> None:
             n = span.length
-            blocks = max(1, min(-(-n // entries_per_block), most_blocks))
-            function((blocks,), (THREADS,), (n, scratch, *[cell.data for cell in arguments]))
+            threads = -(-n // ENTRIES_PER_THREAD) if grid.threads is None else grid.threads
+            blocks = max(1, min(-(-threads // grid.block), most_blocks))
+            data = [cell.data for cell in arguments]
+            function((blocks,), (grid.block,), (n, scratch, *data), shared_mem=grid.shared_bytes)
 
         return Step(launch, capturable=True)
 
@@ -63,6 +64,19 @@ class CudaBackend(Backend):
             piece = list(group)
             pieces += [self._graph(piece)] if capturable and len(piece) > 1 else piece
         return in_turn(pieces), 1
+
+    def gemm(self, transpose: str, alpha: complex, a: Array, b: Array, beta: complex, c: Array) -> None:
+        from cupy_backends.cuda.libs import cublas  # CuPy's own wrapper would copy an array with a pitch
+
+        def matrix(array: Array) -> tuple[int, int]:
+            return array.data.ptr, max(array.strides[1] // array.itemsize, array.shape[0])
+
+        function = getattr(cublas, {"f": "sgemm", "d": "dgemm", "F": "cgemm", "D": "zgemm"}[a.dtype.char])
+        factors = np.array([alpha, beta], a.dtype)
+        first, second = factors.ctypes.data, factors[1:].ctypes.data
+        handle, operation = cupy.cuda.device.get_cublas_handle(), getattr(cublas, f"CUBLAS_OP_{transpose}")
+        sizes = *c.shape, b.shape[0]
+        function(handle, operation, cublas.CUBLAS_OP_N, *sizes, first, *matrix(a), *matrix(b), second, *matrix(c))
 
     def staging(self, array: Array) -> Staging:
         return _PinnedStaging(array, self._side_stream)
@@ -103,7 +117,10 @@ class _PinnedStaging(Staging):
 
 
 @cache
-def _compiled(kernel: Kernel) -> tuple[Any, int]:
+def _compiled(kernel: Kernel, shared_bytes: int) -> tuple[Any, int]:
     """Return the kernel, and how many of its blocks one multiprocessor holds."""
     function = cupy.RawKernel(cuda_source(kernel), "kernel", options=OPTIONS)
-    return function, cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function.kernel.ptr, THREADS, 0)
+    if shared_bytes > function.max_dynamic_shared_size_bytes:
+        function.max_dynamic_shared_size_bytes = shared_bytes
+    occupancy = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
+    return function, occupancy(function.kernel.ptr, kernel.block, shared_bytes)

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from psbd.backend.kernel import Kernel, Statement, module_text, twin_modules
 
-THREADS = 256  # in a block; prelude.cu holds the same number
 ENTRIES_PER_THREAD = 4  # of a vector kernel, loaded together to keep enough bytes in flight
 OPTIONS = ("--std=c++17",)
 
@@ -23,7 +22,7 @@ def cuda_source(kernel: Kernel) -> str:
     parameters = ["const int64 n", "float64* scratch"]
     for name, dtype, is_array, written in kernel.parameters:
         parameters.append(f"{'' if written else 'const '}{dtype}{'* __restrict__' if is_array else ''} {name}")
-    lines = [module_text(module, ".cu") for module in twin_modules(kernel)]
+    lines = [f"constexpr int THREADS = {kernel.block};", *(module_text(name, ".cu") for name in twin_modules(kernel))]
     lines.append(f'extern "C" __global__ void __launch_bounds__(THREADS) kernel({", ".join(parameters)}) {{')
     if kernel.guard:
         lines.append(f"if ({kernel.guard}) return;")
@@ -44,7 +43,11 @@ def _loop(kernel: Kernel) -> list[str]:
     captures = ", ".join(["&", "i", *(load.target for load in kernel.loads)])
     lines += ["const auto visit = [&](const int64 i) {", *_write(kernel.loads)]
     lines += [f"return [{captures}](const auto product) {{", *_write(kernel.body), "};", "};"]
-    if rows := kernel.rows:
+    if (rows := kernel.rows) and rows.several:
+        (*arguments, x), (count, x_row, x_vector, row, vector) = rows.arguments, rows.several
+        arguments += [f"several({x}, {x_row}, {x_vector})", "n", f"visit_each({row}, {vector}, visit)"]
+        lines.append(f"{rows.twin.function}<Pack<{rows.dtype}, {count}>>({', '.join(arguments)});")
+    elif rows:
         lines.append(f"{rows.twin.function}<{rows.dtype}>({', '.join(rows.arguments)}, n, visit);")
     else:
         lines.append(f"each_entry<{ENTRIES_PER_THREAD}>(n, visit);")

@@ -50,7 +50,19 @@ class Statement(NamedTuple):
 class Call(NamedTuple):
     twin: Twin
     arguments: tuple[str, ...]
-    dtype: str = ""
+    dtype: str = ""  # of a row's sum
+    # For a product with several vectors: their number, then the steps between rows and between vectors in x and
+    # in the arrays of the loop. Such a loop visits each of the flat positions `i`.
+    several: tuple[str, ...] = ()
+
+
+class Grid(NamedTuple):
+    """How a GPU should launch a kernel. The CPU ignores it."""
+
+    threads: int | None = None  # in all; None for a loop over the entries
+    block: int = 256
+    shared_bytes: int = 0
+    persistent: bool = False  # whether to start only as many blocks as run at once
 
 
 class Kernel(NamedTuple):
@@ -65,6 +77,7 @@ class Kernel(NamedTuple):
     body: tuple[Statement, ...]  # for each entry `i`
     sums: int  # how many of `sum0`, `sum1`, ... the body adds to
     epilogue: tuple[Statement, ...]  # once, after all entries
+    block: int = 256  # threads, on a GPU
 
 
 @cache

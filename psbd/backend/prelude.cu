@@ -1,8 +1,8 @@
 // The names that generated CUDA kernels use. prelude.py defines the same ones for Numba.
+// THREADS, the size of a block, is defined before this text.
 
 #define DEVICE __device__ __forceinline__
 
-constexpr int THREADS = 256;  // in a block; cuda_source.py holds the same number
 constexpr int WARP = 32;
 constexpr int WARPS = THREADS / WARP;
 constexpr unsigned ALL_LANES = 0xffffffff;
@@ -15,6 +15,10 @@ template <class R> struct alignas(2 * sizeof(R)) Complex {
     DEVICE Complex conjugate() const { return {real, -imag}; }
 };
 
+using uint8 = unsigned char;
+using int16 = short;
+using uint16 = unsigned short;
+using uint32 = unsigned;
 using int32 = int;
 using int64 = long long;
 using float32 = float;
@@ -56,6 +60,7 @@ template <class R> struct Convert<Complex<R>> {
         return {Convert<R>::from(a.real), Convert<R>::from(a.imag)};
     }
 };
+#define as_int32 Convert<int32>::from
 #define as_int64 Convert<int64>::from
 #define as_float32 Convert<float32>::from
 #define as_float64 Convert<float64>::from
@@ -87,10 +92,71 @@ template <class Sum, class T> DEVICE Sum add_term(Sum total, decltype(nullptr), 
     return row == column ? total + Convert<Sum>::from(value) : total;
 }
 
+// Products with several vectors: a row's sum is a Pack, and x is a Several.
+
+template <class T, int COUNT> struct Pack { T of[COUNT]; };
+template <class X> struct Several { const X* data; int64 row_step, vector_step; };
+template <class X> DEVICE Several<X> several(const X* data, int64 row_step, int64 vector_step) {
+    return {data, row_step, vector_step};
+}
+
+template <class T, int COUNT> DEVICE Pack<T, COUNT> operator+(Pack<T, COUNT> a, const Pack<T, COUNT>& b) {
+#pragma unroll
+    for (int k = 0; k < COUNT; ++k) a.of[k] = a.of[k] + b.of[k];
+    return a;
+}
+
+template <class Sum, int COUNT, class X, class T>
+DEVICE Pack<Sum, COUNT> add_term(Pack<Sum, COUNT> total, Several<X> x, int64 row, int column, T value) {
+    const X* entries = x.data + column * x.row_step;
+#pragma unroll
+    for (int k = 0; k < COUNT; ++k)
+        total.of[k] = add_term(total.of[k], entries + k * x.vector_step, row, min(column, 0), value);
+    return total;
+}
+
+template <class Visit> struct VisitEach {
+    int64 row_step, vector_step;
+    const Visit& visit;
+    DEVICE auto operator()(int64 row) const {
+        return [this, row](const auto& totals) {
+#pragma unroll
+            for (int k = 0; k < sizeof(totals) / sizeof(totals.of[0]); ++k)
+                visit(row * row_step + k * vector_step)(totals.of[k]);
+        };
+    }
+};
+template <class Visit> DEVICE VisitEach<Visit> visit_each(int64 row_step, int64 vector_step, const Visit& visit) {
+    return {row_step, vector_step, visit};
+}
+
+// Add `count` entries of a row that lie `step` apart. The loads of BATCH entries are issued before the first is used.
+template <int BATCH, class Sum, class X, class T, class Step, class Load>
+DEVICE void add_entries(Sum& total, X x, int64 row, const int* columns, const T* values, Step step, int count,
+                        const Load& load) {
+#pragma unroll 1
+    for (; count > 0; count -= BATCH, columns += BATCH * step, values += BATCH * step) {
+        int batch_columns[BATCH];
+        T batch_values[BATCH];
+#pragma unroll
+        for (int k = 0; k < BATCH; ++k) {
+            batch_columns[k] = k < count ? load(columns + k * step) : -1;
+            batch_values[k] = k < count ? load(values + k * step) : T{};
+        }
+#pragma unroll
+        for (int k = 0; k < BATCH; ++k) total = add_term(total, x, row, batch_columns[k], batch_values[k]);
+    }
+}
+
 // Loops. `visit(i)` loads what entry i needs, and returns a function that computes and stores.
 
 DEVICE int64 thread_in_grid() { return int64(blockIdx.x) * THREADS + threadIdx.x; }
 DEVICE int64 threads_in_grid() { return int64(gridDim.x) * THREADS; }
+
+// Call `work` with consecutive numbers in consecutive threads, up to n and on to the end of that warp.
+template <class Work> DEVICE void in_whole_warps(int64 n, const Work& work) {
+    for (int64 i = thread_in_grid(); i - threadIdx.x % WARP < n; i += threads_in_grid()) work(i);
+}
 
 // Visit COUNT entries with all their loads in flight before the first store.
 template <int COUNT, class Visit> DEVICE void visit_together(int64 i, const Visit& visit) {
@@ -115,6 +181,12 @@ template <int COUNT, class Visit> DEVICE void each_entry(int64 n, const Visit& v
 template <class T> DEVICE T shuffle_down(T a, int lanes) { return __shfl_down_sync(ALL_LANES, a, lanes); }
 template <class R> DEVICE Complex<R> shuffle_down(Complex<R> a, int lanes) {
     return {shuffle_down(a.real, lanes), shuffle_down(a.imag, lanes)};
+}
+
+template <class T, int COUNT> DEVICE Pack<T, COUNT> shuffle_down(Pack<T, COUNT> a, int lanes) {
+#pragma unroll
+    for (int k = 0; k < COUNT; ++k) a.of[k] = shuffle_down(a.of[k], lanes);
+    return a;
 }
 
 // The sum over each group of `lanes` neighbours, in the group's first lane. The whole warp must call it.

@@ -10,7 +10,7 @@ from numba import njit
 twin = njit(fastmath=False, error_model="numpy", forceinline=True)
 
 as_float32, as_float64, as_complex64, as_complex128 = np.float32, np.float64, np.complex64, np.complex128
-as_int64 = np.int64
+as_int32, as_int64 = np.int32, np.int64
 index = np.uint64  # Numba tests a signed index for wrap-around at every use
 sqrt, hypot = math.sqrt, math.hypot
 

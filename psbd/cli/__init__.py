@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import NoReturn
 
-from psbd.cli import solve
+from psbd.cli import info, solve
 from psbd.comm import Launch, connect
 from psbd.errors import InputError
 
@@ -27,6 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="psbd", description="Distributed sparse linear solves on GPUs.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     solve.declare(commands.add_parser("solve", help="solve A x = b", description=solve.__doc__))
+    info.declare(commands.add_parser("info", help="describe a matrix", description=info.__doc__))
     try:
         comm = connect()
     except InputError as error:

@@ -2,40 +2,31 @@
 
 import argparse
 import json
-import os.path
-import re
 import time
 from pathlib import Path
 from typing import Any
 
-from psbd import checks, gallery, io
-from psbd.context import DEVICES, Context
+from psbd import io
+from psbd.cli import loading
+from psbd.context import Context
 from psbd.errors import InputError
 from psbd.formats import FORMAT_NAMES
 from psbd.krylov import METHODS
-from psbd.matrix import PARTITIONS, Matrix
+from psbd.matrix import Matrix
 from psbd.precond import PRECONDITIONERS
 from psbd.solver import DEFAULT_MAXITER, check_options, solve
 from psbd.vector import Vector
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    problems = ", ".join(f"{name}:N" for name in gallery.PROBLEMS)
-    parser.add_argument("matrix", metavar="MATRIX", help=f"a Matrix Market file (also .gz or .bz2), or {problems}")
+    loading.declare(parser)
     parser.add_argument("--rhs", metavar="FILE", help="b as a Matrix Market file (default: the problem's own, or ones)")
-    for option, names in {
-        "method": ["auto", *METHODS],
-        "preconditioner": ["auto", *PRECONDITIONERS],
-        "format": FORMAT_NAMES,
-        "partition": PARTITIONS,
-        "device": DEVICES,
-    }.items():
-        parser.add_argument(f"--{option}", default=names[0], help=f"{', '.join(names)} (default: {names[0]})")
-    parser.add_argument("--dtype", help=f"{', '.join(checks.SCALAR_TYPES)} (default: double precision)")
+    loading.add_choice(parser, "method", "auto", *METHODS)
+    loading.add_choice(parser, "preconditioner", "auto", *PRECONDITIONERS)
+    loading.add_choice(parser, "format", *FORMAT_NAMES, "hll:HACK_SIZE")
     parser.add_argument("--rtol", type=float, help="stop at |b - Ax| <= RTOL |b| (default: 1e-8, or 1e-5 in single)")
     parser.add_argument("--maxiter", type=int, help=f"the most iterations (default: {DEFAULT_MAXITER})")
     parser.add_argument("--output", metavar="FILE", help="write x as a Matrix Market file, if the solve converges")
-    parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
     parser.set_defaults(run=run)
 
 
@@ -44,7 +35,6 @@ def run(options: argparse.Namespace) -> int:
     settings = options.method, options.preconditioner, options.rtol, options.maxiter
     with ctx.comm.agreement():  # before any long work
         check_options(*settings)
-        checks.known_name(options.partition, PARTITIONS, "partition")
         if options.output is not None and ctx.rank == 0:
             _check_output(options)
 
@@ -94,18 +84,12 @@ def _check_output(options: argparse.Namespace) -> None:
 
 def _load(options: argparse.Namespace, ctx: Context) -> tuple[Matrix, Vector, str]:
     """Return A, b, and where b came from."""
-    name = options.matrix
-    looks_built_in = name.partition(":")[0] in gallery.PROBLEMS or re.fullmatch(r"\w+:\d+", name)
-    if ctx.comm.broadcast(bool(looks_built_in) and not os.path.isfile(name)):  # noqa: PTH113 (it never raises)
-        A, b = gallery.problem(name, ctx, options.format, options.dtype or "float64")
-        rhs = "the problem's own"
-    else:
-        A = io.read_matrix(name, ctx, options.format, options.partition, options.dtype)
-        b, rhs = Vector.zeros(A.row_desc, A.dtype), "all ones"
-        b.local.fill(1)
+    A, b = loading.load(options, ctx, options.format)
     if options.rhs is not None:
-        b, rhs = io.read_vector(options.rhs, A.row_desc, options.dtype), options.rhs
-    return A, b, rhs
+        return A, io.read_vector(options.rhs, A.row_desc, options.dtype), options.rhs
+    if b is not None:
+        return A, b, "the problem's own"
+    return A, Vector(ctx.backend.xp.ones(A.row_desc.local_size, A.dtype), A.row_desc), "all ones"
 
 
 def _readable(report: dict[str, Any], output: str | None) -> str:

@@ -4,20 +4,8 @@ from psbd.fusion.basis import Basis
 from psbd.fusion.norms import SafeNorm, dot, norm, squared_norm
 from psbd.fusion.program import AllSum, Program
 from psbd.fusion.routines import Routines
-from psbd.fusion.values import (
-    Buffer,
-    Deferred,
-    Input,
-    Rows,
-    Value,
-    Variable,
-    as_argument,
-    as_value,
-    hypot,
-    select,
-    sqrt,
-    widened,
-)
+from psbd.fusion.twins import Rows, Scratch, Several, Source, as_argument
+from psbd.fusion.values import Buffer, Deferred, Input, Value, Variable, as_value, hypot, select, sqrt, widened
 
 __all__ = [
     "AllSum",
@@ -29,6 +17,9 @@ __all__ = [
     "Routines",
     "Rows",
     "SafeNorm",
+    "Scratch",
+    "Several",
+    "Source",
     "Value",
     "Variable",
     "as_argument",

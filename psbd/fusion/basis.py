@@ -2,7 +2,8 @@
 
 from psbd.backend.kernel import Twin
 from psbd.fusion.program import Program
-from psbd.fusion.values import INT64, Buffer, Input, Operand, Rows, Value, as_value, widened
+from psbd.fusion.twins import Rows
+from psbd.fusion.values import INT64, Buffer, Input, Operand, Value, as_value, widened
 
 _KERNELS = "psbd.fusion.basis_kernels"
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from psbd.backend import Backend, Step
-from psbd.backend.kernel import Call, Cell, Kernel, Parameter, Statement, Twin
-from psbd.fusion.values import INT64, TYPE_NAMES, Address, Buffer, Entry, Place, Rows, Value, Variable
+from psbd.backend.kernel import Call, Cell, Grid, Kernel, Parameter, Statement, Twin
+from psbd.fusion.twins import Rows, Scratch
+from psbd.fusion.values import INT64, TYPE_NAMES, Address, Buffer, Entry, Place, Value, Variable
 
 
 class Footprint:
@@ -34,7 +35,8 @@ class Draft:
         self._written: set[Cell] = set()
         self._footprint = Footprint()
         self._span: Cell | None = None
-        self._width = 1
+        self._grid = Grid()
+        self._takes_sums = True
         self._rows: Call | None = None
         self._call: Call | None = None
         self._setup: dict[str, str] = {}  # text -> name
@@ -54,7 +56,8 @@ class Draft:
         """Whether a vector statement can join the loop."""
         if self._epilogue or self._span is None:
             return self.is_empty
-        needs_own_loop = any(isinstance(node, Rows) for node in nodes)
+        is_sum = not footprint.written
+        needs_own_loop = any(isinstance(node, Rows) for node in nodes) or (is_sum and not self._takes_sums)
         return span.length == self._span.length and not needs_own_loop and not footprint.races_with(self._footprint)
 
     def extend_loop(self, span: Cell, footprint: Footprint) -> None:
@@ -92,10 +95,10 @@ class Draft:
     def control(self, kind: Literal["if", "for", "end"], value: Value | None = None, counter: str = "") -> None:
         self._epilogue.append(Statement(kind, counter, "" if value is None else self._scalar(value)))
 
-    def call(self, twin: Twin, arguments: Sequence[Value], output: Cell, span: Cell, partials: int) -> None:
+    def call(self, twin: Twin, arguments: Sequence[Value], output: Cell, span: Cell, grid: Grid, partials: int) -> None:
         self._call = Call(twin, (*(self._vector(argument) for argument in arguments), self._name(output)))
         self._written.add(output)
-        self._span, self._partials = span, partials
+        self._span, self._grid, self._partials = span, grid, partials
 
     def bind(self, backend: Backend) -> Step:
         kernel = Kernel(
@@ -111,9 +114,10 @@ class Draft:
             body=tuple(self._body),
             sums=len(self._sums),
             epilogue=(*self._sums, *self._epilogue),
+            block=self._grid.block,
         )
         span = self._span or Cell(0, INT64, is_array=False)
-        return backend.bind(kernel, span, list(self._names), self._width, self._partials)
+        return backend.bind(kernel, span, list(self._names), self._grid, self._partials)
 
     def _name(self, cell: Cell) -> str:
         return self._names.setdefault(cell, f"a{len(self._names)}")
@@ -126,6 +130,8 @@ class Draft:
                 return f"complex({slot}, {array}[{value.slot + 1}])"
             return f"as_int64({slot})" if value.dtype == INT64 else slot
         if value.cell:
+            if isinstance(value, Scratch):
+                self._written.add(value.cell)
             return self._name(value.cell)
         return value.template.format(*[self._scalar(operand) for operand in value.operands])
 
@@ -142,10 +148,12 @@ class Draft:
             return self._entries[value.cell]
         operands = tuple(self._vector(operand) for operand in value.operands)
         if isinstance(value, Rows):
-            rows = Call(value.twin, operands, TYPE_NAMES[value.dtype])
+            count = value.argument_count
+            several = (str(value.vectors), *operands[count:]) if value.vectors else ()
+            rows = Call(value.twin, operands[:count], TYPE_NAMES[value.dtype], several)
             if self._rows not in (None, rows):
                 raise RuntimeError("a statement can hold only one matrix product")
-            self._rows, self._width = rows, value.width
+            self._rows, self._span, self._grid, self._takes_sums = rows, value.span, value.grid, value.in_fixed_order
         return value.template.format(*operands)
 
 

@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from typing import Any, Literal, TypeAlias
 
 from psbd.backend import Array, Backend, DType, Step
-from psbd.backend.kernel import Cell, Twin
+from psbd.backend.kernel import Cell, Grid, Twin
 from psbd.fusion.draft import Draft, Footprint, written_place
-from psbd.fusion.values import FLOAT64, INT64, Buffer, Operand, Value, Variable, as_argument, as_value
+from psbd.fusion.twins import as_argument
+from psbd.fusion.values import FLOAT64, INT64, Buffer, Operand, Value, Variable, as_value
 
 # Given an array of this rank's sums and an array for the totals, returns the step that adds them over the ranks.
 AllSum: TypeAlias = Callable[[Array, Array], Step]
@@ -111,14 +112,15 @@ class Program:
             self._sum_slots += 1
         return total
 
+    def call(self, twin: Twin, arguments: Sequence[Any], output: Buffer) -> None:
+        """Record a twin that takes `arguments` and then `output`, which it fills with a thread for each entry."""
+        self._call(twin, arguments, output.cell, output.cell, Grid(output.cell.length), partials=0)
+        output.version += 1
+
     def sums_by(self, twin: Twin, arguments: Sequence[Any], span: Cell, totals: Buffer) -> None:
         """Fill `totals` with sums over all ranks. The twin takes `arguments` and an array for this rank's sums."""
-        self._finish_sums()
-        self._cut()
         local = self._zeros(totals.cell.length, totals.dtype) if self._all_sum else totals.cell
-        partials = local.data.nbytes // FLOAT64.itemsize
-        self._draft.call(twin, [as_argument(argument) for argument in arguments], local, span, partials)
-        self._cut()
+        self._call(twin, arguments, local, span, Grid(), partials=local.data.nbytes // FLOAT64.itemsize)
         if self._all_sum:
             self.add_step(self._all_sum(local.data, totals.cell.data))
         totals.version += 1
@@ -148,6 +150,12 @@ class Program:
         yield
         self._depth -= 1
         self._draft.control("end")
+
+    def _call(self, twin: Twin, arguments: Sequence[Any], output: Cell, span: Cell, grid: Grid, partials: int) -> None:
+        self._finish_sums()
+        self._cut()
+        self._draft.call(twin, [as_argument(argument) for argument in arguments], output, span, grid, partials)
+        self._cut()
 
     def _begin_scalar(self, *values: Value) -> None:
         for value in values:

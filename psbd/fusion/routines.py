@@ -8,7 +8,7 @@ import numpy as np
 from psbd.backend import Backend
 from psbd.backend.base import in_turn
 from psbd.fusion.program import AllSum, Program
-from psbd.fusion.values import Input, Variable
+from psbd.fusion.values import Buffer, Input, Variable
 
 Recording = Callable[..., Sequence[Variable] | None]
 
@@ -22,9 +22,12 @@ class Routines:
         self._recorded: dict[tuple[Any, ...], _Routine] = {}
 
     def run(self, record: Recording, *arguments: Any) -> list[Any]:
-        """Run `record` on arrays, NumPy scalars or None, and return the values of the variables that it returns."""
+        """Run `record` on its arguments, and return the values of the variables that it returns.
+
+        Arrays and NumPy scalars become symbolic. None and ints are passed as they are, and each has its own recording.
+        """
         # By name, since a bound method as the key would tie its owner into a reference cycle.
-        key = (record.__qualname__, *[getattr(argument, "dtype", None) for argument in arguments])
+        key = (record.__qualname__, *[getattr(argument, "dtype", argument) for argument in arguments])
         if key not in self._recorded:
             self._recorded[key] = _Routine(Program(self._backend, self._all_sum), record, arguments)
         return self._recorded[key].run(arguments)
@@ -32,15 +35,12 @@ class Routines:
 
 class _Routine:
     def __init__(self, program: Program, record: Recording, arguments: Sequence[Any]) -> None:
-        values = [
-            None if item is None else Input(item.dtype) if isinstance(item, np.generic) else program.buffer(item)
-            for item in arguments
-        ]
+        values = [_symbolic(program, argument) for argument in arguments]
         with program.section() as steps:
             self._results = record(*values)
         self._program = program
         self._run = in_turn(steps)
-        self._cells = [(k, value.cell) for k, value in enumerate(values) if value is not None]
+        self._cells = [(k, value.cell) for k, value in enumerate(values) if isinstance(value, Buffer | Input)]
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         for position, cell in self._cells:
@@ -51,3 +51,9 @@ class _Routine:
             for _, cell in self._cells:
                 cell.data = None  # the caller's arrays are not kept alive
         return self._program.read(*self._results) if self._results else []
+
+
+def _symbolic(program: Program, argument: Any) -> Buffer | Input | int | None:
+    if argument is None or isinstance(argument, int):
+        return argument
+    return Input(argument.dtype) if isinstance(argument, np.generic) else program.buffer(argument)

@@ -6,14 +6,15 @@ evaluated where it is used, so using it after one of its operands has been overw
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from psbd.backend import DType
-from psbd.backend.kernel import Cell, Twin
+from psbd.backend.kernel import Cell
+from psbd.checks import SCALAR_TYPES
 
 if TYPE_CHECKING:
     from psbd.fusion.program import Program
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 BOOL, INT64, FLOAT64, COMPLEX128 = (np.dtype(name) for name in ("bool", "int64", "float64", "complex128"))
 _REAL_TYPES = {"F": np.dtype("float32"), "D": FLOAT64}
 _COMPLEX_TYPES = {"f": np.dtype("complex64"), "d": COMPLEX128}
-TYPE_NAMES = {np.dtype(name): name for name in ("int32", "int64", "float32", "float64", "complex64", "complex128")}
+TYPE_NAMES = {np.dtype(name): name for name in ("uint8", "int16", "uint16", "int32", "uint32", "int64", *SCALAR_TYPES)}
 
 Operand: TypeAlias = "Value | float"
 Reads: TypeAlias = tuple[tuple["Value", int], ...]
@@ -253,25 +254,6 @@ class Input(Leaf):
         self.cell.data = self.dtype.type(value)
 
 
-class Rows(Value):
-    """A vector whose entries a twin computes: the product of a matrix and a vector.
-
-    The twin takes `arguments` and then `x`, which may be None (see `add_term` in the preludes). A GPU spends
-    `width` threads on each row.
-    """
-
-    def __init__(
-        self, twin: Twin, arguments: Sequence[Any], x: Buffer | None, length: int, dtype: DType, width: int = 1
-    ) -> None:
-        operands = [as_argument(argument) for argument in (*arguments, x)]
-        super().__init__("product", dtype, *operands, span=Cell(length, INT64, is_array=False))
-        self.twin = twin
-        self.width = width
-
-    def reads(self) -> Reads:
-        return ((self, 0), *self._reads)
-
-
 def as_value(operand: Operand) -> Value:
     return operand if isinstance(operand, Value) else _constant(operand)
 
@@ -280,22 +262,6 @@ def as_value(operand: Operand) -> Value:
 def _constant(number: float) -> Value:
     return (
         Value(f"as_int64({int(number)})", INT64) if isinstance(number, int) else Value(f"({float(number)!r})", FLOAT64)
-    )
-
-
-def as_argument(argument: Any) -> Value:
-    """Return what a twin is passed for a buffer, a scalar, a plain array or None.
-
-    An int becomes a parameter, where `as_value` writes it into the code, so one kernel serves all its values.
-    """
-    if isinstance(argument, Buffer):
-        return Address(argument)
-    if isinstance(argument, Value):
-        return argument
-    if isinstance(argument, int):
-        return Input(INT64, argument)
-    return (
-        Value("None", BOOL) if argument is None else Leaf(Cell(argument, argument.dtype, is_array=True), argument.dtype)
     )
 
 

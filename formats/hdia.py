@@ -1,0 +1,85 @@
+"""Hacked diagonals."""
+
+from typing import Any
+
+import numpy as np
+
+from psbd.backend import Array, Backend, DType
+from psbd.backend.kernel import Twin
+from psbd.formats.base import Format
+from psbd.formats.csr import CSR
+from psbd.formats.raw import RawArrays
+from psbd.formats.runs import bits_at, narrowed, round_up, run_of_each, set_bits, spread, starts_of_runs
+from psbd.fusion import Rows, Source
+
+HACK = 32  # rows in a hack, one for each bit of a mask
+_KERNEL = Twin("psbd.formats.kernels.hdia", "hdia_rows")
+
+
+class HDIA(Format):
+    """Rows in hacks of 32. Each hack stores the pieces of diagonals on which it has entries, and no column at all.
+
+    Hack h has the pieces `hack_offsets[h]` to `hack_offsets[h + 1]`. In piece d, row i has its value at
+    `32 * d + i % 32` and the column `i + offsets[d]`, if bit `i % 32` of `masks[d]` is set.
+    """
+
+    name = "hdia"
+    wants_contiguous_vectors = True
+
+    def __init__(self, csr: CSR) -> None:
+        super().__init__(csr)
+        backend, xp = self.backend, self.backend.xp
+        rows = run_of_each(backend, csr.row_offsets)
+        keys = piece_keys(rows, csr.columns)
+        pieces = distinct(backend, keys)
+        self._require(HACK * pieces.size, index_bytes=1)
+        places = HACK * xp.searchsorted(pieces, keys) + rows % HACK
+        del rows, keys
+        hacks = xp.arange(round_up(self.shape[0], HACK) // HACK + 1)
+        self.hack_offsets = narrowed(xp.searchsorted(pieces, hacks << 32), pieces.size)
+        self.offsets = ((pieces & 0xFFFFFFFF) - 2**31).astype(np.int32)
+        self.masks = bits_at(backend, places, HACK * pieces.size)
+        self.values = spread(backend, csr.values, places, HACK * pieces.size)
+
+    @classmethod
+    def allocation(cls, csr: CSR) -> int:
+        return HACK * distinct(csr.backend, piece_keys(run_of_each(csr.backend, csr.row_offsets), csr.columns)).size
+
+    def layout(self) -> tuple[Array, Array, Array]:
+        return _layout(self.backend, self.hack_offsets, self.offsets, self.masks)
+
+    def rows(self, x: Source, dtype: DType) -> Rows:
+        return Rows(_KERNEL, (self.hack_offsets, self.offsets, self.masks, self.values), x, self.shape[0], dtype)
+
+    def write_arrays(self, base: int) -> dict[str, Any]:
+        copies = {
+            "offsets": self.offsets.copy(),
+            "masks": self.masks.copy(),
+            "values": self.values.reshape(-1, HACK).copy(),
+        }
+        return {"hack_offsets": self.hack_offsets + base, **copies}
+
+    @classmethod
+    def read_arrays(cls, raw: RawArrays) -> tuple[Array, Array, Array]:
+        values = raw.array("values", None, HACK)
+        count = values.shape[0]
+        hack_offsets = raw.offsets("hack_offsets", round_up(raw.shape[0], HACK) // HACK, count)
+        masks = raw.integers("masks", count).astype(np.uint32)
+        rows, columns, places = _layout(raw.backend, hack_offsets, raw.integers("offsets", count), masks)
+        return rows, columns, values.ravel()[places]
+
+
+def piece_keys(rows: Array, columns: Array) -> Array:
+    """Return numbers that are equal for the entries of one piece, and that sort by hack and then by diagonal."""
+    return (rows // HACK << 32) + (columns - rows + 2**31)
+
+
+def distinct(backend: Backend, keys: Array) -> Array:
+    keys = backend.xp.sort(keys)
+    return keys[starts_of_runs(backend, keys)]
+
+
+def _layout(backend: Backend, hack_offsets: Array, offsets: Array, masks: Array) -> tuple[Array, Array, Array]:
+    places = set_bits(backend, masks)
+    rows = HACK * run_of_each(backend, hack_offsets)[places // HACK] + places % HACK
+    return rows, rows + offsets[places // HACK], places

@@ -1,0 +1,84 @@
+"""ELLPACK for the regular part of a matrix, and coordinates for the rest."""
+
+from typing import Any
+
+from psbd.backend import Array, DType
+from psbd.formats.adaptive import AdaptiveCSR
+from psbd.formats.base import Format
+from psbd.formats.csr import CSR
+from psbd.formats.ell import ELL
+from psbd.formats.raw import RawArrays
+from psbd.formats.runs import offsets_of, round_up
+from psbd.fusion import Buffer, Rows, Several, Source, Value
+
+
+class HYB(Format):
+    """The first entries of each row in `ell`, and the others in `rest`.
+
+    The ELL part has as many slots as at least a third of the rows fill (Bell and Garland, 2009). The rest are
+    coordinates sorted by row. They are held with their rows run-length coded and multiplied as `csr-adaptive`,
+    which needs no atomics and so repeats bit for bit.
+    """
+
+    name = "hyb"
+
+    def __init__(self, csr: CSR) -> None:
+        super().__init__(csr)
+        xp, width = self.backend.xp, _width(csr)
+        self._require(self.allocation(csr), index_bytes=4)
+        in_ell, lengths = csr.rows_and_slots()[1] < width, xp.minimum(csr.row_lengths, width)
+        first, rest = (
+            CSR(self.backend, self.shape, offsets_of(self.backend, counts), csr.columns[taken], csr.values[taken])
+            for counts, taken in ((lengths, in_ell), (csr.row_lengths - lengths, ~in_ell))
+        )
+        self.ell, self.rest = ELL(first), AdaptiveCSR(rest)
+        split = self.ell.values.size
+        self.values = xp.concatenate((self.ell.values, self.rest.values))
+        self.ell.values, self.rest.values = self.values[:split], self.values[split:]
+
+    @classmethod
+    def allocation(cls, csr: CSR) -> int:
+        width = _width(csr)
+        return width * round_up(csr.shape[0], 32) + int(csr.backend.xp.maximum(csr.row_lengths - width, 0).sum())
+
+    @property
+    def nbytes(self) -> int:
+        return self.ell.nbytes + self.rest.nbytes
+
+    def layout(self) -> tuple[Array, Array, Array]:
+        rows, columns, places = self.rest.layout()
+        rest = rows, columns, places + self.ell.values.size
+        rows, columns, places = map(self.backend.xp.concatenate, zip(self.ell.layout(), rest, strict=True))
+        return rows, columns, places
+
+    def rows(self, x: Source, dtype: DType) -> Rows:
+        """Return the ELL part's. The two methods below add the rest, in a second kernel."""
+        return self.ell.rows(x, dtype)
+
+    def record(self, x: Buffer | Several, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
+        super().record(x, out, alpha, plus)
+        if self.rest.nnz:
+            self.rest.record(x, out, alpha, plus=out)
+
+    def diagonal(self) -> Array:
+        return super().diagonal() + self.rest.diagonal()
+
+    def write_arrays(self, base: int) -> dict[str, Any]:
+        rows, columns, values = self.rest.triplets()
+        rest = {"coo_rows": rows + base, "coo_columns": columns + base, "coo_values": values}
+        return self.ell.write_arrays(base) | rest
+
+    @classmethod
+    def read_arrays(cls, raw: RawArrays) -> tuple[Array, Array, Array]:
+        values = raw.array("coo_values", None)
+        rest = raw.indices("coo_rows", values.size), raw.indices("coo_columns", values.size), values
+        rows, columns, values = map(raw.backend.xp.concatenate, zip(ELL.read_arrays(raw), rest, strict=True))
+        return rows, columns, values
+
+
+def _width(csr: CSR) -> int:
+    if not csr.nnz:
+        return 0
+    xp = csr.backend.xp
+    shorter_or_equal = xp.cumsum(xp.bincount(csr.row_lengths))
+    return int((3 * (csr.shape[0] - shorter_or_equal) >= csr.shape[0]).sum())

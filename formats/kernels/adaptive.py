@@ -1,0 +1,29 @@
+from typing import Any
+
+from psbd.backend.prelude import add_term, index, twin
+
+
+@twin
+def adaptive_rows(
+    row_offsets: Any,
+    codes: Any,
+    values: Any,
+    popular: Any,
+    held: int,
+    tasks: int,
+    task_rows: Any,
+    task_offsets: Any,
+    piece: int,
+    partials: Any,
+    arrivals: Any,
+    x: Any,
+    start: int,
+    stop: int,
+    out: Any,
+) -> None:
+    """One thread has no work to balance, so it ignores the tasks."""
+    for row in range(start, stop):
+        total = out.dtype.type(0)
+        for k in range(index(row_offsets[index(row)]), index(row_offsets[index(row + 1)])):
+            total = add_term(total, x, row, popular[index(~codes[k])] if codes[k] < 0 else codes[k], values[k])
+        out[index(row - start)] = total

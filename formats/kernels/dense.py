@@ -1,0 +1,12 @@
+from typing import Any
+
+from psbd.backend.prelude import add_term, index, twin
+
+
+@twin
+def dense_rows(width: int, pitch: int, values: Any, lanes: int, x: Any, start: int, stop: int, out: Any) -> None:
+    for i in range(stop - start):
+        out[i] = 0
+    for column in range(width):
+        for i in range(stop - start):
+            out[i] = add_term(out[i], x, start + i, column, values[index(column * pitch + start + i)])

@@ -1,0 +1,20 @@
+from typing import Any
+
+from psbd.backend.prelude import add_term, index, twin
+
+HACK = 32
+
+
+@twin
+def hdia_rows(
+    hack_offsets: Any, offsets: Any, masks: Any, values: Any, x: Any, start: int, stop: int, out: Any
+) -> None:
+    for i in range(stop - start):
+        out[i] = 0
+    for first in range(start, stop, HACK):
+        for piece in range(hack_offsets[index(first // HACK)], hack_offsets[index(first // HACK + 1)]):
+            mask, column = masks[index(piece)], first + offsets[index(piece)]
+            for lane in range(HACK):
+                if mask == 0xFFFFFFFF or mask >> lane & 1:  # the compiler makes a vector loop of the first case
+                    k = index(first - start + lane)
+                    out[k] = add_term(out[k], x, first + lane, column + lane, values[index(piece * HACK + lane)])

@@ -1,0 +1,94 @@
+"""The table of formats, and the ways to make a matrix in one."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from psbd import checks
+from psbd.backend import Array, Backend, cpu_backend, cuda_backend
+from psbd.errors import InputError
+from psbd.formats.adaptive import AdaptiveCSR
+from psbd.formats.auto import Profile, choose
+from psbd.formats.base import Format
+from psbd.formats.csr import CSR, Sorting
+from psbd.formats.dense import Dense
+from psbd.formats.ell import ELL
+from psbd.formats.hdia import HDIA
+from psbd.formats.hll import HLL
+from psbd.formats.hyb import HYB
+from psbd.formats.raw import RawArrays
+
+FORMATS: dict[str, type[Format]] = {kind.name: kind for kind in (CSR, HLL, AdaptiveCSR, HYB, ELL, HDIA, Dense)}
+FORMAT_NAMES = ("auto", *FORMATS)
+
+
+def check_name(format: object) -> tuple[str, list[int]]:
+    """Return a format's name, and the hack size if it is given as in `hll:64`."""
+    if isinstance(format, str) and format.startswith("hll:"):
+        size = format.removeprefix("hll:")
+        return "hll", [HLL.checked_hack_size(int(size) if re.fullmatch("[0-9]{1,18}", size) else size)]
+    return checks.known_name(format, FORMAT_NAMES, "format"), []
+
+
+def build(csr: CSR, format: str) -> Format:
+    """Convert a CSR matrix on its device. The result may keep its arrays."""
+    name, options = check_name(format)
+    if name == "auto":
+        name = choose(Profile.of(csr), csr.backend.name).format
+    return FORMATS[name].from_csr(csr, *options)
+
+
+def from_triplets(
+    rows: Any, columns: Any, values: Any, shape: Sequence[int], format: str = "auto", device: str | None = None
+) -> Format:
+    """Build a matrix from entries in any order. Duplicates are added. The default device is the one of `values`."""
+    values, shape = checks.numeric_array(values, "the values"), _checked_shape(shape)
+    entries = checks.triplets(rows, columns, values, shape, checks.scalar_type_for(values.dtype))
+    return _from_checked(entries, shape, format, device)
+
+
+def from_matrix(matrix: Any, format: str = "auto", device: str | None = None) -> Format:
+    """Copy a SciPy or CuPy matrix, sparse or dense. The default device is the one that holds it."""
+    shape, entries = checks.entries_of(matrix)
+    return _from_checked(entries, _checked_shape(shape), format, device)
+
+
+def from_arrays(arrays: Mapping[str, Any], format: str, index_base: int = 0, device: str | None = None) -> Format:
+    """Build a matrix from a copy of raw arrays, laid out as `to_arrays` gives them for that format."""
+    kind = FORMATS[checks.known_name(format, FORMATS, "format")]
+    if "values" not in arrays or "shape" not in arrays:
+        raise InputError("raw arrays must include 'shape' and 'values'")
+    backend = _backend(arrays["values"], device)
+    raw = RawArrays(arrays, _checked_shape(arrays["shape"]), index_base, backend)
+    rows, columns, values = kind.read_arrays(raw)
+    entries = checks.triplets(rows, columns, values, raw.shape, checks.scalar_type_for(values.dtype))
+    name = f"hll:{raw.number('hack_size')}" if kind is HLL else format
+    return build(CSR.from_triplets(backend, raw.shape, *entries), name)
+
+
+def _from_checked(entries: list[Array], shape: tuple[int, int], format: str, device: str | None) -> Format:
+    check_name(format)
+    backend = _backend(entries[2], device)
+    rows, columns, values = map(backend.asarray, entries)
+    entries.clear()  # so that each array is freed as soon as it has been used
+    sorting = Sorting(backend, shape, rows, columns)
+    del rows, columns
+    matrix = build(sorting.matrix(values), format)
+    matrix.sort_values = sorting.sort_values
+    return matrix
+
+
+def _backend(values: Any, device: str | None) -> Backend:
+    if device is None:
+        device = "cuda" if checks.is_device_array(values) else "cpu"
+    return cuda_backend() if checks.known_name(device, ("cpu", "cuda"), "device") == "cuda" else cpu_backend()
+
+
+def _checked_shape(shape: Any) -> tuple[int, int]:
+    sizes = checks.numeric_array(shape, "the shape")
+    if sizes.shape != (2,):
+        raise InputError(f"the shape must be two sizes, not {shape}")
+    height, width = (checks.whole_number(size, "each size") for size in sizes.tolist())
+    if max(height, width) > checks.LOCAL_LIMIT:
+        raise InputError(f"a matrix on one device has at most {checks.LOCAL_LIMIT:,} rows and columns, not {shape}")
+    return height, width

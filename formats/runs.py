@@ -1,0 +1,69 @@
+"""Array steps that several formats need."""
+
+import numpy as np
+
+from psbd.backend import Array, Backend
+
+_WIDE = 2**31
+
+
+def offsets_of(backend: Backend, lengths: Array) -> Array:
+    """Return where each of consecutive runs starts, and last where they end."""
+    offsets = backend.xp.zeros(lengths.size + 1, np.int64)
+    offsets[1:] = backend.xp.cumsum(lengths, dtype=np.int64)
+    return offsets
+
+
+def run_of_each(backend: Backend, offsets: Array) -> Array:
+    """For each position that the runs cover, return the k with `offsets[k] <= position < offsets[k + 1]`."""
+    xp = backend.xp
+    if xp is np:  # ten times as fast, but CuPy cannot repeat by an array
+        return np.repeat(np.arange(offsets.size - 1), np.diff(offsets))
+    return xp.searchsorted(offsets, xp.arange(int(offsets[-1]), dtype=offsets.dtype), side="right") - 1
+
+
+def runs_and_places(backend: Backend, offsets: Array) -> tuple[Array, Array]:
+    """For each position that the runs cover, return its run and its place in that run."""
+    runs = run_of_each(backend, offsets)
+    return runs, backend.xp.arange(runs.size) - offsets[runs]
+
+
+def starts_of_runs(backend: Backend, keys: Array) -> Array:
+    """Return the positions at which sorted keys take a new value."""
+    is_new = backend.xp.ones(keys.size, bool)
+    is_new[1:] = keys[1:] != keys[:-1]
+    return backend.xp.flatnonzero(is_new)
+
+
+def spread(backend: Backend, items: Array, positions: Array, size: int, padding: int = 0) -> Array:
+    """Return an array of `size` entries, with `items` at `positions` and padding elsewhere."""
+    array = backend.xp.full(size, padding, items.dtype)
+    array[positions] = items
+    return array
+
+
+def bits_at(backend: Backend, positions: Array, size: int) -> Array:
+    """Return `size` bits, a multiple of 32, as uint32 words in which those at `positions` are set."""
+    xp, step = backend.xp, 2**30  # CuPy packs fewer than 2³¹ at a time
+    flags = spread(backend, xp.ones(positions.size, np.uint8), positions, size)
+    words = xp.empty(size // 32, np.uint32)
+    for start in range(0, size, step):
+        packed = xp.packbits(flags[start : start + step], bitorder="little")
+        words[start // 32 : (start + step) // 32] = packed.view(np.uint32)
+    return words
+
+
+def set_bits(backend: Backend, words: Array) -> Array:
+    """Return the positions of the bits that are set in uint32 words."""
+    used = backend.xp.flatnonzero(words)
+    bits = backend.xp.flatnonzero(backend.xp.unpackbits(words[used].view(np.uint8), bitorder="little"))
+    return 32 * used[bits // 32] + bits % 32
+
+
+def narrowed(indices: Array, largest: int) -> Array:
+    """Return indices in 32 bits if `largest` fits."""
+    return indices.astype(np.int32 if largest < _WIDE else np.int64, copy=False)
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple

@@ -1,0 +1,79 @@
+"""How hand-written kernels take part in a recording."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from psbd.backend import Array, DType
+from psbd.backend.kernel import Cell, Grid, Twin
+from psbd.fusion.values import BOOL, INT64, Address, Buffer, Input, Leaf, Reads, Value
+
+
+class Scratch(Leaf):
+    """An array that a twin writes for its own purposes."""
+
+    def __init__(self, array: Array) -> None:
+        super().__init__(Cell(array, array.dtype, is_array=True), array.dtype)
+
+
+class Several(NamedTuple):
+    """Several vectors in one buffer, as the right side of a product.
+
+    `steps` are those between rows and between vectors in this buffer, and then in the buffer of the result.
+    """
+
+    buffer: Buffer
+    vectors: int
+    steps: Sequence[Value]
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+
+Source: TypeAlias = Buffer | Several | None  # what a matrix is multiplied by; None asks for its diagonal
+
+
+class Rows(Value):
+    """A vector whose entries a twin computes: the product of a matrix and `x`.
+
+    The twin takes `arguments` and then `x` (see `add_term` in the preludes). A GPU launches it on `grid`, by default
+    with a thread for each row. `in_fixed_order` says that the same thread finishes a row in every run, which a sum
+    in the same kernel needs in order to repeat.
+    """
+
+    def __init__(
+        self,
+        twin: Twin,
+        arguments: Sequence[Any],
+        x: Source,
+        length: int,
+        dtype: DType,
+        grid: Grid | None = None,
+        in_fixed_order: bool = True,
+    ) -> None:
+        self.twin, self.grid, self.in_fixed_order = twin, grid or Grid(length), in_fixed_order
+        self.vectors, self.argument_count = 0, len(arguments) + 1
+        if isinstance(x, Several):
+            self.vectors, arguments = x.vectors, (*arguments, x.buffer, *x.steps)
+        else:
+            arguments = (*arguments, x)
+        super().__init__("product", dtype, *map(as_argument, arguments), span=Cell(length, INT64, is_array=False))
+
+    def reads(self) -> Reads:
+        return ((self, 0), *self._reads)
+
+
+def as_argument(argument: Any) -> Value:
+    """Return what a twin is passed for a buffer, a scalar, a plain array or None.
+
+    An int becomes a parameter, where `as_value` writes it into the code, so one kernel serves all its values.
+    """
+    if isinstance(argument, Buffer):
+        return Address(argument)
+    if isinstance(argument, Value):
+        return argument
+    if isinstance(argument, int):
+        return Input(INT64, argument)
+    if argument is None:
+        return Value("None", BOOL)
+    return Leaf(Cell(argument, argument.dtype, is_array=True), argument.dtype)

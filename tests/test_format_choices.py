@@ -1,0 +1,99 @@
+"""What is particular to one format, and how `auto` chooses."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import psbd
+from psbd.formats import Profile, choose, from_arrays, from_matrix, from_triplets
+from tests.support import assert_close, laplacian, random_matrix
+
+pytestmark = pytest.mark.serial
+
+
+def banded(rng, n):
+    """Rows of 10 to 30 entries, at random within a band."""
+    rows = np.repeat(np.arange(n), rng.integers(10, 30, n))
+    return sp.csr_array((rng.random(rows.size), (rows, (rows + rng.integers(2000, size=rows.size)))), (n, n + 2000))
+
+
+def stencil(n):
+    return sp.kronsum(sp.kronsum(laplacian(n), laplacian(n)), laplacian(n), format="csr")
+
+
+def assert_same_matrix(ctx, A, S, rng):
+    x = rng.random(S.shape[1])
+    assert_close(A @ ctx.backend.xp.asarray(x), S @ x, float)
+    assert (A.to_scipy() != S).nnz == 0
+
+
+@pytest.mark.parametrize("size", [32, 64, 96, 4096])
+def test_hack_sizes(ctx, size, rng):
+    S = banded(rng, 2500)
+    A = from_matrix(S, f"hll:{size}", ctx.device)
+    assert A.hack_size == from_arrays(A.to_arrays(), "hll").hack_size == size
+    assert A.parameters == (2500, S.nnz, A.values.size, S.nnz / 2500)
+    assert A.parameters.allocated % size == 0
+    assert_same_matrix(ctx, A, S, rng)
+
+
+@pytest.mark.parametrize("name", ["hll:48", "hll:0", "hll:", "hll:x", "hll:8192"])
+def test_bad_hack_sizes_are_refused(name):
+    with pytest.raises(psbd.InputError, match="hack size must be"):
+        from_matrix(np.eye(2), name)
+
+
+def test_hll_sorts_only_where_it_pays_and_drops_most_index_bytes(ctx, rng):
+    def index_bytes(A):
+        return (A.nbytes - A.values.nbytes) / A.nnz
+
+    band, blocks = banded(rng, 4096), sp.kron(banded(rng, 2048), np.ones((3, 3)), format="csr")
+    for S, is_sorted, most_bytes in [(band, True, 2.6), (blocks, True, 1.1), (laplacian(4096), False, 0.6)]:
+        A = from_matrix(S, "hll", ctx.device)
+        assert bool(A.window) == is_sorted
+        assert A.parameters.allocated < 1.13 * S.nnz
+        assert index_bytes(A) < most_bytes
+        assert_same_matrix(ctx, A, S, rng)
+
+
+def test_hll_keeps_distances_of_every_size(ctx, rng):
+    for step in (2**16 - 1, 2**16, 2**29 - 1, 2**29, 2**31 - 2):
+        for rows, columns in [([0, 0, 1, 1], [0, step, 0, 1]), ([0, 0], [0, step]), ([0, 1], [step, 0])]:
+            A = from_triplets(rows, columns, np.ones(len(rows)), (71, 2**31 - 1), "hll", ctx.device)
+            assert A.to_scipy().indices.tolist() == columns
+    S = random_matrix(rng, (200_000, 200_000), 300_000, float)
+    assert_same_matrix(ctx, from_matrix(S, "hll", ctx.device), S, rng)
+
+
+def test_hyb_keeps_the_slots_that_a_third_of_the_rows_fill(ctx):
+    lengths = np.array([2] * 50 + [5] * 20 + [6] * 19 + [80])
+    A = from_matrix(np.arange(80) < lengths[:, None], "hyb", ctx.device)
+    assert (A.ell.width, A.rest.nnz) == (5, 19 + 75)
+
+
+def test_adaptive_tasks_are_balanced_and_split_long_rows(ctx, rng):
+    S = sp.vstack([random_matrix(rng, (5000, 9000), 20_000, float), np.ones((1, 9000))], format="lil")
+    S[:, 5] = 1
+    A = from_matrix(S, "csr-adaptive", ctx.device)
+    entries, rows = (np.diff(array.tolist()) for array in (A.task_offsets, A.task_rows))
+    assert entries[rows > 1].max() <= 128
+    assert entries[-9:].tolist() == [1024] * 8 + [808]
+    assert A.popular.tolist() == [5]
+    assert_same_matrix(ctx, A, S.tocsr(), rng)
+
+
+def test_auto_follows_the_structure_and_saves_memory(ctx, rng):
+    arrow = laplacian(5000).tolil()
+    arrow[0] = 1
+    skewed = sp.diags_array((np.arange(5000) % 1024 == 0) * 1.0) @ random_matrix(rng, (5000, 5000), 400_000, float)
+    for S, on_gpu, on_cpu in [
+        (stencil(32), "hdia", "hdia"),
+        (banded(rng, 3000), "hll", "csr"),
+        (arrow, "csr-adaptive", "csr"),
+        (skewed + sp.eye_array(5000), "csr-adaptive", "csr"),
+        (sp.csr_array((5, 5)), "csr", "csr"),
+    ]:
+        csr, A = (from_matrix(S, format, ctx.device) for format in ("csr", "auto"))
+        assert [choose(Profile.of(csr), device).format for device in ("cuda", "cpu")] == [on_gpu, on_cpu]
+        assert A.name == {"cuda": on_gpu, "cpu": on_cpu}[ctx.device]
+        assert A.nbytes <= 1.1 * csr.nbytes
