@@ -9,23 +9,23 @@ from psbd.backend.kernel import Grid, Twin
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import narrowed, offsets_of, round_up, run_of_each, runs_and_places
+from psbd.formats.runs import narrowed, offsets_of, run_of_each, runs_and_places, scattered
 from psbd.fusion import Buffer, Rows, Scratch, Several, Source
 
-_KERNEL = Twin("psbd.formats.kernels.adaptive", "adaptive_rows")
 _BLOCK = 1024  # threads, which share one table of popular entries of x
-_TILE = 128  # the most entries of a block of short rows; the CUDA kernel holds the same number
-_SHORT = 32  # the most entries of a short row
-_PIECE = 1024  # the most entries of a long row that one warp takes
-_TABLE_BYTES = 96 * 1024  # more would leave the L1 cache too little room for the loads in flight
+_TILE = 256  # the most entries of a block of short rows, whose products a warp sums in shared memory
+_SHORT = 64  # the most entries of a short row
+_PIECE = 2048  # the most entries of a long row that one warp takes
+_GROUP = 4096  # tasks of one size that stay together
 _POPULAR = 256  # uses of a column that repay loading it on every multiprocessor
 
 
 class AdaptiveCSR(Format):
     """CSR, cut into tasks of about equal work, one for each warp.
 
-    Task t starts at row `task_rows[t]` and at entry `task_offsets[t]`. It is a block of short rows, or one long row,
-    or a piece of a very long one. The pieces' sums are added in their order, so results repeat bit for bit.
+    A task is a block of short rows, or one long row, or a piece of a very long one. It has four numbers in `tasks`:
+    its first row, its number of rows, its first entry and its number of entries. For a piece the second is instead
+    -k, and the row's pieces leave their sums at k, k + 1, ... These are added in order, so results repeat bit for bit.
 
     In a power-law matrix a few columns hold many of the entries, and the time goes into gathering x. So a GPU keeps
     x at the `popular` columns in shared memory. An entry in column `popular[k]` has the code ~k in `codes`, and any
@@ -37,7 +37,7 @@ class AdaptiveCSR(Format):
     def __init__(self, csr: CSR) -> None:
         super().__init__(csr)
         self.row_offsets, self.values = csr.row_offsets, csr.values
-        self.task_rows, self.task_offsets = _tasks(csr)
+        self.tasks, self._pieces = _tasks(csr)
         self.popular, self.codes = _popular_columns(csr)
 
     @classmethod
@@ -50,20 +50,22 @@ class AdaptiveCSR(Format):
         return run_of_each(self.backend, self.row_offsets), columns, self.backend.xp.arange(self.nnz)
 
     def rows(self, x: Source, dtype: DType) -> Rows:
-        xp, tasks = self.backend.xp, self.task_rows.size - 1
-        staging = held = table = 0
+        xp, tasks, block, shared_bytes, held = self.backend.xp, self.tasks.size // 4, _BLOCK, 0, 0
         if isinstance(x, Buffer):
-            staging = _BLOCK // 32 * _TILE * dtype.itemsize
-            room = min(_TABLE_BYTES, self.backend.shared_memory - staging - 1024)
-            held = min(self.popular.size, max(0, room) // x.dtype.itemsize)
-            table = held * x.dtype.itemsize
+            room, per_warp = self.backend.shared_memory - 1024, _TILE * dtype.itemsize
+            while block > 32 and block // 32 * per_warp > room:
+                block //= 2
+            staging = block // 32 * per_warp
+            held = min(self.popular.size, max(0, min(_table_bytes(staging), room - staging)) // x.dtype.itemsize)
+            shared_bytes = staging + held * x.dtype.itemsize
         vectors = x.vectors if isinstance(x, Several) else 1
-        scratch = Scratch(xp.empty(tasks * vectors, dtype)), Scratch(xp.zeros(tasks, np.uint32))
-        matrix = self.row_offsets, self.codes, self.values, self.popular, held
-        arguments = *matrix, tasks, self.task_rows, self.task_offsets, _PIECE, *scratch
-        grid = Grid(32 * tasks, _BLOCK, round_up(staging + table, 16), persistent=True)
+        scratch = Scratch(xp.empty(self._pieces * vectors, dtype)), Scratch(xp.zeros(self._pieces, np.uint32))
+        arguments = self.row_offsets, self.codes, self.values, self.popular, held, tasks, self.tasks, *scratch
+        all_held = held == self.popular.size
+        twin = Twin("psbd.formats.kernels.adaptive", "adaptive_rows", (_TILE, _PIECE, int(all_held)))
+        grid = Grid(32 * tasks, block, shared_bytes, persistent=True)
         # A split row is finished by whichever warp ends last.
-        return Rows(_KERNEL, arguments, x, self.shape[0], dtype, grid, in_fixed_order=False)
+        return Rows(twin, arguments, x, self.shape[0], dtype, grid, in_fixed_order=False)
 
     def write_arrays(self, base: int) -> dict[str, Any]:
         return self.to_csr().write_arrays(base)
@@ -76,20 +78,33 @@ class AdaptiveCSR(Format):
         self.values[:] = values
 
 
-def _tasks(csr: CSR) -> tuple[Array, Array]:
-    """Return the first row and the first entry of each task, and then the ends."""
+def _table_bytes(staging: int) -> int:
+    """Return the room for popular entries. More would leave the L1 cache too little for the loads in flight."""
+    return max(64 * 1024, 160 * 1024 - staging)
+
+
+def _tasks(csr: CSR) -> tuple[Array, int]:
+    """Return the tasks, and how many of them are pieces."""
     backend, xp, height = csr.backend, csr.backend.xp, csr.shape[0]
-    lengths = csr.row_lengths
-    is_long = lengths > _SHORT
+    is_long = csr.row_lengths > _SHORT
     blocks = (csr.row_offsets[:-1] + xp.arange(height)) // (_TILE - _SHORT)  # an empty row is work, too
-    starts_task = xp.ones(height, bool)
-    starts_task[1:] = (blocks[1:] != blocks[:-1]) | is_long[1:] | is_long[:-1]
-    first_rows = xp.flatnonzero(starts_task)
-    piece_counts = xp.maximum(1, (lengths[first_rows].astype(np.int64) + _PIECE - 1) // _PIECE)
-    owners, pieces = runs_and_places(backend, offsets_of(backend, piece_counts))
-    rows = xp.concatenate((first_rows[owners], xp.asarray([height])))
-    offsets = csr.row_offsets[rows] + _PIECE * xp.concatenate((pieces, xp.zeros(1, np.int64)))
-    return rows.astype(np.int32), narrowed(offsets, csr.nnz)
+    starts_block = xp.ones(height + 1, bool)
+    starts_block[1:-1] = (blocks[1:] != blocks[:-1]) | is_long[1:] | is_long[:-1]
+    bounds = xp.flatnonzero(starts_block)
+    entries = csr.row_offsets[bounds].astype(np.int64)
+    piece_counts = xp.maximum(1, (entries[1:] - entries[:-1] + _PIECE - 1) // _PIECE)
+    first_sums = offsets_of(backend, piece_counts * (piece_counts > 1))
+    rows = xp.where(piece_counts > 1, -first_sums[:-1], bounds[1:] - bounds[:-1])
+
+    block, piece = runs_and_places(backend, offsets_of(backend, piece_counts))
+    begins = entries[block] + _PIECE * piece
+    counts = xp.minimum(entries[block + 1] - begins, _PIECE)
+    tasks = xp.stack((bounds[block], rows[block], begins, counts), axis=1)
+    # Tasks are dealt out to the multiprocessors in turn, which comes out even if neighbours are of one size. Groups
+    # of them are then mixed, so that long rows, which need bandwidth, run beside short ones, which wait on latency.
+    order = xp.argsort(-xp.maximum(1, (counts + _TILE - 1) // _TILE), kind="stable")
+    order = order[xp.argsort(scattered(xp.arange(order.size) // _GROUP), kind="stable")]
+    return narrowed(tasks[order], csr.nnz).ravel(), int(first_sums[-1])
 
 
 def _popular_columns(csr: CSR) -> tuple[Array, Array]:
@@ -99,7 +114,8 @@ def _popular_columns(csr: CSR) -> tuple[Array, Array]:
         return xp.zeros(0, np.int32), csr.columns
     uses = xp.bincount(csr.columns, minlength=csr.shape[1])
     popular = xp.flatnonzero(uses >= _POPULAR)
-    popular = popular[xp.argsort(-uses[popular], kind="stable")[: _TABLE_BYTES // csr.dtype.itemsize]]
+    most = _table_bytes(_BLOCK // 32 * _TILE * csr.dtype.itemsize) // csr.dtype.itemsize
+    popular = popular[xp.argsort(-uses[popular], kind="stable")[:most]]
     codes = xp.arange(csr.shape[1], dtype=np.int32)
     codes[popular] = ~xp.arange(popular.size, dtype=np.int32)
     return popular.astype(np.int32), codes[csr.columns]

@@ -1,6 +1,6 @@
 """Chooses a format from a few statistics, the same way on every run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from psbd.formats import hdia
 from psbd.formats.csr import CSR
 from psbd.formats.hll import HLL
-from psbd.formats.runs import offsets_of, round_up, runs_and_places
+from psbd.formats.runs import offsets_of, round_up, runs_and_places, scattered
 
 _HDIA_PADDING = 1.15  # up to here, padding costs less than HLL's indices
 _HLL_PADDING = 1.25  # up to here, HLL moves no more bytes than CSR
@@ -40,27 +40,28 @@ class Choice(NamedTuple):
     reason: str
 
 
-def choose(profile: Profile, device: str) -> Choice:
-    """Return the format that `auto` stands for on a device."""
+def choose(device: str, measure: Callable[[], Profile]) -> Choice:
+    """Return the format that `auto` stands for on a device. `measure` is called only if the matrix matters."""
+    if device == "cpu":
+        return Choice("csr", "no other format is faster on one thread")
+    profile = measure()
     if not profile.nonzeros:
         return Choice("csr", "there are no entries")
     as_diagonals, as_hacks = (entries / profile.nonzeros for entries in (profile.hdia_entries, profile.hll_entries))
     # In HLL and HDIA one GPU thread walks a whole row, and it must be done by the time that the rest has streamed by.
-    if device == "cuda" and profile.longest_row > 128 + profile.nonzeros // 50_000:
+    if profile.longest_row > 128 + profile.nonzeros // 50_000:
         return Choice("csr-adaptive", f"a row of {profile.longest_row:,} entries is too long for one thread")
     if as_diagonals <= _HDIA_PADDING:
         return Choice("hdia", f"the entries lie on diagonals (hdia stores {as_diagonals:.2f} values a nonzero)")
-    if device == "cpu":
-        return Choice("csr", f"the entries are scattered (hdia would store {as_diagonals:.1f} values a nonzero)")
     if as_hacks <= _HLL_PADDING:
         return Choice("hll", f"nearby rows have similar lengths (hll stores {as_hacks:.2f} values a nonzero)")
     return Choice("csr-adaptive", f"row lengths are uneven (hll would store {as_hacks:.2f} values a nonzero)")
 
 
 def _estimated_hdia_entries(csr: CSR) -> int:
-    """Count the pieces of diagonals in some hacks, spaced by the golden ratio so that no grid's period fools it."""
+    """Count the pieces of diagonals in some hacks, chosen so that no grid's period fools the count."""
     backend, hacks = csr.backend, round_up(csr.shape[0], hdia.HACK) // hdia.HACK
-    sample = np.unique((np.arange(_SAMPLED_HACKS) * 0.6180339887 % 1 * hacks).astype(np.int64))
+    sample = np.unique((scattered(np.arange(_SAMPLED_HACKS)) * hacks).astype(np.int64))
     rows = (hdia.HACK * sample[:, None] + np.arange(hdia.HACK)).ravel()
     rows = backend.asarray(rows[rows < csr.shape[0]])
     which, slots = runs_and_places(backend, offsets_of(backend, csr.row_lengths[rows]))

@@ -112,13 +112,16 @@ class Format(Operator):
     def _multiply(self, x: Array, out: Array, alpha: Any, beta: Any) -> None:
         if x.ndim == 1:
             return super()._multiply(x, out, alpha, beta)
-        if self.wants_contiguous_vectors:
-            x = self.backend.xp.asfortranarray(x)
         (flat_x, *x_steps), (flat_out, *out_steps) = _flattened(x), _flattened(out)
         for first in range(0, x.shape[1], VECTORS_AT_ONCE):
             count = min(VECTORS_AT_ONCE, x.shape[1] - first)
-            arrays = flat_x[first * x_steps[1] :], flat_out[first * out_steps[1] :]
-            self._routines.run(self._record_several, count, *arrays, alpha, beta, *map(np.int64, x_steps + out_steps))
+            group, steps = flat_x[first * x_steps[1] :], x_steps
+            if self.wants_contiguous_vectors and x_steps[0] > 1:
+                vectors = self.backend.xp.empty((count, x.shape[0]), x.dtype)
+                self._routines.run(_record_unzip, group, np.int64(x_steps[0]), *vectors)
+                group, steps = vectors.ravel(), [1, x.shape[0]]
+            arrays = group, flat_out[first * out_steps[1] :]
+            self._routines.run(self._record_several, count, *arrays, alpha, beta, *map(np.int64, steps + out_steps))
 
     def _multiply_transposed(self, transpose: str, x: Array, out: Array, alpha: Any, beta: Any) -> None:
         """Multiply by a stored transpose, made at first use. Scattering from A's own rows would need atomics."""
@@ -246,6 +249,11 @@ def _flattened(array: Array) -> tuple[Array, int, int]:
     if array.flags.f_contiguous:
         return array.T.ravel(), 1, array.shape[0]
     return array.ravel(), array.shape[1], 1
+
+
+def _record_unzip(rows: Buffer, step: Value, *vectors: Buffer) -> None:
+    for k, vector in enumerate(vectors):
+        vector[:] = rows[vectors[0].positions * step + k]
 
 
 def _record_store(stored: Buffer, values: Buffer, sources: Buffer) -> None:

@@ -21,6 +21,7 @@ class HDIA(Format):
 
     Hack h has the pieces `hack_offsets[h]` to `hack_offsets[h + 1]`. In piece d, row i has its value at
     `32 * d + i % 32` and the column `i + offsets[d]`, if bit `i % 32` of `masks[d]` is set.
+    `pieces` holds each offset and its mask side by side.
     """
 
     name = "hdia"
@@ -31,15 +32,24 @@ class HDIA(Format):
         backend, xp = self.backend, self.backend.xp
         rows = run_of_each(backend, csr.row_offsets)
         keys = piece_keys(rows, csr.columns)
-        pieces = distinct(backend, keys)
-        self._require(HACK * pieces.size, index_bytes=1)
-        places = HACK * xp.searchsorted(pieces, keys) + rows % HACK
+        keys_of_pieces = distinct(backend, keys)
+        size = HACK * keys_of_pieces.size
+        self._require(size, index_bytes=1)
+        places = HACK * xp.searchsorted(keys_of_pieces, keys) + rows % HACK
         del rows, keys
         hacks = xp.arange(round_up(self.shape[0], HACK) // HACK + 1)
-        self.hack_offsets = narrowed(xp.searchsorted(pieces, hacks << 32), pieces.size)
-        self.offsets = ((pieces & 0xFFFFFFFF) - 2**31).astype(np.int32)
-        self.masks = bits_at(backend, places, HACK * pieces.size)
-        self.values = spread(backend, csr.values, places, HACK * pieces.size)
+        self.hack_offsets = narrowed(xp.searchsorted(keys_of_pieces, hacks << 32), keys_of_pieces.size)
+        offsets = ((keys_of_pieces & 0xFFFFFFFF) - 2**31).astype(np.int32)
+        self.pieces = xp.stack((offsets, bits_at(backend, places, size).view(np.int32)), axis=1).ravel()
+        self.values = spread(backend, csr.values, places, size)
+
+    @property
+    def offsets(self) -> Array:
+        return self.pieces[0::2].copy()
+
+    @property
+    def masks(self) -> Array:
+        return self.pieces[1::2].copy().view(np.uint32)
 
     @classmethod
     def allocation(cls, csr: CSR) -> int:
@@ -49,12 +59,12 @@ class HDIA(Format):
         return _layout(self.backend, self.hack_offsets, self.offsets, self.masks)
 
     def rows(self, x: Source, dtype: DType) -> Rows:
-        return Rows(_KERNEL, (self.hack_offsets, self.offsets, self.masks, self.values), x, self.shape[0], dtype)
+        return Rows(_KERNEL, (self.hack_offsets, self.pieces, self.values), x, self.shape[0], dtype)
 
     def write_arrays(self, base: int) -> dict[str, Any]:
         copies = {
-            "offsets": self.offsets.copy(),
-            "masks": self.masks.copy(),
+            "offsets": self.offsets,
+            "masks": self.masks,
             "values": self.values.reshape(-1, HACK).copy(),
         }
         return {"hack_offsets": self.hack_offsets + base, **copies}

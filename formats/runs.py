@@ -65,5 +65,10 @@ def narrowed(indices: Array, largest: int) -> Array:
     return indices.astype(np.int32 if largest < _WIDE else np.int64, copy=False)
 
 
+def scattered(numbers: Array) -> Array:
+    """Return fractions that consecutive numbers spread evenly and without a period, by the golden ratio."""
+    return numbers * 0.6180339887498949 % 1
+
+
 def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple

@@ -87,7 +87,7 @@ def assemble(entries: Triplets, row_desc: Descriptor, col_desc: Descriptor, form
             _refuse(row_desc.to_global(boundary_rows[entry.rows]), column, entry.values)
 
     if format == "auto":
-        format = formats.choose(profile(owned, comm), backend.name).format
+        format = formats.choose(backend.name, lambda: profile(owned, comm)).format
     with comm.agreement():
         # The ghost block stays in CSR: it is small, and its rows are the most uneven.
         return Blocks(formats.build(owned, format), ghost, boundary_rows, ghost_columns, plan)

@@ -28,7 +28,11 @@ class Context:
         self.device = self.backend.name
         self.device_name = self.backend.description
         self._all_sum = all_sum(self.comm, self.backend)
-        self.routines = Routines(self.backend, self._all_sum)
+        self.routines = self.new_routines()
+
+    def new_routines(self) -> Routines:
+        """Return an empty store of routines whose sums run over these ranks. Not collective."""
+        return Routines(self.backend, self._all_sum)
 
     def program(self) -> Program:
         """Return an empty recording whose sums run over these ranks. Not collective."""

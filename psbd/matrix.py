@@ -33,6 +33,7 @@ class Matrix:
         self.nnz = self.ctx.comm.sum(self.blocks.owned.nnz + self.blocks.ghost.nnz)
         self.dtype: DType = self.blocks.dtype
         self.format = self.blocks.owned.name
+        self.routines = self.ctx.new_routines()  # those that use this matrix
 
     @classmethod
     def from_global(

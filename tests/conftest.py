@@ -17,11 +17,14 @@ WORLD = MPI.COMM_WORLD
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=["cpu", "cuda"], help="test only this device, and fail if it is missing")
+    parser.addoption("--no-pool", action="store_true", help="give each GPU array its own allocation, for memcheck")
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config):
     config.devices = [config.option.device] if config.option.device else sorted({"cpu", psbd.Context().device})
+    if config.option.no_pool:
+        psbd.Context(device="cuda").backend.xp.cuda.set_allocator(None)
     if WORLD.size > 1:
         config.pluginmanager.register(AbortOnFailure(config))
     if WORLD.rank > 0:

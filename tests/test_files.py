@@ -86,7 +86,7 @@ def test_files_as_people_save_them(ctx, saved, content):
     ],
 )
 def test_damaged_files_are_refused_with_the_line_and_cause(ctx, saved, content, message, monkeypatch):
-    monkeypatch.setattr(ctx.backend, "total_memory", 2**33)
+    monkeypatch.setattr(ctx.backend, "free_memory", lambda: 2**33)
     with pytest.raises(psbd.InputError, match=rf"a\.mtx.*{message}"):
         psbd.read_matrix(saved(content), ctx)
 

@@ -1,5 +1,7 @@
 """What is particular to one format, and how `auto` chooses."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -48,7 +50,7 @@ def test_hll_sorts_only_where_it_pays_and_drops_most_index_bytes(ctx, rng):
         return (A.nbytes - A.values.nbytes) / A.nnz
 
     band, blocks = banded(rng, 4096), sp.kron(banded(rng, 2048), np.ones((3, 3)), format="csr")
-    for S, is_sorted, most_bytes in [(band, True, 2.6), (blocks, True, 1.1), (laplacian(4096), False, 0.6)]:
+    for S, is_sorted, most_bytes in [(band, True, 2.6), (blocks, True, 1.1), (laplacian(4096), False, 2.6)]:
         A = from_matrix(S, "hll", ctx.device)
         assert bool(A.window) == is_sorted
         assert A.parameters.allocated < 1.13 * S.nnz
@@ -57,12 +59,24 @@ def test_hll_sorts_only_where_it_pays_and_drops_most_index_bytes(ctx, rng):
 
 
 def test_hll_keeps_distances_of_every_size(ctx, rng):
-    for step in (2**16 - 1, 2**16, 2**29 - 1, 2**29, 2**31 - 2):
+    for step in (2**16 - 1, 2**16, 2**31 - 2):
         for rows, columns in [([0, 0, 1, 1], [0, step, 0, 1]), ([0, 0], [0, step]), ([0, 1], [step, 0])]:
             A = from_triplets(rows, columns, np.ones(len(rows)), (71, 2**31 - 1), "hll", ctx.device)
             assert A.to_scipy().indices.tolist() == columns
     S = random_matrix(rng, (200_000, 200_000), 300_000, float)
     assert_same_matrix(ctx, from_matrix(S, "hll", ctx.device), S, rng)
+
+
+@pytest.mark.parametrize("run", [2, 3, 6])
+def test_hll_mixes_hacks_of_every_kind(ctx, run, rng):
+    near, far = (random_matrix(rng, (400, width), 4000, float) for width in (3000, 200_000))
+    near.resize(far.shape)
+    loose = [sp.kron(S[:, :200_000], np.eye(1, run)) for S in (near, far)]
+    S = sp.vstack([*(sp.kron(S, rng.random((run, run))) for S in (near, far)), *loose, loose[0] * 0], format="csr")
+    S.eliminate_zeros()
+    A = from_matrix(S, "hll", ctx.device)
+    assert (A.run, set(A.hacks[3::4].tolist()) >= {1, 2, 3}) == (run, True)
+    assert_same_matrix(ctx, A, S, rng)
 
 
 def test_hyb_keeps_the_slots_that_a_third_of_the_rows_fill(ctx):
@@ -75,9 +89,9 @@ def test_adaptive_tasks_are_balanced_and_split_long_rows(ctx, rng):
     S = sp.vstack([random_matrix(rng, (5000, 9000), 20_000, float), np.ones((1, 9000))], format="lil")
     S[:, 5] = 1
     A = from_matrix(S, "csr-adaptive", ctx.device)
-    entries, rows = (np.diff(array.tolist()) for array in (A.task_offsets, A.task_rows))
-    assert entries[rows > 1].max() <= 128
-    assert entries[-9:].tolist() == [1024] * 8 + [808]
+    first_rows, rows, _, entries = np.reshape(A.tasks.tolist(), (-1, 4)).T
+    assert entries[rows > 1].max() <= 256
+    assert sorted(entries[first_rows == 5000]) == [808] + [2048] * 4
     assert A.popular.tolist() == [5]
     assert_same_matrix(ctx, A, S.tocsr(), rng)
 
@@ -86,14 +100,14 @@ def test_auto_follows_the_structure_and_saves_memory(ctx, rng):
     arrow = laplacian(5000).tolil()
     arrow[0] = 1
     skewed = sp.diags_array((np.arange(5000) % 1024 == 0) * 1.0) @ random_matrix(rng, (5000, 5000), 400_000, float)
-    for S, on_gpu, on_cpu in [
-        (stencil(32), "hdia", "hdia"),
-        (banded(rng, 3000), "hll", "csr"),
-        (arrow, "csr-adaptive", "csr"),
-        (skewed + sp.eye_array(5000), "csr-adaptive", "csr"),
-        (sp.csr_array((5, 5)), "csr", "csr"),
+    for S, on_gpu in [
+        (stencil(32), "hdia"),
+        (banded(rng, 3000), "hll"),
+        (arrow, "csr-adaptive"),
+        (skewed + sp.eye_array(5000), "csr-adaptive"),
+        (sp.csr_array((5, 5)), "csr"),
     ]:
-        csr, A = (from_matrix(S, format, ctx.device) for format in ("csr", "auto"))
-        assert [choose(Profile.of(csr), device).format for device in ("cuda", "cpu")] == [on_gpu, on_cpu]
-        assert A.name == {"cuda": on_gpu, "cpu": on_cpu}[ctx.device]
+        csr, A = (from_matrix(S, format, ctx.device) for format in ("csr", on_gpu))
+        assert choose("cuda", partial(Profile.of, csr)).format == on_gpu
+        assert from_matrix(S, "auto", ctx.device).name == {"cuda": on_gpu, "cpu": "csr"}[ctx.device]
         assert A.nbytes <= 1.1 * csr.nbytes

@@ -173,7 +173,7 @@ def test_new_values_come_in_the_order_of_the_triplets(ctx, format, dtype, rng):
 
 @pytest.mark.parametrize("row", collection("matrices", lambda row: True))
 def test_real_matrices(ctx, row, rng, monkeypatch):
-    monkeypatch.setattr(ctx.backend, "total_memory", 2**26)
+    monkeypatch.setattr(ctx.backend, "free_memory", lambda: 2**26)
     S = sp.csr_array(scipy.io.mmread(DATA / "matrices" / f"{row['name']}.mtx.gz"))
     S = S.astype(np.promote_types(S.dtype, float))
     x, refused = random_values(rng, S.shape[1], S.dtype), set()
@@ -235,8 +235,8 @@ def test_64_bit_offsets(ctx, format, rng, monkeypatch):
 
 @pytest.mark.parametrize("format", ["hll:4096", "ell", "dense"])
 def test_more_than_2_to_the_31_stored_entries(ctx, format):
-    if ctx.device != "cuda" or ctx.backend.total_memory < 2**36:
-        pytest.skip("needs a GPU with 64 GiB")
+    if ctx.device != "cuda" or ctx.backend.free_memory() < 2**36:
+        pytest.skip("needs a GPU with 64 GiB free")
     xp, shape = ctx.backend.xp, (4096, 2**19 + 7)
     columns = xp.arange(shape[1])
     A = build(ctx, (0 * columns + 4095, columns, (columns == shape[1] - 1).astype("float32")), shape, format)

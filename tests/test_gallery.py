@@ -47,6 +47,6 @@ def test_pde_problems_are_centred_differences_with_boundary_values(ctx, name, sp
     ],
 )
 def test_bad_problems_are_refused_at_once(ctx, name, message, monkeypatch):
-    monkeypatch.setattr(ctx.backend, "total_memory", 2**36)
+    monkeypatch.setattr(ctx.backend, "free_memory", lambda: 2**36)
     with pytest.raises(psbd.InputError, match=message):
         psbd.gallery.problem(name, ctx)

@@ -49,9 +49,9 @@ def test_iterates_are_scipys(ctx, method, preconditioner, dtype, rng):
 
 
 def test_every_format_solves_and_repeats_bit_for_bit(ctx, format, rng):
-    S = definite_matrix(rng, 1300, float).tolil()
+    S = definite_matrix(rng, 2100, float).tolil()
     S[0], S[:, 0], S[0, 0] = 0.01, 0.01, 9  # a row that csr-adaptive splits
-    b = rng.random(1300)
+    b = rng.random(2100)
     A, B = system(ctx, S, b, format)
     first, second = (psbd.solve(A, B, "cg") for _ in range(2))
     assert true_residual(S.tocsr(), b, first.x) <= 1e-8

@@ -1,10 +1,7 @@
-constexpr int TILE = 128;  // the most entries of a block of short rows
-constexpr int BATCH = TILE / WARP;
-
 extern __shared__ __align__(16) unsigned char shared_memory[];
 
 // Reads x by an entry's code. This one, for several vectors or the diagonal, looks the popular columns up.
-template <class X> struct Gather {
+template <class X, bool ALL_HELD> struct Gather {
     static constexpr bool STAGED = false;
     X x;
     const int* popular;
@@ -16,7 +13,7 @@ template <class X> struct Gather {
 };
 
 // For one vector, the block first copies x at the `held` most popular columns into shared memory.
-template <class X> struct Gather<const X*> {
+template <class X, bool ALL_HELD> struct Gather<const X*, ALL_HELD> {
     static constexpr bool STAGED = true;
     const X* x;
     const int* popular;
@@ -27,11 +24,10 @@ template <class X> struct Gather<const X*> {
         : x(x), popular(popular), held(held), table(static_cast<X*>(room)) {
 #pragma unroll 4
         for (int k = threadIdx.x; k < held; k += THREADS) table[k] = x[popular[k]];
-        __syncthreads();
     }
     DEVICE X at(bool is_entry, int code) const {
-        const bool is_held = unsigned(~code) < held;
-        if (code < 0 && !is_held) code = popular[~code];
+        const bool is_held = ALL_HELD ? code < 0 : unsigned(~code) < held;
+        if (!ALL_HELD && code < 0 && !is_held) code = popular[~code];
         X entry = is_entry && !is_held ? x[code] : X{};
         if (is_held) entry = table[~code];
         return entry;
@@ -42,7 +38,9 @@ template <class X> struct Gather<const X*> {
 };
 
 // Load a warp's next TILE entries, or the `left` that remain, and pass each to `use`.
-template <class T, class Use> DEVICE void with_tile(const int* codes, const T* values, int left, const Use& use) {
+template <int TILE, class T, class Use>
+DEVICE void with_tile(const int* codes, const T* values, int left, const Use& use) {
+    constexpr int BATCH = TILE / WARP;
     const int lane = threadIdx.x % WARP;
     int batch_codes[BATCH];
     T batch_values[BATCH];
@@ -62,55 +60,68 @@ template <class Sum> DEVICE bool join_pieces(Sum& total, int piece, int pieces, 
     bool is_last = false;
     if (lane == 0) {
         partials[piece] = total;
-        __threadfence();
-        is_last = atomicInc(arrivals, pieces - 1) == pieces - 1;  // back to zero for the next launch
+        is_last = arrives_last(arrivals, pieces);
     }
+    __syncwarp();
     if (!__shfl_sync(ALL_LANES, is_last, 0)) return false;
-    __threadfence();
     total = {};
     for (int k = lane; k < pieces; k += WARP) total = total + partials[k];
     total = lane_sum(total);
     return true;
 }
 
-// One warp a task.
-template <class Sum, class Offset, class T, class Scalar, class X, class Visit>
+template <class Offset> struct alignas(16) Task { Offset first_row, rows, begin, count; };
+
+// One warp a task. A block has every gridDim-th task, and its warps take the next of those as they become free.
+template <class Sum, int TILE, int PIECE, bool ALL_HELD, class Offset, class T, class Scalar, class X, class Visit>
 DEVICE void adaptive_rows(const Offset* row_offsets, const int* codes, const T* values, const int* popular, int held,
-                          int64 tasks, const int* task_rows, const Offset* task_offsets, int piece_size,
-                          Scalar* partials, uint32* arrivals, X x, int64, const Visit& visit) {
+                          int task_count, const Offset* tasks, Scalar* partials, uint32* arrivals, X x, int64,
+                          const Visit& visit) {
+    constexpr int BATCH = TILE / WARP;
     const int lane = threadIdx.x % WARP;
     Sum* staged = reinterpret_cast<Sum*>(shared_memory) + threadIdx.x / WARP * TILE;
-    const Gather<X> gather(x, popular, held, reinterpret_cast<Sum*>(shared_memory) + WARPS * TILE);
+    const Gather<X, ALL_HELD> gather(x, popular, held, reinterpret_cast<Sum*>(shared_memory) + WARPS * TILE);
+    __shared__ int taken;
+    if (threadIdx.x == 0) taken = 0;
+    __syncthreads();
 
-    for (int64 task = thread_in_grid() / WARP; task < tasks; task += threads_in_grid() / WARP) {
-        const int first_row = task_rows[task], rows = task_rows[task + 1] - first_row;
-        const Offset begin = task_offsets[task];
-        const int count = task_offsets[task + 1] - begin;
+    const auto take = [&] {
+        const int turn = __shfl_sync(ALL_LANES, lane == 0 ? atomicAdd(&taken, 1) : 0, 0);
+        const int task = blockIdx.x + turn * gridDim.x;
+        return task < task_count ? reinterpret_cast<const Task<Offset>*>(tasks)[task] : Task<Offset>{-1};
+    };
+
+    // While a warp works on one task, the description of its next is on the way.
+    for (Task<Offset> next = take(); next.first_row >= 0;) {
+        const int first_row = next.first_row, rows = next.rows, count = next.count;
+        const Offset begin = next.begin;
+        next = take();
 
         if (rows <= 1) {  // one row, or a piece of one
-            const Offset row_begin = row_offsets[first_row];
-            const unsigned length = row_offsets[first_row + 1] - row_begin;
             Sum total = {};
 #pragma unroll 1
-            for (int done = 0; done < count; done += TILE)
-                with_tile(codes + begin + done, values + begin + done, count - done,
-                          [&](int, bool is_entry, int code, T value) {
-                              total = gather.add(total, first_row, is_entry, code, value);
-                          });
+            for (int done = 0; done < count; done += TILE) {
+                const Offset at = begin + done;
+                with_tile<TILE>(codes + at, values + at, count - done, [&](int, bool is_entry, int code, T value) {
+                    total = gather.add(total, first_row, is_entry, code, value);
+                });
+            }
             total = lane_sum(total);
-            if (length > count) {
-                const int piece = unsigned(begin - row_begin) / piece_size, pieces = (length - 1) / piece_size + 1;
-                Sum* of_row = reinterpret_cast<Sum*>(partials) + (task - piece);
-                if (!join_pieces(total, piece, pieces, of_row, arrivals + (task - piece))) continue;
+            if (rows <= 0) {
+                const Offset row_begin = row_offsets[first_row];
+                const int piece = (begin - row_begin) / PIECE;
+                const int pieces = (row_offsets[first_row + 1] - row_begin - 1) / PIECE + 1;
+                Sum* of_row = reinterpret_cast<Sum*>(partials) - rows;
+                if (!join_pieces(total, piece, pieces, of_row, arrivals - rows)) continue;
             }
             if (lane == 0) visit(first_row)(total);
             continue;
         }
 
         // Short rows. The warp multiplies their entries in storage order, and then groups of lanes sum the rows.
-        if constexpr (Gather<X>::STAGED) {
+        if constexpr (decltype(gather)::STAGED) {
             Sum products[BATCH];
-            with_tile(codes + begin, values + begin, count, [&](int k, bool is_entry, int code, T value) {
+            with_tile<TILE>(codes + begin, values + begin, count, [&](int k, bool is_entry, int code, T value) {
                 products[k] = gather.add(Sum{}, 0, is_entry, code, value);
             });
             __syncwarp();  // the last task's sums have been read
@@ -125,7 +136,7 @@ DEVICE void adaptive_rows(const Offset* row_offsets, const int* codes, const T* 
             const int stop = has_row ? row_offsets[row + 1] - begin : 0;
             Sum total = {};
             for (int k = row_offsets[row] - begin + (lane & (lanes - 1)); k < stop; k += lanes) {
-                if constexpr (Gather<X>::STAGED) total = total + staged[k];
+                if constexpr (decltype(gather)::STAGED) total = total + staged[k];
                 else total = gather.add(total, row, true, codes[begin + k], values[begin + k]);
             }
             total = lane_sum(total, lanes);

@@ -5,15 +5,16 @@ from psbd.backend.prelude import add_term, index, twin
 
 @twin
 def adaptive_rows(
+    tile: int,
+    piece: int,
+    all_held: int,
     row_offsets: Any,
     codes: Any,
     values: Any,
     popular: Any,
     held: int,
-    tasks: int,
-    task_rows: Any,
-    task_offsets: Any,
-    piece: int,
+    task_count: int,
+    tasks: Any,
     partials: Any,
     arrivals: Any,
     x: Any,

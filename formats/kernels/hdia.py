@@ -6,15 +6,13 @@ HACK = 32
 
 
 @twin
-def hdia_rows(
-    hack_offsets: Any, offsets: Any, masks: Any, values: Any, x: Any, start: int, stop: int, out: Any
-) -> None:
+def hdia_rows(hack_offsets: Any, pieces: Any, values: Any, x: Any, start: int, stop: int, out: Any) -> None:
     for i in range(stop - start):
         out[i] = 0
     for first in range(start, stop, HACK):
         for piece in range(hack_offsets[index(first // HACK)], hack_offsets[index(first // HACK + 1)]):
-            mask, column = masks[index(piece)], first + offsets[index(piece)]
+            column, mask = first + pieces[index(2 * piece)], pieces[index(2 * piece + 1)]
             for lane in range(HACK):
-                if mask == 0xFFFFFFFF or mask >> lane & 1:  # the compiler makes a vector loop of the first case
+                if mask >> lane & 1:
                     k = index(first - start + lane)
                     out[k] = add_term(out[k], x, first + lane, column + lane, values[index(piece * HACK + lane)])

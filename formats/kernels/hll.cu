@@ -1,44 +1,49 @@
-// One thread a row. A warp loads the headers of 32 slots at a time, and passes them round by shuffles.
-template <class Sum, class Offset, class Length, class T, class X, class Visit>
-DEVICE void hll_rows(unsigned hack_size, const Offset* slot_offsets, const Offset* plane_offsets, const Length* lengths,
-                     int window, const int16* shifts, const int* headers, const uint16* planes, const T* values, X x,
-                     int64 n, const Visit& visit) {
-    constexpr int BATCH = 4;  // slots whose loads are all issued before the first is used
-    in_whole_warps(n, [&](unsigned position) {
-        const unsigned hack = position / hack_size, lane = position % hack_size;
-        const Offset first = slot_offsets[hack];
-        const int width = slot_offsets[hack + 1] - first, length = lengths[position];
-        const int row = position + (window && position < n ? shifts[position] : 0);
-        const uint16* plane = planes + int64(plane_offsets[hack]) * hack_size + lane;
-        const T* value = values + int64(first) * hack_size + lane;
-        unsigned column = row;
-        int own_header = 0;
-        Sum total = {};
-#pragma unroll 1
-        for (int slot = 0; slot < width; slot += BATCH) {
-            if (slot % WARP == 0) {
-                const int own_slot = slot + threadIdx.x % WARP;
-                own_header = own_slot < width ? streamed(headers + first + own_slot) : 0;
-            }
-            T batch_values[BATCH];
-            unsigned bases[BATCH], low[BATCH], high[BATCH];
+constexpr int WIDE = 1, IN_RUNS = 2;  // the bits of a hack's kind
+
+// Return a row's sum, for a hack whose steps have the type Step and stand for RUN entries each.
+// The loads are plain ones: streaming loads measured slower here.
+template <class Sum, int HACK, int RUN, class Step, class T, class X>
+DEVICE Sum hll_row(const Step* steps, const T* values, int length, int column, X x, int row) {
+    constexpr int BATCH = 6 / RUN;  // runs whose loads are all issued before the first is used
+    Sum total = {};
+    in_batches<BATCH>(length / RUN, [&](auto size, int left) {
+        constexpr int SIZE = decltype(size)::value;
+        int batch_steps[SIZE];
+        T batch_values[SIZE * RUN];
 #pragma unroll
-            for (int k = 0; k < BATCH; ++k) batch_values[k] = slot + k < length ? streamed(value + k * hack_size) : T{};
+        for (int k = 0; k < SIZE; ++k) batch_steps[k] = k == 0 || k < left ? steps[k * HACK] : 0;
 #pragma unroll
-            for (int k = 0; k < BATCH; ++k) {
-                const int header = __shfl_sync(ALL_LANES, own_header, slot + k), count = header & 3;
-                bases[k] = header >> 2;
-                low[k] = count > 0 ? streamed(plane) : 0;
-                high[k] = count > 1 ? streamed(plane + hack_size) : 0;
-                plane += count * hack_size;
-            }
+        for (int k = 0; k < SIZE * RUN; ++k) batch_values[k] = k < RUN || k / RUN < left ? values[k * HACK] : T{};
 #pragma unroll
-            for (int k = 0; k < BATCH; ++k) {
-                column += bases[k] + low[k] + (high[k] << 16);
-                total = add_term(total, x, row, slot + k < length ? int(column) : -1, batch_values[k]);
-            }
-            value += BATCH * hack_size;
+        for (int k = 0; k < SIZE * RUN; ++k) {
+            column += k % RUN ? 1 : batch_steps[k / RUN];
+            __builtin_assume(column >= 0 || !(k < RUN || k / RUN < left));
+            total = add_term(total, x, row, k < RUN || k / RUN < left ? column : -1, batch_values[k]);
         }
-        if (position < n) visit(row)(total);
+        steps += SIZE * HACK;
+        values += SIZE * RUN * HACK;
     });
+    return total;
+}
+
+// One thread a row. Bit k of KINDS says whether any hack is of kind k; the others' code is left out.
+template <class Sum, int HACK, int RUN, int KINDS, class Length, class T, class X, class Visit>
+DEVICE void hll_rows(const int* hacks, const Length* lengths, int window, const int16* shifts, const uint16* steps,
+                     const T* values, X x, int64 n, const Visit& visit) {
+    for (int64 i = thread_in_grid(); i < n; i += threads_in_grid()) {
+        const unsigned position = i, lane = position % HACK;
+        const int4 hack = reinterpret_cast<const int4*>(hacks)[position / HACK];
+        const int length = lengths[position], row = position + (window ? shifts[position] : 0);
+        const uint16* words = steps + int64(hack.y) * HACK;
+        const T* own_values = values + int64(hack.x) * HACK + lane;
+        const auto is = [&](int kind) { return KINDS == 1 << kind || (KINDS >> kind & 1 && hack.w == kind); };
+        const uint16* narrow = words + lane;
+        const int* wide = reinterpret_cast<const int*>(words) + lane;
+        Sum total = {};
+        if (is(0)) total = hll_row<Sum, HACK, 1>(narrow, own_values, length, hack.z, x, row);
+        else if (is(WIDE)) total = hll_row<Sum, HACK, 1>(wide, own_values, length, hack.z, x, row);
+        else if (is(IN_RUNS)) total = hll_row<Sum, HACK, RUN>(narrow, own_values, length, hack.z, x, row);
+        else if (is(IN_RUNS | WIDE)) total = hll_row<Sum, HACK, RUN>(wide, own_values, length, hack.z, x, row);
+        visit(row)(total);
+    }
 }

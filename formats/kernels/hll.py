@@ -2,17 +2,19 @@ from typing import Any
 
 from psbd.backend.prelude import add_term, index, twin
 
+WIDE, IN_RUNS = 1, 2  # the bits of a hack's kind
+
 
 @twin
 def hll_rows(
     hack_size: int,
-    slot_offsets: Any,
-    plane_offsets: Any,
+    run: int,
+    kinds: int,
+    hacks: Any,
     lengths: Any,
     window: int,
     shifts: Any,
-    headers: Any,
-    planes: Any,
+    steps: Any,
     values: Any,
     x: Any,
     start: int,
@@ -20,17 +22,16 @@ def hll_rows(
     out: Any,
 ) -> None:
     for position in range(start, stop):
-        hack, lane = divmod(position, hack_size)
-        row = column = position + (shifts[index(position)] if window else 0)
-        first, plane = slot_offsets[index(hack)], plane_offsets[index(hack)] * hack_size + lane
+        hack, lane = 4 * (position // hack_size), position % hack_size
+        row, column, kind = position + (shifts[position] if window else 0), hacks[hack + 2], hacks[hack + 3]
+        words, entries = 2 if kind & WIDE else 1, run if kind & IN_RUNS else 1
+        place, word = hacks[hack] * hack_size + lane, hacks[hack + 1] * hack_size + lane * words
         total = out.dtype.type(0)
-        for slot in range(first, first + lengths[index(position)]):
-            count = headers[index(slot)] & 3
-            column += headers[index(slot)] >> 2
-            if count > 0:
-                column += planes[index(plane)]
-            if count > 1:
-                column = (column + planes[index(plane + hack_size)] * 65536) & 0x7FFFFFFF
-            plane += count * hack_size
-            total = add_term(total, x, row, column, values[index(slot * hack_size + lane)])
+        for _ in range(lengths[position] // entries):
+            column += steps[index(word)] + (steps[index(word + 1)] * 65536 if words == 2 else 0) - 1
+            word += words * hack_size
+            for _ in range(entries):
+                column += 1
+                total = add_term(total, x, row, column, values[index(place)])
+                place += hack_size
         out[index(row - start)] = total

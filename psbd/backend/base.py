@@ -14,6 +14,8 @@ from psbd.errors import InputError
 Array: TypeAlias = Any  # NumPy's or CuPy's
 DType: TypeAlias = np.dtype[Any]
 
+_WORTH_ASKING = 2**26  # bytes; asking for the free memory takes longer than a smaller allocation
+
 
 class Step(NamedTuple):
     """A kernel launch or a communication. Only a step that never waits on the host can be part of a graph."""
@@ -46,7 +48,6 @@ class Backend(ABC):
     description: str  # the hardware, for reports
     xp: Any  # the array module
     asynchronous: bool  # whether a launch returns before its kernel has run
-    total_memory: int
     shared_memory = 0  # the most bytes that a thread block can have
 
     @abstractmethod
@@ -82,12 +83,16 @@ class Backend(ABC):
     def to_host(array: Array) -> NDArray[Any]:
         return array.get() if is_device_array(array) else array
 
+    @abstractmethod
+    def free_memory(self) -> int:
+        """Return the bytes that could be allocated now."""
+
     def require_memory(self, size: int, what: str) -> None:
-        """Refuse what can never fit, before an attempt gets the process killed."""
-        if size > self.total_memory:
+        """Refuse what cannot fit, before an attempt gets the process killed."""
+        if size > _WORTH_ASKING and size > (free := self.free_memory()):
             raise InputError(
                 f"{what} would need {size / 2**30:,.1f} GiB on one rank, "
-                f"but device '{self.name}' has {self.total_memory / 2**30:,.1f} GiB"
+                f"but device '{self.name}' has {free / 2**30:,.1f} GiB free"
             )
 
 

@@ -1,10 +1,10 @@
 """The CPU back end: NumPy arrays and Numba kernels, on one thread a rank."""
 
-import os
 import platform
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import psutil
 
 from psbd.backend.base import Array, Backend, Staging, Step, in_turn
 from psbd.backend.cpu_cache import compiled
@@ -19,7 +19,6 @@ class CpuBackend(Backend):
 
     def __init__(self) -> None:
         self.description = f"Numba on {platform.machine()}"
-        self.total_memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
     def asarray(self, array: Array) -> Array:
         return self.to_host(array)
@@ -35,6 +34,9 @@ class CpuBackend(Backend):
     def gemm(self, transpose: str, alpha: complex, a: Array, b: Array, beta: complex, c: Array) -> None:
         product = (a.T @ b.conj()).conj() if transpose == "C" else (a.T if transpose == "T" else a) @ b
         c[:] = alpha * product + beta * c if beta != 0 else alpha * product
+
+    def free_memory(self) -> int:
+        return psutil.virtual_memory().available
 
     def staging(self, array: Array) -> Staging:
         return Staging(array)

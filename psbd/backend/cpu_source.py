@@ -26,7 +26,8 @@ def cpu_source(kernel: Kernel) -> str:
     if rows := kernel.rows:
         # With several vectors, each takes its turn while a chunk of the matrix is in the cache.
         (*arguments, x), (count, x_row, x_vector, row, vector) = rows.arguments, rows.several or ("1", "", "", "1", "0")
-        arguments.append(f"{x}[k * {x_vector} :: {x_row}]" if rows.several else x)
+        x = f"{x}[k * {x_vector} :: {x_row}]" if rows.several else x
+        arguments = [*map(str, rows.twin.constants), *arguments, x]
         lines += [
             "    for start in range(0, n, CHUNK):",
             "        stop = min(start + CHUNK, n)",

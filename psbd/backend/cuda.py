@@ -29,7 +29,6 @@ class CudaBackend(Backend):
             cupy.cuda.Device(node_rank % cupy.cuda.runtime.getDeviceCount()).use()
         properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)
         self.description = properties["name"].decode()
-        self.total_memory = properties["totalGlobalMem"]
         self.shared_memory = properties["sharedMemPerBlockOptin"]
         self._multiprocessors = properties["multiProcessorCount"]
         self._side_stream = cupy.cuda.Stream(non_blocking=True)
@@ -77,6 +76,9 @@ class CudaBackend(Backend):
         handle, operation = cupy.cuda.device.get_cublas_handle(), getattr(cublas, f"CUBLAS_OP_{transpose}")
         sizes = *c.shape, b.shape[0]
         function(handle, operation, cublas.CUBLAS_OP_N, *sizes, first, *matrix(a), *matrix(b), second, *matrix(c))
+
+    def free_memory(self) -> int:
+        return cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
 
     def staging(self, array: Array) -> Staging:
         return _PinnedStaging(array, self._side_stream)

@@ -43,12 +43,14 @@ def _loop(kernel: Kernel) -> list[str]:
     captures = ", ".join(["&", "i", *(load.target for load in kernel.loads)])
     lines += ["const auto visit = [&](const int64 i) {", *_write(kernel.loads)]
     lines += [f"return [{captures}](const auto product) {{", *_write(kernel.body), "};", "};"]
-    if (rows := kernel.rows) and rows.several:
-        (*arguments, x), (count, x_row, x_vector, row, vector) = rows.arguments, rows.several
-        arguments += [f"several({x}, {x_row}, {x_vector})", "n", f"visit_each({row}, {vector}, visit)"]
-        lines.append(f"{rows.twin.function}<Pack<{rows.dtype}, {count}>>({', '.join(arguments)});")
-    elif rows:
-        lines.append(f"{rows.twin.function}<{rows.dtype}>({', '.join(rows.arguments)}, n, visit);")
+    if rows := kernel.rows:
+        (*arguments, x), total, visit = rows.arguments, rows.dtype, "visit"
+        if rows.several:
+            count, x_row, x_vector, row, vector = rows.several
+            x, total = f"several({x}, {x_row}, {x_vector})", f"Pack<{total}, {count}>"
+            visit = f"visit_each({row}, {vector}, visit)"
+        template = ", ".join(map(str, (total, *rows.twin.constants)))
+        lines.append(f"{rows.twin.function}<{template}>({', '.join(arguments)}, {x}, n, {visit});")
     else:
         lines.append(f"each_entry<{ENTRIES_PER_THREAD}>(n, visit);")
     if kernel.epilogue:

@@ -30,6 +30,7 @@ class Twin(NamedTuple):
 
     module: str
     function: str
+    constants: tuple[int, ...] = ()  # template arguments in CUDA, and the first arguments in Numba
 
 
 class Parameter(NamedTuple):

@@ -28,8 +28,10 @@ using complex128 = Complex<double>;
 
 template <class R> DEVICE Complex<R> complex(R real, R imag) { return {real, imag}; }
 template <class R> DEVICE Complex<R> operator-(Complex<R> a) { return {-a.real, -a.imag}; }
-template <class R> DEVICE Complex<R> operator+(Complex<R> a, Complex<R> b) { return {a.real + b.real, a.imag + b.imag}; }
-template <class R> DEVICE Complex<R> operator-(Complex<R> a, Complex<R> b) { return {a.real - b.real, a.imag - b.imag}; }
+template <class R> DEVICE Complex<R> operator+(Complex<R> a, Complex<R> b) {
+    return {a.real + b.real, a.imag + b.imag};
+}
+template <class R> DEVICE Complex<R> operator-(Complex<R> a, Complex<R> b) { return a + -b; }
 template <class R> DEVICE Complex<R> operator*(R a, Complex<R> b) { return {a * b.real, a * b.imag}; }
 template <class R> DEVICE Complex<R> operator*(Complex<R> a, R b) { return b * a; }
 template <class R> DEVICE Complex<R> operator*(Complex<R> a, Complex<R> b) {
@@ -130,6 +132,18 @@ template <class Visit> DEVICE VisitEach<Visit> visit_each(int64 row_step, int64 
     return {row_step, vector_step, visit};
 }
 
+template <int N> struct Size { static constexpr int value = N; };
+
+// Call `work(Size<n>, left)` for `count` items, in batches of n of which the first `left` exist. All loads of a batch
+// can be in flight at once, and only the last batch tests `left`.
+template <int BATCH, class Work> DEVICE void in_batches(int count, const Work& work) {
+#pragma unroll 1
+    for (; count >= BATCH; count -= BATCH) work(Size<BATCH>{}, BATCH);
+    if constexpr (BATCH > 1) {
+        if (count > 0) work(Size<BATCH - 1>{}, count);
+    }
+}
+
 // Add `count` entries of a row that lie `step` apart. The loads of BATCH entries are issued before the first is used.
 template <int BATCH, class Sum, class X, class T, class Step, class Load>
 DEVICE void add_entries(Sum& total, X x, int64 row, const int* columns, const T* values, Step step, int count,
@@ -214,15 +228,19 @@ template <class T, int COUNT> DEVICE void block_sums(T (&values)[COUNT]) {
 // A kernel's scratch array holds a count of finished blocks, which is zero between launches, and the blocks' sums.
 template <class T> DEVICE T* partial_sums(float64* scratch) { return reinterpret_cast<T*>(scratch + 2); }
 
+// Count one of `expected` threads in. The last gets true, sees what the others wrote before, and leaves the count zero.
+DEVICE bool arrives_last(uint32* count, uint32 expected) {
+    uint32 before;
+    asm volatile("atom.release.gpu.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(count), "r"(expected - 1) : "memory");
+    if (before == expected - 1) asm volatile("fence.acq_rel.gpu;" ::: "memory");
+    return before == expected - 1;
+}
+
 // True in the block that gets here last. That block sees what thread 0 of every other block wrote before.
 DEVICE bool is_last_block(float64* scratch) {
     __shared__ bool last;
     __syncthreads();
-    if (threadIdx.x == 0) {
-        __threadfence();
-        last = atomicInc(reinterpret_cast<unsigned*>(scratch), gridDim.x - 1) == gridDim.x - 1;
-        __threadfence();
-    }
+    if (threadIdx.x == 0) last = arrives_last(reinterpret_cast<uint32*>(scratch), gridDim.x);
     __syncthreads();
     return last;
 }

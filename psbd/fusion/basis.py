@@ -13,7 +13,7 @@ class Basis:
 
     def __init__(self, program: Program, model: Buffer, count: int) -> None:
         self._program = program
-        self._span = model.cell
+        self._span, self._positions = model.cell, model.positions
         pitch = -(-model.cell.length // 32) * 32  # every vector starts on a cache line
         self._pitch = Input(INT64, pitch)
         self._program.backend.require_memory(count * pitch * model.dtype.itemsize, f"a basis of {count} vectors")
@@ -38,7 +38,7 @@ class Basis:
         return Projections(self._products)
 
     def _entries(self, position: Operand) -> Value:
-        return as_value(position) * self._pitch + Value("i", INT64, span=self._span)
+        return as_value(position) * self._pitch + self._positions
 
 
 class Projections:

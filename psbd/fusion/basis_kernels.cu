@@ -23,7 +23,8 @@ DEVICE void project(const T* vectors, int64 pitch, int count, const T* w, Wide* 
             T entries[GROUP];
 #pragma unroll
             for (int k = 0; k < GROUP; ++k) entries[k] = first + k < count ? vectors[(first + k) * pitch + i] : T{};
-            const Wide of_w = Convert<Wide>::from(w[i]), of_last = Convert<Wide>::from(vectors[(count - 1) * pitch + i]);
+            const Wide of_w = Convert<Wide>::from(w[i]);
+            const Wide of_last = Convert<Wide>::from(vectors[(count - 1) * pitch + i]);
 #pragma unroll
             for (int k = 0; k < GROUP; ++k) {
                 const Wide entry = conjugate(Convert<Wide>::from(entries[k]));
@@ -34,7 +35,8 @@ DEVICE void project(const T* vectors, int64 pitch, int count, const T* w, Wide* 
         block_sums(sums);
 #pragma unroll
         for (int k = 0; k < 2 * GROUP; ++k)
-            if (threadIdx.x == 0 && 2 * first + k < 2 * count) partials[int64(2 * first + k) * gridDim.x + blockIdx.x] = sums[k];
+            if (threadIdx.x == 0 && 2 * first + k < 2 * count)
+                partials[int64(2 * first + k) * gridDim.x + blockIdx.x] = sums[k];
     }
     if (!is_last_block(scratch)) return;
     for (int k = threadIdx.x / WARP; k < 2 * count; k += WARPS) {

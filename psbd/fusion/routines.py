@@ -26,11 +26,15 @@ class Routines:
 
         Arrays and NumPy scalars become symbolic. None and ints are passed as they are, and each has its own recording.
         """
+        return self.prepare(record, *arguments)(*arguments)
+
+    def prepare(self, record: Recording, *arguments: Any) -> Callable[..., list[Any]]:
+        """Return `record` compiled for arguments like these, without running it."""
         # By name, since a bound method as the key would tie its owner into a reference cycle.
         key = (record.__qualname__, *[getattr(argument, "dtype", argument) for argument in arguments])
         if key not in self._recorded:
             self._recorded[key] = _Routine(Program(self._backend, self._all_sum), record, arguments)
-        return self._recorded[key].run(arguments)
+        return self._recorded[key]
 
 
 class _Routine:
@@ -41,16 +45,21 @@ class _Routine:
         self._program = program
         self._run = in_turn(steps)
         self._cells = [(k, value.cell) for k, value in enumerate(values) if isinstance(value, Buffer | Input)]
+        self._release()
 
-    def run(self, arguments: Sequence[Any]) -> list[Any]:
+    def __call__(self, *arguments: Any) -> list[Any]:
         for position, cell in self._cells:
             cell.data = arguments[position]
         try:
             self._run()
         finally:
-            for _, cell in self._cells:
-                cell.data = None  # the caller's arrays are not kept alive
+            self._release()
         return self._program.read(*self._results) if self._results else []
+
+    def _release(self) -> None:
+        """Let go of the caller's arrays."""
+        for _, cell in self._cells:
+            cell.data = None
 
 
 def _symbolic(program: Program, argument: Any) -> Buffer | Input | int | None:

@@ -215,6 +215,11 @@ class Buffer(Place):
         super().__init__(program, cell, cell.dtype)
         self.span = cell
 
+    @property
+    def positions(self) -> Value:
+        """The vector 0, 1, 2, ... of this length."""
+        return Value("i", INT64, span=self.cell)
+
     def __getitem__(self, position: Operand) -> Entry:
         return Entry(self, as_value(position))
 

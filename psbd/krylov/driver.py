@@ -9,7 +9,7 @@ import numpy as np
 
 from psbd.backend import Array, DType
 from psbd.backend.base import in_turn
-from psbd.fusion import Input, SafeNorm, Value, as_value, squared_norm, widened
+from psbd.fusion import Buffer, Input, SafeNorm, Value, Variable, as_value, squared_norm, widened
 from psbd.krylov.method import HISTORY, Method, Stop, Workspace
 from psbd.matrix import Matrix
 
@@ -42,44 +42,35 @@ class Driver:
 
     def __init__(self, A: Matrix, method: Method, precondition: Callable[[Value], Value], dtype: DType) -> None:
         work = self._work = Workspace(A, precondition, dtype)
-        program, real, correction = work.program, np.dtype("float64"), work.x
-        self._b, self._x = (program.buffer(correction.cell.data) for _ in range(2))  # replaced for each solve
+        program, real, number = work.program, np.dtype("float64"), np.float64(1)
+        self._r, self._correction = work.r.cell.data, work.x.cell.data
+        wide = widened(dtype)
+        self._residual = self._r if dtype == wide else program.backend.xp.empty(self._r.size, wide)
         self._scale, self._target, self._limit = Input(real), Input(real), Input(real)
-        residual = work.r if dtype == widened(dtype) else program.empty(A.row_desc.local_size, widened(dtype))
 
-        # Between cycles, the correction's memory holds the candidate for x.
-        with program.section() as measure:
-            A.blocks.record(correction, residual, alpha=as_value(-1.0), plus=self._b)
-            self._sums = [*SafeNorm(residual).sums, *SafeNorm(self._b).sums, squared_norm(correction * 0)]
+        def measure(b: Buffer, x: Buffer, residual: Buffer) -> list[Variable]:
+            A.blocks.record(x, residual, alpha=as_value(-1.0), plus=b)
+            return [*SafeNorm(residual).sums, *SafeNorm(b).sums, squared_norm(x * 0)]
+
+        self._measure = A.routines.prepare(measure, self._r, self._r, self._residual)
+        self._correct = A.ctx.routines.prepare(_correct, self._r, self._r, number)
         with program.section() as prepare:
-            work.r[:] = residual * self._scale
-            correction[:] = 0
+            work.r[:] = (work.r if dtype == wide else program.buffer(self._residual)) * self._scale
+            work.x[:] = 0
             work.status[:] = work.iterations[:] = 0
             work.target[:], work.limit[:] = self._target, self._limit
-        with program.section() as correct:
-            correction[:] = self._x.wide() + correction.wide() * (1 / self._scale)
         method.record(work)
 
-        self._measure = in_turn(measure)
         self._start = in_turn(prepare + work.steps["start"])
         self._iterate, self._batch = program.backend.repeater(work.steps["iteration"])
-        self._finish = in_turn(work.steps["finish"] + correct)
+        self._finish = in_turn(work.steps["finish"])
 
     def solve(self, b: Array, x: Array, rtol: float, maxiter: int) -> Outcome:
         """Improve `x` in place until |b - A x| <= rtol |b|, in at most `maxiter` iterations. Collective.
 
         Every rank raises OverflowError if b or the first residual has no finite norm.
         """
-        self._b.cell.data, self._x.cell.data = b, x
-        try:
-            return self._cycles(x, rtol, maxiter)
-        finally:
-            self._b.cell.data = self._x.cell.data = None
-
-    def _cycles(self, x: Array, rtol: float, maxiter: int) -> Outcome:
-        candidate = self._work.x.cell.data
-        candidate[:] = x
-        residual, b_norm = self._norms()
+        residual, b_norm = self._norms(b, x)
         if not (math.isfinite(b_norm) and math.isfinite(residual)):
             raise OverflowError("the norm of b, or of b - A x0, overflows double precision: scale the system down")
         if b_norm == 0:
@@ -96,13 +87,13 @@ class Driver:
                 return Outcome(Reason.BREAKDOWN if stop == Stop.BREAKDOWN else Reason.STAGNATED, history)
 
             before = history[-1]
-            stop, estimates = self._cycle(residual, aim / before, maxiter + 1 - len(history))
+            stop, estimates = self._cycle(x, residual, aim / before, maxiter + 1 - len(history))
             history += [before * estimate for estimate in estimates]
-            residual, _ = self._norms()
+            residual, _ = self._norms(b, self._correction)
             if stop == Stop.DIVERGED or not math.isfinite(residual):
                 history[-1] = before
                 return Outcome(Reason.DIVERGED, history)
-            x[:] = candidate
+            x[:] = self._correction
             history[-1] = residual / b_norm
 
             # Restarts may creep. A cycle that claimed success, or broke down, must gain more than rounding could.
@@ -112,8 +103,11 @@ class Driver:
                 aim /= 4  # leave room for the rounding that made the claim false
         return Outcome(Reason.CONVERGED, history)
 
-    def _cycle(self, residual: float, reduction: float, limit: int) -> tuple[Stop, list[float]]:
-        """Iterate until the method stops. Return why, and its residual norms relative to `residual`."""
+    def _cycle(self, x: Array, residual: float, reduction: float, limit: int) -> tuple[Stop, list[float]]:
+        """Iterate until the method stops. Return why, and its residual norms relative to `residual`.
+
+        The correction's memory then holds the candidate for the next x.
+        """
         work = self._work
         scale = 2.0 ** -min(max(math.frexp(residual)[1], -1000), 1000)
         first = residual * scale
@@ -130,10 +124,14 @@ class Driver:
                 ring = work.program.backend.to_host(work.history.cell.data)
                 norms += (ring[np.arange(len(norms), count) % HISTORY] / first).tolist()
         self._finish()
+        self._correct(self._correction, x, np.float64(1 / scale))
         return Stop(status), norms
 
-    def _norms(self) -> tuple[float, float]:
-        """Return the norms of the candidate's residual and of b. The first is NaN if the candidate is not finite."""
-        self._measure()
-        sums = self._work.program.read(*self._sums)
+    def _norms(self, b: Array, x: Array) -> tuple[float, float]:
+        """Compute the residual, and return its norm and that of b. The first is NaN if x is not finite."""
+        sums = self._measure(b, x, self._residual)
         return SafeNorm.of(*sums[:3]) + sums[6], SafeNorm.of(*sums[3:6])
+
+
+def _correct(correction: Buffer, x: Buffer, factor: Value) -> None:
+    correction[:] = x.wide() + correction.wide() * factor
