@@ -1,7 +1,7 @@
 """Turns entries with global indices into each rank's blocks. It runs on the device; only the halo visits the host."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,15 +26,17 @@ class Triplets(NamedTuple):
     @classmethod
     def joined(cls, backend: Backend, parts: Sequence["Triplets"], dtype: DType) -> "Triplets":
         """Return the parts as one, on the device. It may share memory with them."""
-
-        def join(arrays: list[Array], dtype: Any) -> Array:
-            pieces = [array for array in arrays if checks.is_device_array(array)]
-            if on_host := [array for array in arrays if not checks.is_device_array(array)]:
-                pieces.append(np.concatenate(on_host) if len(on_host) > 1 else on_host[0])  # one upload for all
-            pieces = [backend.asarray(piece) for piece in pieces if piece.size]
-            return pieces[0] if len(pieces) == 1 else backend.xp.concatenate([backend.xp.empty(0, dtype), *pieces])
-
-        return cls(*(join([part[k] for part in parts], kind) for k, kind in enumerate((np.int64, np.int64, dtype))))
+        on_host: list[Triplets] = []
+        on_device: list[Triplets] = []
+        for part in parts:
+            if part.rows.size:
+                (on_device if any(map(checks.is_device_array, part)) else on_host).append(part)
+        if len(on_host) > 1:  # one upload for all
+            on_host = [cls(*map(np.concatenate, zip(*on_host, strict=True)))]
+        pieces = [cls(*map(backend.asarray, part)) for part in on_device + on_host]
+        if not pieces:
+            return cls(*(backend.xp.empty(0, kind) for kind in (np.int64, np.int64, dtype)))
+        return pieces[0] if len(pieces) == 1 else cls(*map(backend.xp.concatenate, zip(*pieces, strict=True)))
 
 
 def to_owners(entries: Triplets, row_desc: Descriptor) -> Triplets:

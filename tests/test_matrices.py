@@ -24,10 +24,11 @@ def test_any_entries_from_any_rank_give_scipys_matrix_and_product(ctx, format, d
         shape = tuple(int(size) for size in rng.integers(1, 90, 2))
         row_desc, col_desc = (random_descriptor(ctx, size, rng) for size in shape)
         rows, columns, values = random_triplets(rng, shape, rng.integers(400), dtype)
-        batches = rng.integers(2 * ctx.size, size=rows.size)
+        batches, xp = rng.integers(4 * ctx.size, size=rows.size), ctx.backend.xp
         builder = psbd.MatrixBuilder(row_desc, dtype, col_desc)
-        for batch, xp in enumerate((np, ctx.backend.xp)):
-            builder.add(*(xp.asarray(array[batches == 2 * ctx.rank + batch]) for array in (rows, columns, values)))
+        for batch, modules in enumerate([(np, np, xp), (np, np, np), (xp, xp, xp), (np, np, np)]):
+            parts = (array[batches == 4 * ctx.rank + batch] for array in (rows, columns, values))
+            builder.add(*(module.asarray(part) for module, part in zip(modules, parts, strict=True)))
         A, S = builder.assemble(format), sp.csr_array((values, (rows, columns)), shape)
 
         assert (A.shape, A.nnz, A.dtype, A.format) == (shape, S.nnz, dtype, format)

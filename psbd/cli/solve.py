@@ -78,7 +78,7 @@ def run(options: argparse.Namespace) -> int:
 def _check_output(options: argparse.Namespace) -> None:
     io.check_output_path(options.output)
     for source in filter(None, (options.matrix, options.rhs)):
-        if len({Path(path).expanduser().resolve() for path in (source, options.output)}) == 1:
+        if len({Path(path).resolve() for path in (source, options.output)}) == 1:
             raise InputError(f"--output would overwrite the input file {source}")
 
 

@@ -55,7 +55,7 @@ def _draft(path: FilePath) -> Iterator[tuple[Path, Path]]:
 def _path(path: FilePath) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"a path must be a str or a Path, not {type(path).__name__}")
-    return Path(path).expanduser()
+    return Path(path)
 
 
 def _open(path: Path, mode: str, **options: str) -> TextIO:
