@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -71,9 +72,8 @@ class AbortOnFailure:
 @pytest.fixture(scope="session", autouse=True)
 def cuda_twins_compile(request):
     """Without a GPU, compile the CUDA form of every kernel that any test runs on the CPU."""
-    with pytest.MonkeyPatch.context() as patch:
-        if "cuda" not in request.config.devices and nvrtc.AVAILABLE:
-            nvrtc.shadow_cpu_backend(patch)
+    is_wanted = "cuda" not in request.config.devices and nvrtc.AVAILABLE and WORLD.rank == 0
+    with nvrtc.shadowing_the_cpu() if is_wanted else nullcontext():
         yield
 
 

@@ -1,9 +1,9 @@
 """Compiles CUDA kernels without a GPU."""
 
 import importlib.util
-from functools import cache
-
-from mpi4py import MPI
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from unittest import mock
 
 from psbd.backend.cpu import CpuBackend
 from psbd.backend.cuda_source import OPTIONS, cuda_source
@@ -11,7 +11,6 @@ from psbd.backend.cuda_source import OPTIONS, cuda_source
 AVAILABLE = all(importlib.util.find_spec(name) for name in ("cuda", "nvidia"))
 
 
-@cache
 def cubin(kernel):
     """Return the kernel's machine code for Hopper."""
     from cuda.bindings import nvrtc
@@ -21,20 +20,24 @@ def cubin(kernel):
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
-    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, f"{log.decode()}\n{kernel}"
     code = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
     nvrtc.nvrtcGetCUBIN(program, code)
     nvrtc.nvrtcDestroyProgram(program)
     return bytes(code)
 
 
-def shadow_cpu_backend(patch):
-    """Make the CPU back end also compile the CUDA form of each kernel. One rank is enough: they share their kernels."""
-    bind = CpuBackend.bind
+@contextmanager
+def shadowing_the_cpu():
+    """Compile, on a second thread, the CUDA form of each kernel that the CPU runs. Faults are raised at the end."""
+    bind, compilations = CpuBackend.bind, {}
 
     def bind_both(self, kernel, *arguments):
-        if MPI.COMM_WORLD.rank == 0:
-            cubin(kernel)
+        if kernel not in compilations:
+            compilations[kernel] = pool.submit(cubin, kernel)
         return bind(self, kernel, *arguments)
 
-    patch.setattr(CpuBackend, "bind", bind_both)
+    with ThreadPoolExecutor(1) as pool, mock.patch.object(CpuBackend, "bind", bind_both):
+        yield
+    for compilation in compilations.values():
+        compilation.result()

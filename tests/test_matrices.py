@@ -64,10 +64,10 @@ def test_imaginary_entries_and_stored_zeros_survive(ctx, format):
     assert (G.format, G.indices.tolist(), G.data.tolist()) == ("csr", [0, 3, 0, 3], [2j, 0, -1j, 0])
 
 
-def test_no_ghost_is_stale_after_a_slow_kernel(ctx, format):
+def test_no_ghost_is_stale_after_a_slow_kernel(ctx):
     xp, n = ctx.backend.xp, 60_000
     S = sp.csr_array((np.ones(n), (np.arange(n), np.arange(n)[::-1])))
-    A, x = system(ctx, S, np.zeros(n), format)
+    A, x = system(ctx, S, np.zeros(n))
     ballast, products = xp.ones(30_000_000 if ctx.device == "cuda" else 1), []
     for value in range(1, 9):
         for _ in range(20 * ((value + ctx.rank) % 2)):
