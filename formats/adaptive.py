@@ -17,6 +17,7 @@ _TILE = 256  # the most entries of a block of short rows, whose products a warp 
 _SHORT = 64  # the most entries of a short row
 _PIECE = 2048  # the most entries of a long row that one warp takes
 _GROUP = 4096  # tasks of one size that stay together
+_SHARED_BYTES = 160 * 1024  # for tiles and table; more would leave the L1 cache too little for the loads in flight
 _POPULAR = 256  # uses of a column that repay loading it on every multiprocessor
 
 
@@ -56,7 +57,7 @@ class AdaptiveCSR(Format):
             while block > 32 and block // 32 * per_warp > room:
                 block //= 2
             staging = block // 32 * per_warp
-            held = min(self.popular.size, max(0, min(_table_bytes(staging), room - staging)) // x.dtype.itemsize)
+            held = min(self.popular.size, max(0, min(_SHARED_BYTES, room) - staging) // x.dtype.itemsize)
             shared_bytes = staging + held * x.dtype.itemsize
         vectors = x.vectors if isinstance(x, Several) else 1
         scratch = Scratch(xp.empty(self._pieces * vectors, dtype)), Scratch(xp.zeros(self._pieces, np.uint32))
@@ -76,11 +77,6 @@ class AdaptiveCSR(Format):
 
     def _store(self, values: Array) -> None:
         self.values[:] = values
-
-
-def _table_bytes(staging: int) -> int:
-    """Return the room for popular entries. More would leave the L1 cache too little for the loads in flight."""
-    return max(64 * 1024, 160 * 1024 - staging)
 
 
 def _tasks(csr: CSR) -> tuple[Array, int]:
@@ -114,7 +110,7 @@ def _popular_columns(csr: CSR) -> tuple[Array, Array]:
         return xp.zeros(0, np.int32), csr.columns
     uses = xp.bincount(csr.columns, minlength=csr.shape[1])
     popular = xp.flatnonzero(uses >= _POPULAR)
-    most = _table_bytes(_BLOCK // 32 * _TILE * csr.dtype.itemsize) // csr.dtype.itemsize
+    most = _SHARED_BYTES // csr.dtype.itemsize - _BLOCK // 32 * _TILE
     popular = popular[xp.argsort(-uses[popular], kind="stable")[:most]]
     codes = xp.arange(csr.shape[1], dtype=np.int32)
     codes[popular] = ~xp.arange(popular.size, dtype=np.int32)

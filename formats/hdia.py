@@ -13,7 +13,6 @@ from psbd.formats.runs import bits_at, narrowed, round_up, run_of_each, set_bits
 from psbd.fusion import Rows, Source
 
 HACK = 32  # rows in a hack, one for each bit of a mask
-_KERNEL = Twin("psbd.formats.kernels.hdia", "hdia_rows")
 
 
 class HDIA(Format):
@@ -59,7 +58,9 @@ class HDIA(Format):
         return _layout(self.backend, self.hack_offsets, self.offsets, self.masks)
 
     def rows(self, x: Source, dtype: DType) -> Rows:
-        return Rows(_KERNEL, (self.hack_offsets, self.pieces, self.values), x, self.shape[0], dtype)
+        stays_cached = 3 * self.values.nbytes < self.backend.cache_size  # beside a solver's vectors
+        twin = Twin("psbd.formats.kernels.hdia", "hdia_rows", (int(stays_cached),))
+        return Rows(twin, (self.hack_offsets, self.pieces, self.values), x, self.shape[0], dtype)
 
     def write_arrays(self, base: int) -> dict[str, Any]:
         copies = {

@@ -16,7 +16,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     run = json.loads(options.results.read_text())
     results = run["results"]["float64"]
-    figure, axes = plt.subplots(figsize=(7.5, 3.4), layout="constrained")
+    figure, axes = plt.subplots(figsize=(7.5, 3.7), layout="constrained")
     for k, (name, colour) in enumerate(BARS.items()):
         speed_ups = [result["seconds"]["cuSPARSE CSR"] / result["seconds"][name] for result in results.values()]
         label = "psbd, auto" if name == "auto" else name
@@ -26,5 +26,5 @@ if __name__ == "__main__":
     axes.set(ylabel="Speed-up over cuSPARSE CSR", title=f"y = Ax in float64, one {run['device']}")
     axes.spines[["top", "right"]].set_visible(False)
     axes.margins(y=0.1)
-    axes.legend(frameon=False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(options.picture, dpi=110)

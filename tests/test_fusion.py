@@ -31,6 +31,25 @@ def test_a_gather_is_not_fused_with_a_write_to_its_source(ctx):
     assert np.array_equal(host(y.cell.data), np.arange(n, 0, -1))
 
 
+@pytest.mark.serial
+def test_a_scalar_statement_sees_what_the_loop_before_it_wrote(ctx):
+    program = ctx.program()
+    x = program.buffer(ctx.backend.xp.zeros(500_000))
+    with program.section() as steps:
+        x += 2
+        total = program.let(dot(x, x) + x[499_999])
+    in_turn(steps)()
+    assert (len(steps), program.read(total)) == (2, [2_000_002])
+
+
+def test_sums_of_any_value_repeat(ctx):
+    x = psbd.Vector.zeros(psbd.Descriptor.block(2_000_000, ctx))
+    signalling_nan = np.array(0x7FF0000000000001).view(float)
+    for value, expected in [(0.0, 0), (signalling_nan, np.nan), (1.0, 2e6), (np.inf, np.inf), (-1.0, 2e6)]:
+        x.local = np.full(x.local.size, value)
+        np.testing.assert_equal([x.dot(x) for _ in range(3)], [expected] * 3)
+
+
 def test_neighbouring_sums_share_one_message(ctx):
     program = ctx.program()
     x, y = (program.buffer(ctx.backend.xp.full(size, 2.0)) for size in (5, 5 * ctx.rank))

@@ -1,9 +1,10 @@
 // One thread a row, so one warp a hack.
-template <class Sum, class Offset, class T, class X, class Visit>
+template <class Sum, bool STAYS_CACHED, class Offset, class T, class X, class Visit>
 DEVICE void hdia_rows(const Offset* hack_offsets, const int* pieces, const T* values, X x, int64 n,
                       const Visit& visit) {
     constexpr int BATCH = 6;  // pieces whose loads are all issued before the first is used
     const unsigned lane = threadIdx.x % WARP;
+    const auto load = [](const T* address) { return STAYS_CACHED ? *address : streamed(address); };
     for (int64 i = thread_in_grid(); i < n; i += threads_in_grid()) {
         const unsigned row = i;
         const Offset first = hack_offsets[row / WARP];
@@ -18,7 +19,7 @@ DEVICE void hdia_rows(const Offset* hack_offsets, const int* pieces, const T* va
 #pragma unroll
             for (int k = 0; k < SIZE; ++k) batch_pieces[k] = k == 0 || k < left ? piece[k] : int2{};
 #pragma unroll
-            for (int k = 0; k < SIZE; ++k) batch_values[k] = k == 0 || k < left ? streamed(value + k * WARP) : T{};
+            for (int k = 0; k < SIZE; ++k) batch_values[k] = k == 0 || k < left ? load(value + k * WARP) : T{};
 #pragma unroll
             for (int k = 0; k < SIZE; ++k) {
                 const bool is_entry = batch_pieces[k].y & 1 << lane;

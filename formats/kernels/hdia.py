@@ -6,7 +6,9 @@ HACK = 32
 
 
 @twin
-def hdia_rows(hack_offsets: Any, pieces: Any, values: Any, x: Any, start: int, stop: int, out: Any) -> None:
+def hdia_rows(
+    stays_cached: int, hack_offsets: Any, pieces: Any, values: Any, x: Any, start: int, stop: int, out: Any
+) -> None:
     for i in range(stop - start):
         out[i] = 0
     for first in range(start, stop, HACK):

@@ -48,6 +48,7 @@ class Backend(ABC):
     description: str  # the hardware, for reports
     xp: Any  # the array module
     asynchronous: bool  # whether a launch returns before its kernel has run
+    cache_size = 0  # of the cache that all multiprocessors share, in bytes
     shared_memory = 0  # the most bytes that a thread block can have
 
     @abstractmethod

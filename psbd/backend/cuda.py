@@ -29,6 +29,7 @@ class CudaBackend(Backend):
             cupy.cuda.Device(node_rank % cupy.cuda.runtime.getDeviceCount()).use()
         properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)
         self.description = properties["name"].decode()
+        self.cache_size = properties["l2CacheSize"]
         self.shared_memory = properties["sharedMemPerBlockOptin"]
         self._multiprocessors = properties["multiProcessorCount"]
         self._side_stream = cupy.cuda.Stream(non_blocking=True)

@@ -225,7 +225,7 @@ template <class T, int COUNT> DEVICE void block_sums(T (&values)[COUNT]) {
     __syncthreads();
 }
 
-// A kernel's scratch array holds a count of finished blocks, which is zero between launches, and the blocks' sums.
+// A kernel's scratch array starts as zeros. It holds a count of finished blocks, and then the blocks' sums.
 template <class T> DEVICE T* partial_sums(float64* scratch) { return reinterpret_cast<T*>(scratch + 2); }
 
 // Count one of `expected` threads in. The last gets true, sees what the others wrote before, and leaves the count zero.
@@ -246,20 +246,37 @@ DEVICE bool is_last_block(float64* scratch) {
 }
 
 // Replace each of the values by its sum over the grid, in thread 0 of the one block that gets true.
+//
+// Memory fences would be a tenth of a small system's iteration, so each block's sum announces itself instead. It is
+// stored XOR a signalling NaN, which no addition gives, so it is never zero. The last block waits for words that are
+// not zero, all of which are already on their way, and clears them for the next launch.
 template <int COUNT> DEVICE bool grid_sums(float64 (&values)[COUNT], float64* scratch) {
-    float64* partials = partial_sums<float64>(scratch);
+    constexpr int64 NO_SUM = 0x7ff0000000000001;
+    volatile int64* partials = partial_sums<int64>(scratch);
+    __shared__ bool last;
     block_sums(values);
     if (threadIdx.x == 0) {
 #pragma unroll
-        for (int k = 0; k < COUNT; ++k) partials[k * gridDim.x + blockIdx.x] = values[k];
+        for (int k = 0; k < COUNT; ++k) partials[k * gridDim.x + blockIdx.x] = __double_as_longlong(values[k]) ^ NO_SUM;
+        last = atomicInc(reinterpret_cast<uint32*>(scratch), gridDim.x - 1) == gridDim.x - 1;
     }
-    if (!is_last_block(scratch)) return false;
+    __syncthreads();
+    if (!last) return false;
+    constexpr int BATCH = COUNT > 2 ? 1 : 4;  // blocks whose sums a thread loads together
 #pragma unroll
     for (int k = 0; k < COUNT; ++k) values[k] = 0;
-#pragma unroll 4
-    for (int block = threadIdx.x; block < gridDim.x; block += THREADS) {
+    for (int first = threadIdx.x; first < gridDim.x; first += BATCH * THREADS) {
+        const auto word = [&](int j) { return partials + j % COUNT * gridDim.x + first + j / COUNT * THREADS; };
+        const auto exists = [&](int j) { return first + j / COUNT * THREADS < gridDim.x; };
+        int64 words[BATCH * COUNT];
 #pragma unroll
-        for (int k = 0; k < COUNT; ++k) values[k] += __ldcg(partials + k * gridDim.x + block);
+        for (int j = 0; j < BATCH * COUNT; ++j) words[j] = exists(j) ? *word(j) : NO_SUM;
+#pragma unroll
+        for (int j = 0; j < BATCH * COUNT; ++j) {
+            while (!words[j]) words[j] = *word(j);
+            values[j % COUNT] += __longlong_as_double(words[j] ^ NO_SUM);
+            if (exists(j)) *word(j) = 0;
+        }
     }
     block_sums(values);
     return true;

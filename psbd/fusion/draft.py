@@ -60,6 +60,10 @@ class Draft:
         needs_own_loop = any(isinstance(node, Rows) for node in nodes) or (is_sum and not self._takes_sums)
         return span.length == self._span.length and not needs_own_loop and not footprint.races_with(self._footprint)
 
+    def loop_writes(self, nodes: Sequence[Value]) -> bool:
+        """Whether the loop writes any of these arrays. The scalar statements behind it see only its sums."""
+        return any(node.cell in self._footprint.written for node in nodes)
+
     def extend_loop(self, span: Cell, footprint: Footprint) -> None:
         self._span = self._span or span
         self._footprint.include(footprint)

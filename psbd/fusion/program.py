@@ -158,8 +158,10 @@ class Program:
         self._cut()
 
     def _begin_scalar(self, *values: Value) -> None:
-        for value in values:
-            value.leaves()  # refuses a stale expression
+        if self._draft.loop_writes([leaf for value in values for leaf in value.leaves()]):
+            if self._depth:
+                raise RuntimeError("read a vector's entry before the condition or loop that uses it")
+            self._cut()
         self._finish_sums()
 
     def _begin_vector(self, span: Cell, value: Value, target: Value | None = None) -> None:
