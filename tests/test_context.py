@@ -26,6 +26,16 @@ def test_one_rank_without_a_gpu_decides_for_all(monkeypatch):
         psbd.Context(device="cuda")
 
 
+def test_a_gpu_is_taken_by_the_rank_on_the_node_even_for_a_part_of_the_job(monkeypatch):
+    asked = []
+    monkeypatch.setattr(psbd.context, "cuda_backend", lambda rank: asked.append(rank) or psbd.backend.cpu_backend())
+    psbd.Context(device="cuda")
+    psbd.Context(MPI.COMM_SELF, device="cuda")
+    node = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)
+    assert asked == [node.rank] * 2
+    node.Free()
+
+
 def test_contexts_do_not_use_up_communicators(device):
     assert len({psbd.Context(device=device).comm for _ in range(50)}) == 1
 
