@@ -73,7 +73,7 @@ class AbortOnFailure:
 def cuda_twins_compile(request):
     """Without a GPU, compile the CUDA form of every kernel that any test runs on the CPU."""
     is_wanted = "cuda" not in request.config.devices and nvrtc.AVAILABLE and WORLD.rank == 0
-    with nvrtc.shadowing_the_cpu() if is_wanted else nullcontext():
+    with nvrtc.shadowing_the_cpu(request.config.cache.mkdir("nvrtc")) if is_wanted else nullcontext():
         yield
 
 

@@ -1,5 +1,6 @@
 """Compiles CUDA kernels without a GPU."""
 
+import hashlib
 import importlib.util
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -28,13 +29,22 @@ def cubin(kernel):
 
 
 @contextmanager
-def shadowing_the_cpu():
-    """Compile, on a second thread, the CUDA form of each kernel that the CPU runs. Faults are raised at the end."""
+def shadowing_the_cpu(passed):
+    """Compile, on a second thread, the CUDA form of each kernel that the CPU runs. Faults are raised at the end.
+
+    The folder `passed` remembers the sources that have compiled, for later runs.
+    """
     bind, compilations = CpuBackend.bind, {}
+
+    def check(kernel):
+        mark = passed / hashlib.sha256(cuda_source(kernel).encode()).hexdigest()
+        if not mark.exists():
+            cubin(kernel)
+            mark.touch()
 
     def bind_both(self, kernel, *arguments):
         if kernel not in compilations:
-            compilations[kernel] = pool.submit(cubin, kernel)
+            compilations[kernel] = pool.submit(check, kernel)
         return bind(self, kernel, *arguments)
 
     with ThreadPoolExecutor(1) as pool, mock.patch.object(CpuBackend, "bind", bind_both):

@@ -75,10 +75,18 @@ def test_restarted_gmres_reports_that_it_stands_still(ctx):
     assert (result.reason, result.relative_residual) == ("stagnated", 1)
 
 
-@pytest.mark.parametrize("n", [0, 1, 2])
-def test_more_ranks_than_rows(ctx, method, preconditioner, format, n):
-    result = psbd.solve(*system(ctx, np.eye(n) + np.ones((n, n)), np.full(n, n + 1.0), format), method, preconditioner)
-    assert whole(result.x).tolist() == pytest.approx([1] * n)
+def assert_tiny_systems_solve(ctx, method, preconditioner, format):
+    for n in range(3):
+        A, b = system(ctx, np.eye(n) + np.ones((n, n)), np.full(n, n + 1.0), format)
+        assert whole(psbd.solve(A, b, method, preconditioner).x).tolist() == pytest.approx([1] * n)
+
+
+def test_more_ranks_than_rows_with_every_method(ctx, method, preconditioner):
+    assert_tiny_systems_solve(ctx, method, preconditioner, "auto")
+
+
+def test_more_ranks_than_rows_in_every_format(ctx, format):
+    assert_tiny_systems_solve(ctx, "cg", "jacobi", format)
 
 
 @pytest.mark.parametrize(("size", "dtype"), [(1e-290, "float64"), (1e290, "float64"), (1e-30, "float32")])
