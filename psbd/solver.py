@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd import checks, choice
+from psbd import checks
 from psbd.backend import Array, DType
 from psbd.errors import ConvergenceError, InputError
-from psbd.krylov import METHODS, Driver, Method, Reason
+from psbd.krylov import METHODS, Method, Reason
 from psbd.matrix import Matrix
 from psbd.precond import PRECONDITIONERS, Preconditioner
+from psbd.preparation import Preparation
 from psbd.vector import Vector
 
 DEFAULT_MAXITER = 10_000
@@ -80,10 +81,8 @@ class Solver:
             options = check_options(method, preconditioner, rtol, maxiter)
         chosen_method, chosen_preconditioner, self._rtol, self._maxiter = comm.same(options, "the solver's options")
         self.A = A
-        self.preconditioner, self._precondition = choice.set_up_preconditioner(A, chosen_preconditioner)
-        self.methods = choice.methods_for(A, chosen_method)
-        self._drivers: dict[tuple[Method, DType], Driver] = {}
-        self._driver(self.methods[0], A.dtype)
+        self._prepared = Preparation.of(A, chosen_method, chosen_preconditioner)
+        self._prepared.driver(A, self._prepared.methods[0], A.dtype)
         A.ctx.backend.synchronize()
         self.setup_seconds = time.perf_counter() - began
 
@@ -115,6 +114,7 @@ class Solver:
                 _require_finite(rhs, A, "b")
                 _require_finite(x, A, "x0")
             raise InputError(str(error)) from None
+        A.ctx.backend.synchronize()
         result = Result(
             x=Vector(x, A.col_desc),
             converged=reason is Reason.CONVERGED,
@@ -124,7 +124,7 @@ class Solver:
             history=np.array(history),
             rtol=rtol,
             method=method.name,
-            preconditioner=self.preconditioner.name,
+            preconditioner=self._prepared.preconditioner.name,
             setup_seconds=self.setup_seconds,
             solve_seconds=time.perf_counter() - began,
         )
@@ -135,9 +135,10 @@ class Solver:
     def _try_methods(self, b: Array, x: Array, rtol: float, maxiter: int) -> tuple[Method, Reason, list[float]]:
         """Run the methods in turn, within one iteration limit, each from the best x that one has ended with."""
         history: list[float] = []
-        for method in self.methods:
-            guess = x.copy() if len(self.methods) > 1 else None
-            reason, part = self._driver(method, x.dtype).solve(b, x, rtol, maxiter - len(history[1:]))
+        for method in self._prepared.methods:
+            driver = self._prepared.driver(self.A, method, x.dtype)
+            guess = x.copy() if len(self._prepared.methods) > 1 else None
+            reason, part = driver.solve(b, x, rtol, maxiter - len(history[1:]))
             history += part[1:] if history else part
             history[-1] = part[-1]
             if guess is not None and part[-1] > part[0]:
@@ -145,13 +146,6 @@ class Solver:
             if reason in (Reason.CONVERGED, Reason.ITERATION_LIMIT):
                 break
         return method, reason, history
-
-    def _driver(self, method: Method, dtype: DType) -> Driver:
-        if (method, dtype) not in self._drivers:
-            with self.A.ctx.comm.agreement():
-                driver = Driver(self.A, method, self._precondition, dtype)
-            self._drivers[method, dtype] = driver
-        return self._drivers[method, dtype]
 
     def _first_guess(self, x0: Vector | None, dtype: DType) -> Array:
         if x0 is None:

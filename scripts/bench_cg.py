@@ -1,6 +1,7 @@
 """Time whole, warm CG solves on one rank beside CuPy's (on a GPU) or SciPy's (on the CPU), to 1e-8.
 
-psbd's time is that of `psbd.solve`: its set-up, its graph capture and its check of the true residual are included.
+psbd's time is that of `psbd.solve`, with its check of the true residual. A small matrix keeps its set-up for the next
+solve, so the first solve with a new matrix, which records the method and captures its graph, is timed as well.
 """
 
 import argparse
@@ -23,8 +24,8 @@ def compare(ctx: psbd.Context, name: str, preconditioner: str, runs: int) -> Non
     (A, b), S = psbd.gallery.problem(name, ctx), peer_matrix(name, ctx)
     M = importlib.import_module(package).diags(1 / S.diagonal()) if preconditioner == "jacobi" else None
 
-    def ours() -> psbd.Result:
-        return psbd.solve(A, b, "cg", preconditioner, rtol=1e-8)
+    def ours(matrix: psbd.Matrix = A) -> psbd.Result:
+        return psbd.solve(matrix, b, "cg", preconditioner, rtol=1e-8)
 
     def peers(callback: Any = None) -> Any:
         return cg(S, b.local, rtol=1e-8, M=M, callback=callback)[0]
@@ -34,9 +35,11 @@ def compare(ctx: psbd.Context, name: str, preconditioner: str, runs: int) -> Non
     for x in (result.x.local, peers(lambda x: steps.append(None))):
         if not xp.linalg.norm(b.local - S @ x) <= 1.01e-8 * xp.linalg.norm(b.local):
             raise SystemExit(f"a solution of {name} misses the tolerance")
-    our_time, peer_time = wall_seconds([ours, peers], ctx, runs)
+    unused = [psbd.gallery.problem(name, ctx).A for _ in range(runs)]
+    matrices = iter(unused)
+    our_time, peer_time, first_time = wall_seconds([ours, peers, lambda: ours(next(matrices))], ctx, runs)
     times = f"{peer_time * 1e3:,.1f} ({len(steps)})", f"{our_time * 1e3:,.1f} ({result.iterations})"
-    print_row(name, preconditioner, *times, f"{peer_time / our_time:.2f}")
+    print_row(name, preconditioner, *times, f"{peer_time / our_time:.2f}", f"{first_time * 1e3:,.1f}")
 
 
 def main() -> None:
@@ -46,7 +49,8 @@ def main() -> None:
     options = parser.parse_args()
     ctx = psbd.Context(device=options.device)
     peer = "CuPy" if ctx.device == "cuda" else "SciPy"
-    print_head(ctx, "Problem", "Preconditioner", f"{peer}, ms (iterations)", "psbd, ms (iterations)", "Speed-up")
+    times = f"{peer}, ms (iterations)", "psbd, ms (iterations)"
+    print_head(ctx, "Problem", "Preconditioner", *times, "Speed-up", "psbd with a new matrix, ms")
     for name, preconditioner in CASES[ctx.device]:
         compare(ctx, name, preconditioner, options.runs)
 

@@ -200,7 +200,7 @@ def test_memory_is_freed_without_the_garbage_collector(ctx, method):
         A, b = system(ctx, laplacian(30), np.ones(30))
         solver = psbd.Solver(A, method)
         x = solver.solve(A @ b).x
-        (driver,) = solver._drivers.values()
+        (driver,) = solver._prepared._drivers.values()
         return [weakref.ref(item) for item in (A.blocks.owned, A.blocks, driver._work, driver._work.program, x)]
 
     use()  # compilers leave cycles of their own, which hold their callers' frames

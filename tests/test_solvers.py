@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import scipy.io
@@ -77,6 +79,31 @@ def test_a_solver_is_reused_and_repeats_bit_for_bit(ctx, method, rng):
     assert np.array_equal(again.history, first.history)
     assert np.array_equal(whole(again.x), kept)
     assert np.array_equal(whole(first.x), kept)
+
+
+def test_only_a_small_set_up_is_kept_for_the_next_solve_with_the_same_options(ctx, monkeypatch):
+    recorded, record = [], psbd.CG.record
+    monkeypatch.setattr(psbd.CG, "record", lambda self, work: recorded.append(work.size) or record(self, work))
+    A, b = system(ctx, laplacian(10), np.ones(10))
+    results = [psbd.solve(A, factor * b, "cg", name) for factor, name in enumerate(["jacobi", "none", "none"], 1)]
+    assert len(recorded) == 2
+    for factor, result in enumerate(results, 1):
+        np.testing.assert_allclose(laplacian(10) @ whole(result.x), factor)
+
+    n = 1_100_000 * (ctx.rank == 0)  # large on one rank only
+    A = psbd.Matrix.from_local(sp.eye_array(n, 1_100_000), ctx)
+    for _ in range(2):
+        psbd.Solver(A, "cg", "none")
+    assert len(recorded) == 4
+
+
+@pytest.mark.serial
+def test_threads_that_share_a_matrix_get_their_own_answers(ctx):
+    A, b = psbd.gallery.problem("poisson3d:20", ctx)
+    size = psbd.solve(A, b).x.norm()
+    with ThreadPoolExecutor(4) as pool:
+        sizes = list(pool.map(lambda factor: psbd.solve(A, factor * b).x.norm(), range(1, 25)))
+    np.testing.assert_allclose(sizes, size * np.arange(1, 25))
 
 
 def test_values_changed_between_solves_are_used(ctx, method):

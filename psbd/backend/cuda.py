@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import groupby
+from threading import Lock
 from typing import Any
 
 import cupy
@@ -32,6 +33,7 @@ class CudaBackend(Backend):
         self.cache_size = properties["l2CacheSize"]
         self.shared_memory = properties["sharedMemPerBlockOptin"]
         self._multiprocessors = properties["multiProcessorCount"]
+        self._capturing = Lock()
         self._side_stream = cupy.cuda.Stream(non_blocking=True)
         cupy.arange(2).get()  # a missing compiler or header shows here, while `auto` can still choose the CPU
 
@@ -89,7 +91,7 @@ class CudaBackend(Backend):
 
     def _graph(self, steps: Sequence[Step]) -> Step:
         launch_all = in_turn(steps)
-        with self._side_stream as stream:  # the default stream cannot be captured
+        with self._capturing, self._side_stream as stream:  # the default stream cannot be captured
             stream.begin_capture()
             try:
                 launch_all()

@@ -26,6 +26,7 @@ class Program:
 
     def __init__(self, backend: Backend, all_sum: AllSum | None = None) -> None:
         self.backend = backend
+        self.nbytes = 0  # of the arrays from `empty`
         self._all_sum = all_sum
         self._state = self._zeros(2 * _SLOTS, FLOAT64)
         self._local_sums = self._zeros(2 * _SLOTS, FLOAT64) if all_sum else self._state
@@ -46,6 +47,7 @@ class Program:
         return Buffer(self, self._constants.setdefault(id(array), Cell(array, array.dtype, is_array=True)))
 
     def empty(self, size: int, dtype: DType) -> Buffer:
+        self.nbytes += size * dtype.itemsize
         return self.buffer(self.backend.xp.empty(size, dtype))
 
     def variable(self, dtype: DType = FLOAT64) -> Variable:

@@ -1,6 +1,7 @@
 """Short programs that are recorded once and then run on any arguments."""
 
 from collections.abc import Callable, Sequence
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -43,18 +44,20 @@ class _Routine:
         with program.section() as steps:
             self._results = record(*values)
         self._program = program
+        self._lock = Lock()  # all callers share the cells
         self._run = in_turn(steps)
         self._cells = [(k, value.cell) for k, value in enumerate(values) if isinstance(value, Buffer | Input)]
         self._release()
 
     def __call__(self, *arguments: Any) -> list[Any]:
-        for position, cell in self._cells:
-            cell.data = arguments[position]
-        try:
-            self._run()
-        finally:
-            self._release()
-        return self._program.read(*self._results) if self._results else []
+        with self._lock:
+            for position, cell in self._cells:
+                cell.data = arguments[position]
+            try:
+                self._run()
+            finally:
+                self._release()
+            return self._program.read(*self._results) if self._results else []
 
     def _release(self) -> None:
         """Let go of the caller's arrays."""

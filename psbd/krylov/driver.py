@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from enum import StrEnum
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +46,7 @@ class Driver:
         program, real, number = work.program, np.dtype("float64"), np.float64(1)
         self._r, self._correction = work.r.cell.data, work.x.cell.data
         wide = widened(dtype)
-        self._residual = self._r if dtype == wide else program.backend.xp.empty(self._r.size, wide)
+        self._residual = self._r if dtype == wide else program.empty(self._r.size, wide).cell.data
         self._scale, self._target, self._limit = Input(real), Input(real), Input(real)
 
         def measure(b: Buffer, x: Buffer, residual: Buffer) -> list[Variable]:
@@ -64,12 +65,18 @@ class Driver:
         self._start = in_turn(prepare + work.steps["start"])
         self._iterate, self._batch = program.backend.repeater(work.steps["iteration"])
         self._finish = in_turn(work.steps["finish"])
+        self._lock = Lock()  # solvers of one matrix may share a driver
+        self.nbytes = program.nbytes
 
     def solve(self, b: Array, x: Array, rtol: float, maxiter: int) -> Outcome:
         """Improve `x` in place until |b - A x| <= rtol |b|, in at most `maxiter` iterations. Collective.
 
         Every rank raises OverflowError if b or the first residual has no finite norm.
         """
+        with self._lock:
+            return self._cycles(b, x, rtol, maxiter)
+
+    def _cycles(self, b: Array, x: Array, rtol: float, maxiter: int) -> Outcome:
         residual, b_norm = self._norms(b, x)
         if not (math.isfinite(b_norm) and math.isfinite(residual)):
             raise OverflowError("the norm of b, or of b - A x0, overflows double precision: scale the system down")

@@ -14,6 +14,7 @@ class Preconditioner(ABC):
     """The options of a preconditioner."""
 
     name: ClassVar[str]
+    is_light: ClassVar[bool] = False  # whether it holds at most a vector, so that a small matrix may keep it
 
     @abstractmethod
     def set_up(self, A: Matrix) -> Callable[[Value], Value]:
@@ -28,6 +29,7 @@ class Identity(Preconditioner):
     """No preconditioning."""
 
     name = "none"
+    is_light = True
 
     def set_up(self, A: Matrix) -> Callable[[Value], Value]:
         return lambda r: r

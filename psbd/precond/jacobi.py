@@ -17,6 +17,7 @@ class Jacobi(Preconditioner):
     """The inverse of the diagonal, which must hold no zero."""
 
     name = "jacobi"
+    is_light = True
 
     def set_up(self, A: Matrix) -> Callable[[Value], Value]:
         with A.ctx.comm.agreement(), np.errstate(all="ignore"):
