@@ -91,8 +91,10 @@ def assemble(entries: Triplets, row_desc: Descriptor, col_desc: Descriptor, form
     if format == "auto":
         format = formats.choose(backend.name, lambda: profile(owned, comm)).format
     with comm.agreement():
-        # The ghost block stays in CSR: it is small, and its rows are the most uneven.
-        return Blocks(formats.build(owned, format), ghost, boundary_rows, ghost_columns, plan)
+        # The ghost block is small, and its rows are the most uneven, so it is never padded.
+        ghost_format = "csr-adaptive" if format in ("csr-adaptive", "hyb") else "csr"
+        blocks = formats.build(owned, format), formats.build(ghost, ghost_format)
+        return Blocks(*blocks, boundary_rows, ghost_columns, plan)
 
 
 def profile(owned: CSR, comm: Communicator) -> formats.Profile:

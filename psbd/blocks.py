@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd.backend import Array, DType
-from psbd.formats import CSR, Format, Operator
+from psbd.formats import Format, Operator
 from psbd.fusion import Buffer, Value
 from psbd.halo import Exchange, Plan
 
@@ -17,7 +17,7 @@ class Blocks(Operator):
     """
 
     def __init__(
-        self, owned: Format, ghost: CSR, boundary_rows: Array, ghost_columns: NDArray[np.int64], plan: Plan
+        self, owned: Format, ghost: Format, boundary_rows: Array, ghost_columns: NDArray[np.int64], plan: Plan
     ) -> None:
         super().__init__(owned.backend, owned.shape, owned.dtype)
         self.owned = owned

@@ -9,7 +9,7 @@ from unittest import mock
 from psbd.backend.cpu import CpuBackend
 from psbd.backend.cuda_source import OPTIONS, cuda_source
 
-AVAILABLE = all(importlib.util.find_spec(name) for name in ("cuda", "nvidia"))
+AVAILABLE = all(importlib.util.find_spec(name) for name in ("nvidia", "cuda", "cuda.bindings"))
 
 
 def cubin(kernel):

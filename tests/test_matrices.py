@@ -58,6 +58,12 @@ def test_awkward_patterns(ctx, format, pattern, rng):
     assert_close(whole(A.apply(X, out=Y)), S @ x, float)
 
 
+def test_a_very_long_row_among_the_ghosts(ctx, format, rng):
+    S = sp.vstack([rng.random((1, 7000)), random_matrix(rng, (99, 7000), 300, float)])
+    A, x = psbd.Matrix.from_global(S, ctx, format), rng.random(7000)
+    assert_close(whole(A @ psbd.Vector.from_global(x, A.col_desc)), S @ x, float)
+
+
 def test_imaginary_entries_and_stored_zeros_survive(ctx, format):
     S = sp.csr_array(([2j, 0, -1j, 0], ([0, 0, 3, 3], [0, 3, 0, 3])), (4, 4))
     G = whole(psbd.Matrix.from_global(S, ctx, format))

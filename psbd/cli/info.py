@@ -17,7 +17,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     ctx = Context(device=options.device)
     A, _ = loading.load(options, ctx, "csr")
-    owned, ghost = A.blocks.owned.to_csr(), A.blocks.ghost
+    owned, ghost = A.blocks.owned.to_csr(), A.blocks.ghost.to_csr()
     profile = assembly.profile(owned, ctx.comm)
     with ctx.comm.agreement():
         lengths = owned.row_lengths
