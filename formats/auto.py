@@ -18,7 +18,6 @@ _SAMPLED_HACKS = 256
 class Profile(NamedTuple):
     """What the choice rests on, for one matrix or for the blocks of all ranks."""
 
-    rows: int
     nonzeros: int
     longest_row: int
     hll_entries: int
@@ -28,7 +27,7 @@ class Profile(NamedTuple):
     def of(cls, csr: CSR) -> "Profile":
         estimate = _estimated_hdia_entries(csr)
         hdia_entries = estimate if estimate > 2 * csr.nnz else hdia.HDIA.allocation(csr)
-        return cls(csr.shape[0], csr.nnz, csr.longest_row, HLL.allocation(csr), hdia_entries)
+        return cls(csr.nnz, csr.longest_row, HLL.allocation(csr), hdia_entries)
 
     @classmethod
     def total(cls, parts: Sequence["Profile"]) -> "Profile":

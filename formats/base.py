@@ -234,9 +234,9 @@ class Format(Operator):
         arrays = (array for name, array in vars(self).items() if not name.startswith("_"))
         return sum(array.nbytes for array in arrays if isinstance(array, self.backend.xp.ndarray))
 
-    def _require(self, entries: int, index_bytes: float) -> None:
+    def _require(self, entries: int, index_bytes: int) -> None:
         what = f"format '{self.name}', with {entries:,} entries for {self.nnz:,} nonzeros,"
-        self.backend.require_memory(int(entries * (self.dtype.itemsize + index_bytes)), what)
+        self.backend.require_memory(entries * (self.dtype.itemsize + index_bytes), what)
 
     def __repr__(self) -> str:
         return (

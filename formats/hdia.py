@@ -63,12 +63,12 @@ class HDIA(Format):
         return Rows(twin, (self.hack_offsets, self.pieces, self.values), x, self.shape[0], dtype)
 
     def write_arrays(self, base: int) -> dict[str, Any]:
-        copies = {
+        return {
+            "hack_offsets": self.hack_offsets + base,
             "offsets": self.offsets,
             "masks": self.masks,
             "values": self.values.reshape(-1, HACK).copy(),
         }
-        return {"hack_offsets": self.hack_offsets + base, **copies}
 
     @classmethod
     def read_arrays(cls, raw: RawArrays) -> tuple[Array, Array, Array]:

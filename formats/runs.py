@@ -17,7 +17,7 @@ def offsets_of(backend: Backend, lengths: Array) -> Array:
 def run_of_each(backend: Backend, offsets: Array) -> Array:
     """For each position that the runs cover, return the k with `offsets[k] <= position < offsets[k + 1]`."""
     xp = backend.xp
-    if xp is np:  # ten times as fast, but CuPy cannot repeat by an array
+    if xp is np:  # linear time; CuPy takes the counts of a repeat from the host
         return np.repeat(np.arange(offsets.size - 1), np.diff(offsets))
     return xp.searchsorted(offsets, xp.arange(int(offsets[-1]), dtype=offsets.dtype), side="right") - 1
 

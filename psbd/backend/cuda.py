@@ -16,7 +16,7 @@ from psbd.backend.kernel import Cell, Grid, Kernel
 
 # A graph of about this many kernels is quick to capture, and takes longer to run than to launch.
 GRAPH_KERNELS = 12
-# Graphs launched before the host waits for the status. The kernels after a stop are wasted, about 1.5 µs each.
+# Graphs launched before the host waits for the status. The kernels after a stop return at once.
 GRAPH_LAUNCHES = 8
 
 
