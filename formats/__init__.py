@@ -3,14 +3,16 @@
 from psbd.formats.adaptive import AdaptiveCSR
 from psbd.formats.auto import Choice, Profile, choose
 from psbd.formats.base import Format
-from psbd.formats.csr import CSR
+from psbd.formats.csr import CSR, Sorting
 from psbd.formats.dense import Dense
 from psbd.formats.ell import ELL
+from psbd.formats.grouping import Grouping
 from psbd.formats.hdia import HDIA
 from psbd.formats.hll import HLL
 from psbd.formats.hyb import HYB
 from psbd.formats.making import FORMAT_NAMES, FORMATS, build, check_name, from_arrays, from_matrix, from_triplets
 from psbd.formats.operator import Operator
+from psbd.formats.product import multiply
 from psbd.formats.triangular import TriangularSolver
 
 __all__ = [
@@ -25,8 +27,10 @@ __all__ = [
     "Choice",
     "Dense",
     "Format",
+    "Grouping",
     "Operator",
     "Profile",
+    "Sorting",
     "TriangularSolver",
     "build",
     "check_name",
@@ -34,4 +38,5 @@ __all__ = [
     "from_arrays",
     "from_matrix",
     "from_triplets",
+    "multiply",
 ]

@@ -15,7 +15,7 @@ from psbd.errors import InputError
 from psbd.formats.operator import Operator
 from psbd.formats.raw import RawArrays, checked_base
 from psbd.formats.runs import narrowed, spread
-from psbd.fusion import Buffer, Rows, Several, Source, Value, select
+from psbd.fusion import Buffer, Late, Rows, Several, Source, Value, select
 
 if TYPE_CHECKING:
     from psbd.formats.csr import CSR
@@ -88,13 +88,18 @@ class Format(Operator):
             return super().apply(x, out, alpha, beta)
         return self._apply(partial(self._multiply_transposed, transpose), self.shape[::-1], x, out, alpha, beta)
 
-    def product(self, x: Buffer | Several, out: Buffer, alpha: Value | None) -> Value:
-        """Return the vector alpha A x, on its way to `out`."""
-        product = self.rows(x, np.result_type(self.dtype, x.dtype, out.dtype))
-        return product if alpha is None else alpha * product
-
-    def record(self, x: Buffer | Several, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
-        product = self.product(x, out, alpha)
+    def record(
+        self,
+        x: Buffer | Several,
+        out: Buffer,
+        alpha: Value | None = None,
+        plus: Value | None = None,
+        late: Late | None = None,
+    ) -> None:
+        """Record `out = alpha A x + plus`. With `late`, some rows of A x first get a further term."""
+        rows = self.rows(x, np.result_type(self.dtype, x.dtype, out.dtype))
+        rows.late = late
+        product = rows if alpha is None else alpha * rows
         out[:] = product if plus is None else product + plus
 
     def diagonal(self) -> Array:
@@ -162,6 +167,10 @@ class Format(Operator):
             raise InputError(f"the matrix has {self.nnz} entries, but {values.size} values were given")
         if self.nnz:
             self._store(values)
+        self.note_new_values()
+
+    def note_new_values(self) -> None:
+        """Bring what was derived from `values` up to date, after they have been written."""
         self.version += 1
         for transpose, (matrix, places) in self._transposes.items():
             matrix.set_values(self._taken(places, transpose))

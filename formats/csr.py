@@ -8,14 +8,13 @@ import numpy as np
 
 from psbd.backend import Array, Backend, DType
 from psbd.backend.kernel import Grid, Twin
-from psbd.errors import InputError
 from psbd.formats.base import Format
+from psbd.formats.grouping import Grouping
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import narrowed, run_of_each, runs_and_places, starts_of_runs
+from psbd.formats.runs import lanes_for, narrowed, run_of_each, runs_and_places
 from psbd.fusion import Rows, Source
 
 _KERNEL = Twin("psbd.formats.kernels.csr", "csr_rows")
-_ENTRIES_PER_LANE = 3
 
 
 class CSR(Format):
@@ -61,9 +60,7 @@ class CSR(Format):
         return run_of_each(self.backend, self.row_offsets), self.columns, self.backend.xp.arange(self.nnz)
 
     def rows(self, x: Source, dtype: DType) -> Rows:
-        # On a GPU a power of two of threads shares each row.
-        wanted = self.nnz // (_ENTRIES_PER_LANE * max(1, self.shape[0]))
-        lanes = min(32, 2 ** max(0, wanted.bit_length() - 1))
+        lanes = lanes_for(self.nnz, self.shape[0])
         arguments = self.row_offsets, self.columns, self.values, lanes
         return Rows(_KERNEL, arguments, x, self.shape[0], dtype, Grid(lanes * self.shape[0]))
 
@@ -84,21 +81,16 @@ class CSR(Format):
 class Sorting:
     """The pattern of valid entries in CSR's order, and the way there for their values."""
 
-    def __init__(self, backend: Backend, shape: tuple[int, int], rows: Array, columns: Array) -> None:
-        xp, count = backend.xp, rows.size
-        keys = rows.astype(np.int64) * shape[1] + columns
-        order = starts = None
-        if not (keys[1:] > keys[:-1]).all():
-            order = narrowed(xp.argsort(keys, kind="stable"), count)
-            keys = keys[order]
-            if (keys[1:] == keys[:-1]).any():
-                starts = narrowed(xp.concatenate((starts_of_runs(backend, keys), xp.asarray([count]))), count)
-                keys = keys[starts[:-1]]
+    def __init__(
+        self, backend: Backend, shape: tuple[int, int], rows: Array, columns: Array, keep_last: bool = False
+    ) -> None:
+        xp = backend.xp
+        keys, self.sort_values = Grouping.of(backend, rows.astype(np.int64) * shape[1] + columns, keep_last)
+        if self.sort_values.reorders:
             columns = keys % shape[1]
         self._backend, self._shape = backend, shape
         self._row_offsets = xp.searchsorted(keys, xp.arange(shape[0] + 1) * shape[1])
         self._columns = columns.astype(np.int32, copy=False)
-        self.sort_values = _ValueSorter(backend, count, order, starts)
 
     def matrix(self, values: Array) -> CSR:
         """Return the matrix for values in the entries' order."""
@@ -107,22 +99,3 @@ class Sorting:
     def of_sorted(self, values: Array) -> CSR:
         """Return the matrix for values in CSR's order."""
         return CSR(self._backend, self._shape, self._row_offsets, self._columns, values)
-
-
-class _ValueSorter:
-    """Brings values into CSR's order, and sums the duplicates in the order in which they were given."""
-
-    def __init__(self, backend: Backend, count: int, order: Array, starts: Array) -> None:
-        self._backend, self._count, self._order, self._starts = backend, count, order, starts
-
-    def __call__(self, values: Array) -> Array:
-        if values.size != self._count:
-            raise InputError(f"the matrix was made of {self._count} entries, but {values.size} values were given")
-        if self._order is not None:
-            values = values[self._order]
-        if self._starts is None:
-            return values
-        # Each run is summed as a row of a matrix. CuPy's own ways use atomics, or differences of prefix sums.
-        xp = self._backend.xp
-        runs = CSR(self._backend, (self._starts.size - 1, 1), self._starts, xp.zeros(self._count, np.int32), values)
-        return runs @ xp.ones(1, values.dtype)

@@ -9,7 +9,7 @@ from psbd.formats.csr import CSR
 from psbd.formats.ell import ELL
 from psbd.formats.raw import RawArrays
 from psbd.formats.runs import offsets_of, round_up
-from psbd.fusion import Buffer, Rows, Several, Source, Value
+from psbd.fusion import Buffer, Late, Rows, Several, Source, Value
 
 
 class HYB(Format):
@@ -55,10 +55,17 @@ class HYB(Format):
         """Return the ELL part's. The two methods below add the rest, in a second kernel."""
         return self.ell.rows(x, dtype)
 
-    def record(self, x: Buffer | Several, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
-        super().record(x, out, alpha, plus)
+    def record(
+        self,
+        x: Buffer | Several,
+        out: Buffer,
+        alpha: Value | None = None,
+        plus: Value | None = None,
+        late: Late | None = None,
+    ) -> None:
+        super().record(x, out, alpha, plus, None if self.rest.nnz else late)
         if self.rest.nnz:
-            self.rest.record(x, out, alpha, plus=out)
+            self.rest.record(x, out, alpha, out, late)
 
     def diagonal(self) -> Array:
         return super().diagonal() + self.rest.diagonal()

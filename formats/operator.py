@@ -1,6 +1,5 @@
 """The product y = alpha A x + beta y, for anything that can record A x."""
 
-import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -42,9 +41,7 @@ class Operator(ABC):
         """Check the arguments of a product, and give `multiply` contiguous arrays that do not overlap."""
         xp = self.backend.xp
         self._check(x, "x", (shape[1], *getattr(x, "shape", ())[1:2]))
-        for name, factor in (("alpha", alpha), ("beta", beta)):
-            if not isinstance(factor, numbers.Complex):
-                raise InputError(f"{name} must be a number, not {type(factor).__name__}")
+        alpha, beta = checks.number(alpha, "alpha"), checks.number(beta, "beta")
         dtype = np.promote_types(self.dtype, x.dtype)
         if alpha.imag or beta.imag:
             dtype = np.promote_types(dtype, np.complex64)

@@ -60,6 +60,11 @@ def set_bits(backend: Backend, words: Array) -> Array:
     return 32 * used[bits // 32] + bits % 32
 
 
+def lanes_for(entries: int, runs: int) -> int:
+    """Return how many GPU threads should share each run: a power of two that leaves each about three entries."""
+    return min(32, 2 ** max(0, (entries // (3 * max(1, runs))).bit_length() - 1))
+
+
 def narrowed(indices: Array, largest: int) -> Array:
     """Return indices in 32 bits if `largest` fits."""
     return indices.astype(np.int32 if largest < _WIDE else np.int64, copy=False)

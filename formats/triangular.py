@@ -1,5 +1,6 @@
 """Solves with one triangle of a matrix."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,11 @@ class TriangularSolver(Operator):
     The analysis, done once, gives each row a level: one more than the highest among the rows that it depends on.
     A GPU takes the rows by level in a single kernel, in which each thread waits for the rows that it needs. The CPU
     takes them in their own order. New values in the matrix are picked up by the next `solve`, on the same analysis.
+
+    `numbers` are those that the rows and columns have in a larger matrix, which then decide what a triangle is.
     """
 
-    def __init__(self, matrix: Format, lower: bool, unit_diagonal: bool) -> None:
+    def __init__(self, matrix: Format, lower: bool, unit_diagonal: bool, numbers: Array = None) -> None:
         n = matrix.shape[0]
         if matrix.shape[1] != n:
             raise InputError(f"a triangular solve needs a square matrix, but this one is {n} x {matrix.shape[1]}")
@@ -33,10 +36,12 @@ class TriangularSolver(Operator):
         xp = self.backend.xp
         self._matrix, self._unit_diagonal = matrix, unit_diagonal
         rows, columns, places = matrix.layout()
-        inside = xp.flatnonzero(columns < rows if lower else columns > rows)
+        self._numbers = numbers
+        inside = xp.flatnonzero((operator.lt if lower else operator.gt)(*map(self._numbered, (columns, rows))))
         entries = rows[inside], columns[inside], places[inside]
 
-        self._arrange(xp.arange(n) if lower else xp.arange(n - 1, -1, -1), *entries)
+        ascending = xp.arange(n) if numbers is None else xp.argsort(numbers)
+        self._arrange(ascending if lower else ascending[::-1], *entries)
         levels = xp.zeros(n, np.int32)
         self._routines.run(self._record_levels, levels)
         self.levels = int(levels.max()) if n else 0
@@ -59,7 +64,8 @@ class TriangularSolver(Operator):
             with np.errstate(all="ignore"):
                 if (row := checks.first_non_finite(1 / diagonal)) is not None:
                     raise InputError(
-                        f"the triangle is singular: row {row} has the diagonal entry {diagonal[row].item()}"
+                        f"the triangle is singular: row {int(self._numbered(row))} has the diagonal entry "
+                        f"{diagonal[row].item()}"
                     )
             self._diagonal[:] = diagonal
         self._strict.values[:] = self._matrix.values[self._places]
@@ -87,6 +93,9 @@ class TriangularSolver(Operator):
         self._order = order.astype(np.int32)
         self._places = narrowed(sorting.sort_values(places), self._matrix.values.size)
         self._strict: CSR = sorting.of_sorted(self.backend.xp.empty(places.size, self.dtype))
+
+    def _numbered(self, rows: Array) -> Array:
+        return rows if self._numbers is None else self._numbers[rows]
 
     def _pattern(self) -> tuple[Array, Array, Array]:
         return self._order, self._strict.row_offsets, self._strict.columns

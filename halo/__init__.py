@@ -1,7 +1,8 @@
 """Moves vector entries and sums between the ranks' devices. Nothing here knows of matrices."""
 
+from psbd.halo.choice import TRANSPORTS, open_transport
 from psbd.halo.exchange import Exchange
 from psbd.halo.plan import Plan
-from psbd.halo.sums import all_sum
+from psbd.halo.transport import Side, Transport, runs_of
 
-__all__ = ["Exchange", "Plan", "all_sum"]
+__all__ = ["TRANSPORTS", "Exchange", "Plan", "Side", "Transport", "open_transport", "runs_of"]

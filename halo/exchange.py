@@ -1,46 +1,38 @@
-"""The halo exchange over MPI, staged through pinned host memory on a GPU."""
+"""The halo exchange: a plan, with the buffers and messages for one scalar type."""
 
-from psbd.backend import DType, Step
+from collections.abc import Callable
+from functools import partial
+
+from psbd.backend import DType, Phase, Step
 from psbd.fusion import Buffer, Program
 from psbd.halo.plan import Plan
+from psbd.halo.transport import Side
 
 
 class Exchange:
-    """The buffers and persistent requests that carry one scalar type along a plan with at least one neighbour.
+    """Carries `boundary`, a row for each of the plan's send positions, to `ghosts`, or with `reverse` the other way.
 
-    Kernels recorded between `begin` and `end` run while the messages travel.
+    `row_shape` is empty for one vector, and else holds their number. Making one is not collective.
     """
 
-    def __init__(self, plan: Plan, dtype: DType) -> None:
-        backend = plan.backend
-        self._plan = plan
-        self._outgoing = backend.staging(backend.xp.zeros(plan.send_positions.size, dtype))
-        self._incoming = backend.staging(backend.xp.zeros(plan.ghost_count, dtype))
-        self._messages = plan.comm.messages(
-            {rank: self._outgoing.host[run] for rank, run in plan.sends.items()},
-            {rank: self._incoming.host[run] for rank, run in plan.receives.items()},
-        )
+    def __init__(self, plan: Plan, dtype: DType, row_shape: tuple[int, ...] = (), reverse: bool = False) -> None:
+        xp = plan.transport.backend.xp
+        self._positions = plan.send_positions
+        self.boundary = xp.zeros((plan.send_positions.size, *row_shape), dtype)
+        self.ghosts = xp.zeros((plan.ghost_count, *row_shape), dtype)
+        sides = [Side(self.boundary, plan.sends), Side(self.ghosts, plan.receives)]
+        self.transfer = plan.transport.transfer(*(reversed(sides) if reverse else sides))
 
-    def begin(self, program: Program, x: Buffer) -> None:
-        """Record the packing of this rank's entries of `x`, and the start of their journey."""
-        program.buffer(self._outgoing.device)[:] = x[program.constant(self._plan.send_positions)]
-        program.add_step(Step(self._send, capturable=False))
+    def record(self, program: Program, x: Buffer, use: Callable[[Buffer], None]) -> Step:
+        """Record the sending of this rank's entries of `x`, which must stay unchanged until the ghosts have arrived.
 
-    def end(self, program: Program) -> Buffer:
-        """Record the wait for the neighbours' entries, and return the ghosts."""
-        program.add_step(Step(self._receive, capturable=False))
-        return program.buffer(self._incoming.device)
+        Return the step that waits for the ghosts, and for the statements that `use` makes of them.
+        """
 
-    def _send(self) -> None:
-        self._outgoing.begin_download()
-        if not self._plan.backend.asynchronous:
-            self._messages.start()
+        def pack() -> None:
+            program.buffer(self.boundary)[:] = x[program.constant(self._positions)]
 
-    def _receive(self) -> None:
-        # A GPU is given its next kernels first, and only then does the host wait for the packed entries.
-        # That wait also means that the last round's kernels are done with the ghosts.
-        if self._plan.backend.asynchronous:
-            self._outgoing.end_download()
-            self._messages.start()
-        self._messages.wait()
-        self._incoming.upload()
+        begin = partial(self.transfer.begin, program.apart(pack))
+        end = partial(self.transfer.end, program.apart(lambda: use(program.buffer(self.ghosts))))
+        program.add_step(Step(begin, self.transfer.capturable, Phase.HALO_WAIT))
+        return Step(end, self.transfer.capturable, Phase.HALO_WAIT)

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.backend import Backend
-from psbd.comm import Communicator
+from psbd.halo.transport import Transport, runs_of
 
 
 class Plan:
@@ -15,17 +14,12 @@ class Plan:
     Ghost k is entry `positions[k]` of rank `owners[k]`. `owners` is sorted, so each message lands in place.
     """
 
-    def __init__(self, comm: Communicator, backend: Backend, owners: NDArray[Any], positions: NDArray[Any]) -> None:
-        received = np.bincount(owners, minlength=comm.size)
-        sent = comm.swap_counts(received)
-        self.comm = comm
-        self.backend = backend
+    def __init__(self, transport: Transport, owners: NDArray[Any], positions: NDArray[Any]) -> None:
+        comm = transport.comm
+        self.transport = transport
+        self.received = np.bincount(owners, minlength=comm.size)  # entries from each rank
+        self.sent = comm.swap_counts(self.received)
         self.ghost_count = owners.size
-        self.send_positions = backend.asarray(comm.swap(positions.astype(np.int32), received, sent))
-        self.sends = _runs(sent)  # neighbour -> its part of `send_positions`
-        self.receives = _runs(received)  # neighbour -> its part of the ghosts
-
-
-def _runs(counts: NDArray[np.int64]) -> dict[int, slice]:
-    stops = np.cumsum(counts)
-    return {int(rank): slice(stops[rank] - counts[rank], stops[rank]) for rank in np.flatnonzero(counts)}
+        self.send_positions = transport.backend.asarray(comm.swap(positions.astype(np.int32), self.received, self.sent))
+        self.sends = runs_of(self.sent)  # of `send_positions`
+        self.receives = runs_of(self.received)  # of the ghosts

@@ -1,40 +1,116 @@
 """One rank's rows of a distributed matrix, and their product."""
 
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from psbd import checks
 from psbd.backend import Array, DType
+from psbd.descriptor import Descriptor
+from psbd.errors import InputError
 from psbd.formats import Format, Operator
-from psbd.fusion import Buffer, Value
-from psbd.halo import Exchange, Plan
+from psbd.formats.runs import round_up
+from psbd.fusion import Buffer, Late, Value
+from psbd.ghosts import Halo
+from psbd.halo import Exchange
+from psbd.index_maps import Indices
+
+
+class Layout(NamedTuple):
+    """Where a block's entries stand. Columns are a rank's own, followed by its ghosts."""
+
+    rows: Array
+    columns: Array
+    places: Array  # in the block's values
 
 
 class Blocks(Operator):
     """The rows split in two: `owned` has the columns of this rank, and `ghost` those of other ranks.
 
-    Row k of `ghost` is the local row `boundary_rows[k]`, and its column k is the global column `ghost_columns[k]`.
-    A product is collective.
+    Row k of `ghost` is the local row `boundary_rows[k]`, and its column k is the global column `halo.indices[k]`.
+    `format` is the name that the user gave, which may be `auto`. A product is collective.
     """
 
     def __init__(
-        self, owned: Format, ghost: Format, boundary_rows: Array, ghost_columns: NDArray[np.int64], plan: Plan
+        self, owned: Format, ghost: Format, boundary_rows: Indices, row_desc: Descriptor, halo: Halo, format: str
     ) -> None:
         super().__init__(owned.backend, owned.shape, owned.dtype)
-        self.owned = owned
-        self.ghost = ghost
-        self.boundary_rows = boundary_rows
-        self.ghost_columns = ghost_columns
-        self.plan = plan
+        self.ctx, self.row_desc, self.col_desc = row_desc.ctx, row_desc, halo.desc
+        self.owned, self.ghost, self.halo, self.format = owned, ghost, halo, format
+        self.boundary_rows = self.backend.asarray(boundary_rows.astype(np.int32))
+        self._has_neighbours = bool(halo.plan.sends or halo.plan.receives)
+        self._marks = self.backend.asarray(_marks(boundary_rows, self.shape[0])) if self._has_neighbours else None
         self._exchanges: dict[DType, Exchange] = {}
 
+    @property
+    def version(self) -> int:
+        """How often the values have been replaced. It is the same on all ranks."""
+        return self.owned.version
+
     def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
-        if not (self.plan.sends or self.plan.receives):
-            self.owned.record(x, out, alpha, plus)
+        """The owned block's kernel runs while the ghosts travel. A second one then finishes the boundary rows."""
+        late = None
+        if self._has_neighbours:
+            if x.dtype not in self._exchanges:
+                self._exchanges[x.dtype] = Exchange(self.halo.plan, x.dtype)
+            terms = x.program.empty(self.ghost.shape[0], np.result_type(self.dtype, x.dtype, out.dtype))
+            arrival = self._exchanges[x.dtype].record(x.program, x, lambda ghosts: self.ghost.record(ghosts, terms))
+            late = Late(self.boundary_rows, self._marks, terms.cell.data, arrival)
+        self.owned.record(x, out, alpha, plus, late)
+
+    def layout(self, block: Format) -> Layout:
+        rows, columns, places = block.layout()
+        if block is self.ghost:
+            rows, columns = self.boundary_rows[rows], columns.astype(np.int64) + self.shape[1]
+        return Layout(rows, columns, places)
+
+    def global_columns(self, columns: Array) -> Array:
+        """Return the global indices of columns that are numbered as in `layout`."""
+        xp, width = self.backend.xp, self.shape[1]
+        is_ghost = columns >= width
+        if not is_ghost.any():
+            return self.col_desc.map.to_global(columns)
+        result = xp.empty(columns.size, np.int64)
+        result[~is_ghost] = self.col_desc.map.to_global(columns[~is_ghost])
+        result[is_ghost] = self.backend.asarray(self.halo.indices)[columns[is_ghost] - width]
+        return result
+
+    def require_square(self, what: str) -> None:
+        """Refuse a matrix whose rows and columns are not the same indices on the same ranks. Not collective."""
+        height, width = self.row_desc.size, self.col_desc.size
+        if height != width:
+            raise InputError(f"{what} needs a square matrix, but this one is {height} x {width}")
+        if self.row_desc != self.col_desc:
+            raise InputError(f"{what} needs a matrix whose rows and columns are divided among the ranks alike")
+
+    def require_finite(self, block: Format, values: Array, places: Array = None) -> None:
+        """Refuse NaN or infinity among values for all of a block's places, or for some. Not collective."""
+        if (position := checks.first_non_finite(values)) is None:
             return
-        if x.dtype not in self._exchanges:
-            self._exchanges[x.dtype] = Exchange(self.plan, x.dtype)
-        program, exchange = x.program, self._exchanges[x.dtype]
-        exchange.begin(program, x)
-        self.owned.record(x, out, alpha, plus)
-        ghosts = exchange.end(program)
-        out[program.constant(self.boundary_rows)] += self.ghost.product(ghosts, out, alpha)
+        rows, columns, all_places = self.layout(block)
+        entry = all_places == (position if places is None else places[position])
+        row, column = self.row_desc.map.to_global(rows[entry]), self.global_columns(columns[entry])
+        raise InputError(
+            f"entry ({row.item()}, {column.item()}) of the matrix, counting from 0, is {values[position].item()} "
+            f"in {values.dtype}: NaN and infinity are not allowed"
+        )
+
+    def _multiply(self, x: Array, out: Array, alpha: Any, beta: Any) -> None:
+        if x.ndim == 1:
+            return super()._multiply(x, out, alpha, beta)
+        pending = self.halo.begin_fetch(x) if self._has_neighbours else None
+        self.owned.apply(x, out, alpha, beta or 0)
+        if pending:
+            terms = self.backend.xp.empty((self.ghost.shape[0], x.shape[1]), out.dtype)
+            self.ghost.apply(pending.end(), terms, alpha)
+            with np.errstate(all="ignore"):
+                out[self.boundary_rows] += terms
+
+
+def _marks(rows: Indices, size: int) -> Any:
+    """Return for every 32 rows a word with a bit for each of `rows`, and how many of them come before."""
+    words = round_up(size, 32) // 32
+    marks = np.zeros((words, 2), np.uint32)
+    np.bitwise_or.at(marks[:, 0], rows // 32, np.uint32(1) << (rows % 32).astype(np.uint32))
+    marks[:, 1] = np.searchsorted(rows, 32 * np.arange(words))
+    return marks.ravel()

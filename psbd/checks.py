@@ -35,6 +35,13 @@ def whole_number(value: object, what: str, least: int = 0) -> int:
     return int(value)
 
 
+def number(value: object, what: str) -> complex:
+    """Return `value` as a Python float or complex, which leaves an array's precision as it is."""
+    if not isinstance(value, numbers.Complex):
+        raise InputError(f"{what} must be a number, not {type(value).__name__}")
+    return float(value) if isinstance(value, numbers.Real) else complex(value)
+
+
 def scalar_type(dtype: Any) -> np.dtype[Any]:
     """Return the scalar type that the user named."""
     try:
@@ -80,6 +87,14 @@ def index_array(data: Any, size: int, what: str) -> Any:
     return array.astype(np.int64)
 
 
+def index_list(data: Any, size: int, what: str) -> Any:
+    """Return `index_array` for a one-dimensional list."""
+    array = index_array(data, size, what)
+    if array.ndim != 1:
+        raise InputError(f"the list with each {what} must be one-dimensional, but has shape {array.shape}")
+    return array
+
+
 def converted(array: Any, dtype: np.dtype[Any], what: str) -> Any:
     """Return a contiguous copy of `array` in `dtype`. Imaginary parts are never dropped."""
     if array.dtype.kind == "c" and dtype.kind != "c":
@@ -90,15 +105,21 @@ def converted(array: Any, dtype: np.dtype[Any], what: str) -> Any:
 
 def triplets(rows: Any, columns: Any, values: Any, shape: tuple[int, int], dtype: np.dtype[Any]) -> list[Any]:
     """Return flat copies of matrix entries, as int64 rows, int64 columns and values of `dtype`."""
-    arrays = [
-        index_array(rows, shape[0], "row index"),
-        index_array(columns, shape[1], "column index"),
-        converted(numeric_array(values, "the values"), dtype, "the values"),
-    ]
+    indices = index_array(rows, shape[0], "row index"), index_array(columns, shape[1], "column index")
+    return paired([*indices, value_array(values, dtype)], "rows, columns and values")
+
+
+def value_array(values: Any, dtype: np.dtype[Any]) -> Any:
+    """Return a copy of `values` in `dtype`."""
+    return converted(numeric_array(values, "the values"), dtype, "the values")
+
+
+def paired(arrays: list[Any], what: str) -> list[Any]:
+    """Return flat views of arrays whose entries belong together."""
     shapes = [array.shape for array in arrays]
     # Element matrices may come flat or not, but two different layouts of one size would pair up wrongly.
     if len({array.size for array in arrays}) > 1 or len({shape for shape in shapes if len(shape) > 1}) > 1:
-        raise InputError("rows, columns and values must match in size, but have shapes {}, {} and {}".format(*shapes))
+        raise InputError(f"{what} must match in size, but have shapes {', '.join(map(str, shapes))}")
     return [array.ravel() for array in arrays]
 
 

@@ -46,5 +46,5 @@ def _may_be_definite(A: Matrix) -> bool:
 
 def _scrambled(A: Matrix, seed: int) -> Array:
     """Return numbers in [-1, 1) that look random but depend on the global index alone, not on the partition."""
-    indices = A.row_desc.to_global(A.ctx.backend.xp.arange(A.row_desc.local_size))
+    indices = A.row_desc.map.owned_on_device()
     return np.sin(indices * 12.9898 + seed) * 43758.5453 % 2 - 1

@@ -5,7 +5,8 @@ from psbd.backend import Backend, cpu_backend, cuda_backend
 from psbd.comm import Launch, connect
 from psbd.errors import InputError
 from psbd.fusion import Program, Routines
-from psbd.halo import all_sum
+from psbd.halo import TRANSPORTS, open_transport
+from psbd.profiling import PhaseProfile
 
 DEVICES = ("auto", "cpu", "cuda")
 
@@ -15,33 +16,43 @@ class Context:
 
     `comm` is an mpi4py communicator, by default `COMM_WORLD`. It must outlive the context. With `device="auto"` the
     ranks use their GPUs if every one of them has one, and else they all use the CPU. A rank takes the GPU whose
-    number is its rank on the node, modulo the number of GPUs that it sees.
+    number is its rank on the node, modulo the number of GPUs that it sees. `transport` says how data travels between
+    the devices: `nccl`, `cuda-aware` or `staged`. `auto` takes the first of them that all ranks can use.
     """
 
-    def __init__(self, comm: object = None, device: str = "auto") -> None:
+    def __init__(self, comm: object = None, device: str = "auto", transport: str = "auto") -> None:
         self.comm = connect(comm)
         self.rank = self.comm.rank
         self.size = self.comm.size
         with self.comm.agreement():
             checks.known_name(device, DEVICES, "device")
-        self.backend = self._backend(self.comm.same(device, "device"))
+            checks.known_name(transport, TRANSPORTS, "transport")
+        self.comm.same((device, transport), "device and transport")
+        self.backend = self._backend(device, needs_gpu=device == "cuda" or transport not in ("auto", "staged"))
         self.device = self.backend.name
         self.device_name = self.backend.description
-        self._all_sum = all_sum(self.comm, self.backend)
+        self.link = open_transport(transport, self.comm, self.backend)
+        self.transport = self.link.name
+        self.all_sum = self.link.all_sum if self.size > 1 else None
         self.routines = self.new_routines()
+        self.local_routines = Routines(self.backend)  # their sums are this rank's alone
+
+    def profile(self) -> PhaseProfile:
+        """Return a context manager that measures the phases of the enclosed work."""
+        return PhaseProfile(self.comm, self.backend)
 
     def new_routines(self) -> Routines:
         """Return an empty store of routines whose sums run over these ranks. Not collective."""
-        return Routines(self.backend, self._all_sum)
+        return Routines(self.backend, self.all_sum)
 
     def program(self) -> Program:
         """Return an empty recording whose sums run over these ranks. Not collective."""
-        return Program(self.backend, self._all_sum)
+        return Program(self.backend, self.all_sum)
 
     def __repr__(self) -> str:
         return f"<psbd.Context: rank {self.rank} of {self.size} on {self.device} ({self.device_name})>"
 
-    def _backend(self, device: str) -> Backend:
+    def _backend(self, device: str, needs_gpu: bool) -> Backend:
         if device == "cpu":
             return cpu_backend()
         # The launcher's count goes first, since `comm` may hold only some of the node's ranks.
@@ -50,6 +61,6 @@ class Context:
             with self.comm.agreement():
                 return cuda_backend(self.comm.node_rank if node_rank is None else node_rank)
         except InputError:
-            if device == "cuda":
+            if needs_gpu:
                 raise
         return cpu_backend()

@@ -1,9 +1,6 @@
 """Which rank owns which global index."""
 
-import hashlib
-from collections.abc import Sequence
-from functools import cached_property
-from itertools import accumulate
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,98 +10,121 @@ from psbd import checks
 from psbd.backend import Array
 from psbd.context import Context
 from psbd.errors import InputError
-
-Indices = NDArray[np.int64]
+from psbd.index_maps import Boxes, Indices, Lists, Ranges, process_grid
 
 
 class Descriptor:
     """A division of the indices 0 to `size - 1` among the ranks. Make one with a class method; each is collective.
 
-    In this class each rank owns a consecutive range, in rank order.
+    Queries take a number or an array of any shape. They answer in CuPy for CuPy input, and else in NumPy.
     """
 
-    def __init__(self, counts: Sequence[int], ctx: Context) -> None:
-        if max(counts) > checks.LOCAL_LIMIT:
-            raise InputError(
-                f"{max(counts):,} indices on one rank are above the limit of {checks.LOCAL_LIMIT:,}: use more ranks"
-            )
-        self.ctx = ctx
-        self.size = sum(counts)
-        self.local_size = counts[ctx.rank]
-        self._offsets = np.array([0, *accumulate(counts)], np.int64)
-        self._first = int(self._offsets[ctx.rank])
-        self._fingerprint: object = tuple(counts)  # the same on all ranks, so all of them compare alike
+    def __init__(self, index_map: Ranges) -> None:
+        self.map = index_map
+        self.ctx = index_map.ctx
+        self.size = index_map.size
+        self.local_size = index_map.local_size
+        self.counts = index_map.counts
 
     @classmethod
     def block(cls, n: int, ctx: Context) -> "Descriptor":
         """Divide `n` indices into consecutive blocks whose sizes differ by at most one."""
-        with checks.instance(ctx, Context, "ctx").comm.agreement():
-            n = checks.whole_number(n, "the global size")
-        share, larger = divmod(ctx.comm.same(n, "the global size"), ctx.size)
-        return Descriptor([share + (rank < larger) for rank in range(ctx.size)], ctx)
+        share, larger = divmod(_agreed_size(n, ctx, "the global size"), ctx.size)
+        return cls(Ranges([share + (rank < larger) for rank in range(ctx.size)], ctx))
 
     @classmethod
     def from_counts(cls, n_local: int, ctx: Context) -> "Descriptor":
         """Give each rank the next `n_local` indices."""
         with checks.instance(ctx, Context, "ctx").comm.agreement():
             n_local = checks.whole_number(n_local, "the local size")
-        return Descriptor(ctx.comm.allgather(n_local), ctx)
+        return cls(Ranges(ctx.comm.allgather(n_local), ctx))
 
     @classmethod
     def from_owned(cls, global_ids: Any, ctx: Context) -> "Descriptor":
         """Give each rank the indices that it lists, in that order. Every index must be listed exactly once."""
         with checks.instance(ctx, Context, "ctx").comm.agreement():
             listed = checks.numeric_array(global_ids, "global_ids")
-            if listed.ndim != 1:
-                raise InputError(f"global_ids must be one-dimensional, but has shape {listed.shape}")
-        ranges = Descriptor(ctx.comm.allgather(listed.size), ctx)
+        ranges = Ranges(ctx.comm.allgather(listed.size), ctx)
         with ctx.comm.agreement():
-            owned = ctx.backend.to_host(checks.index_array(listed, ranges.size, "global index"))
-        if not ctx.comm.sum(not np.array_equal(owned, ranges.owned)):
-            return ranges
-        return _ListedDescriptor(owned, ranges)
+            owned = ctx.backend.to_host(checks.index_list(listed, ranges.size, "global index"))
+        return cls(Lists(owned, ranges) if ctx.comm.sum(not np.array_equal(owned, ranges.owned)) else ranges)
 
-    @cached_property
+    @classmethod
+    def from_owner(cls, n: int, owner: Callable[[Indices], Any], ctx: Context) -> "Descriptor":
+        """Give index i to the rank `owner(i)`. Each rank calls it once, with a NumPy array of some indices."""
+        share = cls.block(n, ctx).owned
+        with ctx.comm.agreement():
+            try:
+                answer = owner(share.copy())
+            except Exception as error:
+                raise InputError(f"owner must map an array of indices to their ranks, but raised {error!r}") from error
+            owners = ctx.backend.to_host(checks.index_array(answer, ctx.size, "owner"))
+            if owners.shape not in ((), share.shape):
+                raise InputError(f"owner was given {share.size} indices, but returned an array of shape {owners.shape}")
+        return cls.from_owned(ctx.comm.route(np.broadcast_to(owners, share.shape), [share])[0], ctx)
+
+    @classmethod
+    def grid(cls, n: int, ctx: Context) -> "Descriptor":
+        """Divide the points of an n x n x n grid, numbered with x fastest, into boxes that are nearly cubes."""
+        n, parts = _agreed_size(n, ctx, "the grid size"), process_grid(ctx.size)
+        if parts[2] == ctx.size or n < 2:
+            return cls(Ranges([n * n * (n * (k + 1) // ctx.size - n * k // ctx.size) for k in range(ctx.size)], ctx))
+        return cls(Boxes(n, parts, ctx))
+
+    @property
     def owned(self) -> Indices:
         """This rank's global indices, as a read-only NumPy array."""
-        return _read_only(np.arange(self._first, self._first + self.local_size, dtype=np.int64))
+        return self.map.owned
 
-    def to_global(self, positions: Array) -> Array:
-        """Return the global indices of local positions, on the device. Not collective."""
-        return positions.astype(np.int64) + self._first
+    def to_global(self, positions: Any) -> Any:
+        """Return the global indices of positions in `owned`. Not collective."""
+        return self._ask(self.map.to_global, checks.index_array(positions, self.local_size, "local position"))
 
-    def to_local(self, indices: Array) -> Array:
-        """Return the local positions of global indices, on the device, with -1 for another rank's. Not collective."""
-        owned = (indices >= self._first) & (indices < self._first + self.local_size)
-        return self.ctx.backend.xp.where(owned, (indices - self._first).astype(np.int32), np.int32(-1))
+    def to_local(self, indices: Any) -> Any:
+        """Return the positions of global indices in `owned`, with -1 for those of other ranks. Not collective."""
+        return self._ask(self.map.to_local, checks.index_array(indices, self.size, "global index"))
 
-    def locate(self, indices: Indices) -> tuple[Indices, Indices]:
-        """Return the owner of each global index and its position there, on the host."""
-        owners = np.searchsorted(self._offsets, indices, side="right") - 1
-        return owners, indices - self._offsets[owners]
+    def owns(self, indices: Any) -> Any:
+        """Return whether this rank owns each global index. Not collective."""
+        return self.to_local(indices) >= 0
 
-    def scatter(self, array: Array, dtype: np.dtype[Any]) -> Array:
-        """Return this rank's entries of rank 0's array, on the device. They may be a view of it."""
+    def owner_of(self, indices: Any) -> Any:
+        """Return the rank that owns each global index. Collective, and each rank may ask for different ones."""
+        with self.ctx.comm.agreement():
+            indices = checks.index_array(indices, self.size, "global index")
+        return self._ask(lambda flat: self.map.locate(self.ctx.backend.to_host(flat))[0], indices)
+
+    def scatter(self, array: Array, dtype: np.dtype[Any], root: int = 0) -> Array:
+        """Return this rank's entries of the root's array, on the device. One rank may get the array itself."""
         backend, comm = self.ctx.backend, self.ctx.comm
-        sent = np.zeros(comm.size, np.int64)
-        if comm.rank == 0:
-            sent[1:] = np.diff(self._offsets[1:])
-            comm.swap(backend.to_host(array[self.local_size :]), sent, comm.swap_counts(sent))
-            return backend.asarray(array[: self.local_size])
-        return backend.asarray(comm.swap(np.empty(0, dtype), sent, comm.swap_counts(sent)))
+        if comm.size == 1 and self.map.is_consecutive:
+            return backend.asarray(array)
+        order = slice(None) if self.map.is_consecutive else comm.collect(self.owned, root)
+        outgoing = backend.to_host(array)[order] if comm.rank == root else np.empty(0, dtype)
+        sent = np.array(self.counts, np.int64) * (comm.rank == root)
+        return backend.asarray(comm.swap(outgoing, sent, comm.swap_counts(sent)))
 
-    def gather(self, local: Array) -> NDArray[Any]:
-        """Return all ranks' entries in global order on rank 0, and an empty array elsewhere."""
-        return self.ctx.comm.collect(self.ctx.backend.to_host(local))
+    def gather(self, local: Array, root: int = 0) -> NDArray[Any]:
+        """Return all ranks' entries in global order on the root, and an empty array elsewhere."""
+        joined = self.ctx.comm.collect(self.ctx.backend.to_host(local), root)
+        if self.map.is_consecutive:
+            return joined
+        result = np.empty_like(joined)
+        result[self.ctx.comm.collect(self.owned, root)] = joined
+        return result
 
-    def require_equal(self, other: "Descriptor", what: str, reference: str) -> None:
-        """Refuse `other` unless it divides the same indices in the same way. Not collective."""
+    def require_comparable(self, other: "Descriptor", what: str, reference: str) -> None:
+        """Refuse `other` unless it divides the same indices among the same devices. Not collective."""
         if other.size != self.size:
             raise InputError(f"{what} has {other.size} entries, but {reference} number {self.size}")
         if other.ctx.comm is not self.ctx.comm or other.ctx.device != self.ctx.device:
             raise InputError(f"{what} belongs to another communicator or device than {reference}")
+
+    def require_equal(self, other: "Descriptor", what: str, reference: str) -> None:
+        """Refuse `other` unless it divides the same indices in the same way. Not collective."""
         if other != self:
-            raise InputError(f"{what} is divided among the ranks in another way than {reference}")
+            self.require_comparable(other, what, reference)
+            raise InputError(f"{what} is divided among the ranks in another way than {reference}: redistribute it")
 
     def __eq__(self, other: object) -> bool:
         return other is self or (isinstance(other, Descriptor) and self._identity() == other._identity())
@@ -116,59 +136,15 @@ class Descriptor:
         return f"<psbd.Descriptor: {self.local_size} of {self.size} indices on rank {self.ctx.rank}>"
 
     def _identity(self) -> tuple[object, ...]:
-        return self.ctx.comm, self.ctx.device, self._fingerprint
+        return self.ctx.comm, self.ctx.device, self.map.fingerprint
+
+    def _ask(self, function: Callable[[Array], Array], array: Array) -> Any:
+        backend = self.ctx.backend
+        answer = function(backend.asarray(array.ravel())).reshape(array.shape)
+        return (backend.asarray if checks.is_device_array(array) else backend.to_host)(answer)[()]
 
 
-class _ListedDescriptor(Descriptor):
-    """Any division. A directory, itself divided in ranges, says who owns each index."""
-
-    def __init__(self, owned: Indices, ranges: Descriptor) -> None:
-        ctx = ranges.ctx
-        super().__init__(np.diff(ranges._offsets).tolist(), ctx)
-        self.owned = _read_only(owned)
-        self._fingerprint = tuple(ctx.comm.allgather(hashlib.sha256(owned.data).digest()))
-        self._ranges = ranges
-        keepers, slots = ranges.locate(owned)
-        slots, places = ctx.comm.route(keepers, [slots, ranges.owned])
-        with ctx.comm.agreement():
-            repeated = np.flatnonzero(np.bincount(slots) > 1)
-            if repeated.size:
-                raise InputError(f"global index {ranges.owned[repeated[0]]} is listed more than once")
-        # An index's place is where it stands when the ranks' lists are joined.
-        self._places = places[np.argsort(slots)]
-        self._order = ctx.backend.asarray(np.argsort(owned).astype(np.int32))
-        self._listed = ctx.backend.asarray(owned)
-
-    def to_global(self, positions: Array) -> Array:
-        return self._listed[positions]
-
-    def to_local(self, indices: Array) -> Array:
-        xp = self.ctx.backend.xp
-        if not self.local_size:
-            return xp.full(indices.size, -1, np.int32)
-        nearest = xp.searchsorted(self._listed[self._order], indices)
-        positions = self._order[xp.minimum(nearest, self.local_size - 1)]
-        return xp.where(self._listed[positions] == indices, positions, np.int32(-1))
-
-    def locate(self, indices: Indices) -> tuple[Indices, Indices]:
-        comm = self.ctx.comm
-        keepers, slots = self._ranges.locate(indices)
-        slots, askers = comm.route(keepers, [slots, np.full(indices.size, comm.rank)])
-        places = np.empty_like(indices)
-        (places[np.argsort(keepers, kind="stable")],) = comm.route(askers, [self._places[slots]])
-        return super().locate(places)
-
-    def scatter(self, array: Array, dtype: np.dtype[Any]) -> Array:
-        listed = self.ctx.comm.collect(self.owned)
-        return super().scatter(array[listed] if self.ctx.rank == 0 else None, dtype)
-
-    def gather(self, local: Array) -> NDArray[Any]:
-        joined = super().gather(local)
-        result = np.empty_like(joined)
-        result[self.ctx.comm.collect(self.owned)] = joined
-        return result
-
-
-def _read_only(array: Indices) -> Indices:
-    array.flags.writeable = False
-    return array
+def _agreed_size(n: int, ctx: Context, what: str) -> int:
+    with checks.instance(ctx, Context, "ctx").comm.agreement():
+        n = checks.whole_number(n, what)
+    return ctx.comm.same(n, what)

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psbd import checks
-from psbd.assembly import Triplets
-from psbd.backend import Array, DType
+from psbd.algebra.partitions import PARTITIONS, partitioned
+from psbd.assembly import Triplets, checked_format
+from psbd.backend import Array, DType, Phase
 from psbd.context import Context
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
@@ -51,7 +52,7 @@ PROBLEMS = {
 }
 
 
-def problem(name: str, ctx: Context, format: str = "auto", dtype: Any = "float64") -> Problem:
+def problem(name: str, ctx: Context, format: str = "auto", dtype: Any = "float64", partition: str = "block") -> Problem:
     """Return the matrix and right-hand side of a problem such as `poisson3d:100`. Collective."""
     with checks.instance(ctx, Context, "ctx").comm.agreement():
         kind, _, size = str(name).partition(":")
@@ -59,19 +60,24 @@ def problem(name: str, ctx: Context, format: str = "auto", dtype: Any = "float64
         if not re.fullmatch("0*[1-9][0-9]{0,17}", size):
             raise InputError(f"{name!r} needs a positive grid size, as in {kind}:100")
         dtype = checks.scalar_type(dtype)
-    ctx.comm.same((name, dtype), "the problem and its dtype")
-    n = int(size)
-    desc, stencil = Descriptor.block(n**3, ctx), model.stencil(n)
-    with ctx.comm.agreement():
-        ctx.backend.require_memory(desc.local_size * len(stencil) * _BYTES_PER_ENTRY, f"assembling {name}")
-        entries = _stencil_entries(desc, n, stencil, dtype)
-        b = _boundary_terms(desc, n, stencil) if model.has_boundary_values else ctx.backend.xp.ones(desc.local_size)
-    return Problem(Matrix(entries, desc, desc, format), Vector(b.astype(dtype), desc))
+        checks.known_name(partition, PARTITIONS, "partition")
+    ctx.comm.same((name, dtype, partition), "the problem, its dtype and its partition")
+    format, n = checked_format(format, ctx), int(size)
+    with ctx.backend.phase(Phase.ASSEMBLY):
+        desc = Descriptor.grid(n, ctx) if partition == "grid" else Descriptor.block(n**3, ctx)
+        stencil, xp = model.stencil(n), ctx.backend.xp
+        with ctx.comm.agreement():
+            ctx.backend.require_memory(desc.local_size * len(stencil) * _BYTES_PER_ENTRY, f"assembling {name}")
+            entries = _stencil_entries(desc, n, stencil, dtype)
+            terms = _boundary_terms(desc, n, stencil) if model.has_boundary_values else xp.ones(desc.local_size)
+        A = Matrix(partitioned(entries, desc, desc, format, "block" if partition == "grid" else partition))
+        b = Vector(terms.astype(dtype), desc)
+        return Problem(A, b if A.row_desc == desc else b.redistribute(A.row_desc))
 
 
 def _points(desc: Descriptor, n: int) -> tuple[Array, tuple[Array, ...]]:
     """Return this rank's global indices, and their grid coordinates along x, y and z."""
-    rows = desc.to_global(desc.ctx.backend.xp.arange(desc.local_size))
+    rows = desc.map.owned_on_device()
     return rows, (rows % n, rows // n % n, rows // (n * n))
 
 

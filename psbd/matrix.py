@@ -1,39 +1,43 @@
 """The distributed sparse matrix."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, overload
 
 import numpy as np
 
 from psbd import checks
-from psbd.assembly import Triplets, assemble
-from psbd.backend import Array, DType
+from psbd.algebra import norms, products, rows, values
+from psbd.algebra.overlap import Overlap
+from psbd.algebra.partitions import checked_partition, descriptors, partitioned
+from psbd.algebra.triangular import BlockTriangularSolver
+from psbd.assembly import Triplets, assemble, checked_format
+from psbd.backend import Array, DType, Phase
+from psbd.blocks import Blocks
 from psbd.context import Context
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
+from psbd.multivector import MultiVector, Vectors, one_or_several, wrapped
 from psbd.vector import Vector, common_type
-
-PARTITIONS = ("block",)
 
 
 class Matrix:
     """A sparse matrix of which each rank holds the rows that it owns, on its device.
 
     Make one with `MatrixBuilder`, `from_global`, `from_local` or `read_matrix`. It holds a copy of its entries, and
-    never changes. `A @ x` takes a vector on `col_desc` and gives one on `row_desc`. All methods are collective.
+    its pattern never changes. `A @ x` takes a vector on `col_desc` and gives one on `row_desc`. Methods are collective.
     """
 
     __array_ufunc__ = None
 
-    def __init__(self, entries: Triplets, row_desc: Descriptor, col_desc: Descriptor, format: str) -> None:
-        self.ctx = row_desc.ctx
-        self.row_desc = row_desc
-        self.col_desc = col_desc
-        self.blocks = assemble(entries, row_desc, col_desc, format)
-        self.shape = row_desc.size, col_desc.size
-        self.nnz = self.ctx.comm.sum(self.blocks.owned.nnz + self.blocks.ghost.nnz)
-        self.dtype: DType = self.blocks.dtype
-        self.format = self.blocks.owned.name
+    def __init__(self, blocks: Blocks) -> None:
+        self.blocks = blocks
+        self.ctx, self.row_desc, self.col_desc, self.halo = blocks.ctx, blocks.row_desc, blocks.col_desc, blocks.halo
+        self.shape = self.row_desc.size, self.col_desc.size
+        self.nnz = self.ctx.comm.sum(blocks.owned.nnz + blocks.ghost.nnz)
+        self.dtype: DType = blocks.dtype
+        self.format = blocks.owned.name
         self.routines = self.ctx.new_routines()  # those that use this matrix
+        self._transposes: dict[bool, tuple[int, Matrix]] = {}  # each with the version that it was made from
 
     @classmethod
     def from_global(
@@ -41,76 +45,208 @@ class Matrix:
     ) -> "Matrix":
         """Spread rank 0's SciPy or CuPy matrix, sparse or dense, over the ranks; the others' `S` is ignored."""
         parts, header = [], None
-        with checks.instance(ctx, Context, "ctx").comm.agreement():
-            checks.known_name(partition, PARTITIONS, "partition")
-            if ctx.rank == 0:
-                shape, arrays = checks.entries_of(S, dtype)
-                entries = Triplets(*arrays)
-                parts, header = [entries], (shape, entries.values.dtype)
-        shape, dtype = ctx.comm.broadcast(header) or ((0, 0), None)
-        row_desc, col_desc = (Descriptor.block(size, ctx) for size in shape)
-        with ctx.comm.agreement():
-            entries = Triplets.joined(ctx.backend, parts, dtype)
-        return cls(entries, row_desc, col_desc, format)
+        checked_partition(partition, checks.instance(ctx, Context, "ctx"))
+        checked_format(format, ctx)
+        with ctx.backend.phase(Phase.ASSEMBLY):
+            with ctx.comm.agreement():
+                if ctx.rank == 0:
+                    shape, arrays = checks.entries_of(S, dtype)
+                    parts, header = [Triplets(*arrays)], (shape, arrays[2].dtype)
+            shape, dtype = ctx.comm.broadcast(header) or ((0, 0), None)
+            row_desc, col_desc = (Descriptor.block(size, ctx) for size in shape)
+            with ctx.comm.agreement():
+                entries = Triplets.joined(ctx.backend, parts, dtype)
+            return cls(partitioned(entries, row_desc, col_desc, format, partition))
 
     @classmethod
     def from_local(cls, block: Any, ctx: Context, format: str = "auto", dtype: Any = None) -> "Matrix":
         """Stack the ranks' rows in rank order. Each block has all the columns; the default type holds every block."""
         with checks.instance(ctx, Context, "ctx").comm.agreement():
             (height, width), arrays = checks.entries_of(block, dtype)
-        entries = Triplets(*arrays)
         row_desc = Descriptor.from_counts(height, ctx)
         ctx.comm.same(width, "the number of columns")
         col_desc = row_desc if width == row_desc.size else Descriptor.block(width, ctx)
-        dtype = common_type(ctx.comm.allgather((entries.values.dtype, entries.values.size)))
+        dtype = common_type(ctx.comm.allgather((arrays[2].dtype, arrays[2].size)))
         with ctx.comm.agreement():
-            rows, columns, values = map(ctx.backend.asarray, entries)
-            values = values.astype(dtype, copy=False) if values.size else ctx.backend.xp.empty(0, dtype)
-        return cls(Triplets(row_desc.to_global(rows), columns, values), row_desc, col_desc, format)
+            local, columns, data = map(ctx.backend.asarray, arrays)
+            data = data.astype(dtype, copy=False) if data.size else ctx.backend.xp.empty(0, dtype)
+        return cls(assemble(Triplets(row_desc.map.to_global(local), columns, data), row_desc, col_desc, format))
 
-    def apply(self, x: Vector, out: Vector | None = None, alpha: complex = 1, beta: complex = 0) -> Vector:
-        """Return `alpha A x + beta out`, in `out` if it is given. With `beta = 0`, `out` is not read."""
-        self.col_desc.require_equal(checks.instance(x, Vector, "x").desc, "x", "the matrix's columns")
+    # Products
+
+    def apply(
+        self, x: Any, out: Vectors | None = None, alpha: complex = 1, beta: complex = 0, transpose: str = "N"
+    ) -> Vectors:
+        """Return `alpha op(A) x + beta out`, in `out` if it is given. With `beta = 0`, `out` is not read.
+
+        `x` is one vector or several. `transpose` is N for A itself, T for `A.T` or C for `A.H`.
+        """
+        if transpose != "N":
+            checks.known_name(transpose, ("N", "T", "C"), "transpose")
+            return self._kept_transpose(transpose == "C").apply(x, out, alpha, beta)
+        local = one_or_several(x, self.col_desc, "x", "the matrix's columns").local
         if out is None:
-            return Vector(self.blocks.apply(x.local, None, alpha, beta), self.row_desc)
-        self.row_desc.require_equal(checks.instance(out, Vector, "out").desc, "out", "the matrix's rows")
-        self.blocks.apply(x.local, out.local, alpha, beta)
+            return wrapped(self.blocks.apply(local, None, alpha, beta), self.row_desc)
+        out = one_or_several(out, self.row_desc, "out", "the matrix's rows", may_copy=False)
+        self.blocks.apply(local, out.local, alpha, beta)
         return out
 
-    def __matmul__(self, x: Vector) -> Vector:
-        return self.apply(x)
+    @overload
+    def __matmul__(self, x: Vector) -> Vector: ...
+    @overload
+    def __matmul__(self, x: MultiVector | list[Vector]) -> MultiVector: ...
+    @overload
+    def __matmul__(self, x: "Matrix") -> "Matrix": ...
+    def __matmul__(self, x: Any) -> Any:
+        return self.matmul(x) if isinstance(x, Matrix) else self.apply(x)
+
+    def matmul(self, B: "Matrix", format: str = "auto") -> "Matrix":
+        """Return the sparse product A B. It has an entry wherever two stored entries meet."""
+        self.col_desc.require_equal(checks.instance(B, Matrix, "B").row_desc, "a column of B", "the columns of A")
+        return Matrix(products.product(self.blocks, B.blocks, format))
+
+    def transpose(self, conjugate: bool = False, format: str = "auto") -> "Matrix":
+        """Return the transpose as a new matrix, whose rows are divided like the columns of this one."""
+        return Matrix(products.transposed(self.blocks, conjugate, format))
+
+    @property
+    def T(self) -> "Matrix":
+        """The transpose. It is built at first use, and kept until either matrix gets new values."""
+        return self._kept_transpose(conjugate=False)
+
+    @property
+    def H(self) -> "Matrix":
+        """The conjugate transpose, kept like `T`."""
+        return self._kept_transpose(conjugate=True)
+
+    def triangular_solver(self, lower: bool = True, unit_diagonal: bool = False) -> BlockTriangularSolver:
+        """Analyse a triangle of each rank's own block for solves. Other entries are ignored."""
+        return BlockTriangularSolver(self.blocks, lower, unit_diagonal)
+
+    # New values, in place
+
+    def updater(self, rows: Any, cols: Any, duplicates: str = "add") -> values.Updater:
+        """Prepare to set these stored entries, which may be in any rank's rows, with `updater.set(values)`."""
+        return values.Updater(self.blocks, rows, cols, duplicates)
+
+    def scale(self, left: Vector | complex | None = None, right: Vector | complex | None = None) -> None:
+        """Multiply row i by `left[i]` and column j by `right[j]`. Either may be a number."""
+        values.scale(self.blocks, left, right)
+
+    # New matrices
+
+    def copy(self, format: str | None = None, dtype: Any = None) -> "Matrix":
+        """Return a copy, by default in the same format and type."""
+        with self.ctx.comm.agreement():
+            own, dtype = rows.entries(self.blocks), self.dtype if dtype is None else checks.scalar_type(dtype)
+            own = own._replace(values=checks.converted(own.values, dtype, "the values"))
+        self.ctx.comm.same(dtype, "dtype")
+        return self._of_entries(own, self.blocks.format if format is None else format)
+
+    def redistribute(self, partition: str | Descriptor, col_desc: Descriptor | None = None) -> "Matrix":
+        """Return the same matrix with its rows divided by a partition's name or by a descriptor.
+
+        The columns are divided by `col_desc`, or else like the rows if the matrix is square and in blocks if not.
+        """
+        ctx = self.ctx
+        with ctx.backend.phase(Phase.ASSEMBLY):
+            with ctx.comm.agreement():
+                own = rows.entries(self.blocks)
+                if isinstance(partition, Descriptor):
+                    self.row_desc.require_comparable(partition, "the descriptor", "the matrix's rows")
+                if col_desc is not None:
+                    checks.instance(col_desc, Descriptor, "col_desc")
+                    self.col_desc.require_comparable(col_desc, "col_desc", "the matrix's columns")
+            row_desc, of_columns = descriptors(own, self.row_desc, self.shape[1], partition)
+            return Matrix(assemble(own, row_desc, col_desc or of_columns, self.blocks.format))
+
+    def select(self, keep: Callable[[Array, Array, Array], Array], format: str = "auto") -> "Matrix":
+        """Return the entries for which `keep(rows, cols, values)` holds. It is given device arrays of a rank's own."""
+        with self.ctx.comm.agreement():
+            own = rows.entries(self.blocks)
+            mask = checks.numeric_array(keep(*own), "the result of keep")
+            if mask.shape != own.rows.shape or mask.dtype != bool:
+                raise InputError(f"keep must return a boolean for each entry, not {mask.dtype} of shape {mask.shape}")
+        return self._of_entries(Triplets(*(array[mask] for array in own)), format)
+
+    def __add__(self, other: "Matrix") -> "Matrix":
+        return self._combined((1, self), (1, other))
+
+    def __sub__(self, other: "Matrix") -> "Matrix":
+        return self._combined((1, self), (-1, other))
+
+    def __mul__(self, factor: complex) -> "Matrix":
+        return self._combined((checks.number(factor, "a matrix's factor"), self))
+
+    __rmul__ = __mul__
+
+    def __neg__(self) -> "Matrix":
+        return self * -1
+
+    # Queries
 
     def diagonal(self) -> Vector:
         """Return the diagonal of a square matrix, with zero where no entry is stored."""
-        self.require_square("the diagonal")
+        self.blocks.require_square("the diagonal")
         return Vector(self.blocks.owned.diagonal(), self.row_desc)
 
-    def require_square(self, what: str) -> None:
-        """Refuse a matrix whose rows and columns are not the same indices on the same ranks. Not collective."""
-        if self.shape[0] != self.shape[1]:
-            raise InputError(f"{what} needs a square matrix, but this one is {self.shape[0]} x {self.shape[1]}")
-        if self.row_desc != self.col_desc:
-            raise InputError(f"{what} needs a matrix whose rows and columns are divided among the ranks alike")
+    def norm(self, order: float | str = "fro") -> float:
+        """Return the 1-norm, the infinity norm for `math.inf`, or the Frobenius norm."""
+        return norms.norm(self.blocks, order)
 
-    def local_entries(self) -> Triplets:
-        """Return this rank's entries with global indices, as NumPy arrays. Not collective."""
-        blocks, to_host = self.blocks, self.ctx.backend.to_host
-        rows, columns, values = blocks.owned.triplets()
-        ghost_rows, ghost_columns, ghost_values = blocks.ghost.triplets()
-        pairs: list[tuple[Array, Array]] = [
-            (self.row_desc.to_global(rows), self.row_desc.to_global(blocks.boundary_rows[ghost_rows])),
-            (self.col_desc.to_global(columns), blocks.ghost_columns[to_host(ghost_columns)]),
-            (values, ghost_values),
-        ]
-        return Triplets(*(np.concatenate((to_host(owned), to_host(ghost))) for owned, ghost in pairs))
+    def row_sums(self, absolute: bool = False) -> Vector:
+        """Return the sum of each row's entries, or of their magnitudes, in double precision."""
+        return norms.row_sums(self.blocks, absolute)
+
+    def column_sums(self, absolute: bool = False) -> Vector:
+        """Return the sum of each column's entries, or of their magnitudes, in double precision."""
+        return norms.column_sums(self.blocks, absolute)
+
+    def overlap(self, layers: int = 1) -> Overlap:
+        """Return each rank's indices, extended by `layers` of neighbours."""
+        return Overlap(self.blocks, layers)
+
+    def rows(self, indices: Any) -> Any:
+        """Return any ranks' rows, with global columns, as a SciPy CSR array. Each rank may ask for different ones."""
+        return rows.wanted_rows(self.blocks, indices)
+
+    def local_rows(self) -> Any:
+        """Return the rows `row_desc.owned`, with global columns, as a SciPy CSR array. Not collective."""
+        own = rows.entries(self.blocks)
+        own = own._replace(rows=self.row_desc.map.to_local(own.rows))
+        return rows.to_scipy(self.blocks, own, self.row_desc.local_size)
 
     def gather(self) -> Any:
         """Return the whole matrix as a SciPy CSR array on rank 0, and None elsewhere. Stored zeros are kept."""
-        import scipy.sparse  # slow to import, and a solve does not need it
-
-        rows, columns, values = (self.ctx.comm.collect(array) for array in self.local_entries())
-        return scipy.sparse.csr_array((values, (rows, columns)), self.shape) if self.ctx.rank == 0 else None
+        ctx = self.ctx
+        whole = Triplets(*(ctx.comm.collect(ctx.backend.to_host(array)) for array in rows.entries(self.blocks)))
+        return rows.to_scipy(self.blocks, whole, self.shape[0]) if ctx.rank == 0 else None
 
     def __repr__(self) -> str:
-        rows, columns = self.shape
-        return f"<psbd.Matrix: {rows} x {columns}, {self.nnz} {self.dtype} entries, {self.format} on {self.ctx.device}>"
+        height, width = self.shape
+        return f"<psbd.Matrix: {height} x {width}, {self.nnz} {self.dtype} entries, {self.format} on {self.ctx.device}>"
+
+    def _kept_transpose(self, conjugate: bool) -> "Matrix":
+        conjugate = conjugate and self.dtype.kind == "c"
+        version, kept = self._transposes.pop(conjugate, (None, None))
+        if kept is None or version != self.blocks.version or kept.blocks.version:
+            del kept
+            kept = self.transpose(conjugate)
+        self._transposes[conjugate] = self.blocks.version, kept
+        return kept
+
+    def _of_entries(self, entries: Triplets, format: str) -> "Matrix":
+        return Matrix(assemble(entries, self.row_desc, self.col_desc, format))
+
+    def _combined(self, *terms: tuple[complex, "Matrix"]) -> "Matrix":
+        with self.ctx.comm.agreement(), np.errstate(all="ignore"):
+            for _, matrix in terms:
+                if checks.instance(matrix, Matrix, "the second operand").shape != self.shape:
+                    raise InputError(f"matrices of the shapes {self.shape} and {matrix.shape} cannot be added")
+                self.row_desc.require_comparable(matrix.row_desc, "the second matrix", "the first one's rows")
+            dtype = np.result_type(*(np.result_type(factor, matrix.dtype) for factor, matrix in terms))
+            parts = [(factor, rows.entries(matrix.blocks)) for factor, matrix in terms]
+            scaled = [own._replace(values=factor * own.values.astype(dtype, copy=False)) for factor, own in parts]
+            entries = Triplets.joined(self.ctx.backend, scaled, dtype)
+        self.ctx.comm.same(([factor for factor, _ in terms], dtype.name), "a matrix's factor")
+        return self._of_entries(entries, "auto")

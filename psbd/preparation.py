@@ -20,6 +20,7 @@ class Preparation:
 
     def __init__(self, A: Matrix, method: Method | None, preconditioner: Preconditioner | None) -> None:
         self._chosen = method, preconditioner
+        self.version = A.blocks.version  # of the values that it was made for
         self.preconditioner, self._precondition = choice.set_up_preconditioner(A, preconditioner)
         self.methods = choice.methods_for(A, method)
         self._drivers: dict[tuple[Method, DType], Driver] = {}
@@ -28,7 +29,9 @@ class Preparation:
     def of(cls, A: Matrix, method: Method | None, preconditioner: Preconditioner | None) -> "Preparation":
         """Return the preparation for these choices, with None for `auto`. Collective."""
         kept = _kept.get(A)
-        return kept if kept and kept._chosen == (method, preconditioner) else cls(A, method, preconditioner)
+        if kept and kept._chosen == (method, preconditioner) and kept.version == A.blocks.version:
+            return kept
+        return cls(A, method, preconditioner)
 
     def driver(self, A: Matrix, method: Method, dtype: DType) -> Driver:
         """Return a method's driver, which is recorded at first use. Collective."""
@@ -36,6 +39,7 @@ class Preparation:
             _kept.pop(A, None)
             with A.ctx.comm.agreement():
                 driver = Driver(A, method, self._precondition, dtype)
+            driver.capture()
             self._drivers[method, dtype] = driver
             is_large = sum(driver.nbytes for driver in self._drivers.values()) > _MOST_KEPT
             if self.preconditioner.is_light and not A.ctx.comm.sum(is_large):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd import checks
-from psbd.backend import Array, DType
+from psbd.backend import Array, DType, Phase
 from psbd.errors import ConvergenceError, InputError
 from psbd.krylov import METHODS, Method, Reason
 from psbd.matrix import Matrix
@@ -63,7 +63,7 @@ class Solver:
     """Sets a method and a preconditioner up once, to solve with many right-hand sides. Collective.
 
     `method` and `preconditioner` are names, or objects with options such as `GMRES(restart=50)`. `rtol` and `maxiter`
-    are the defaults of `solve`.
+    are the defaults of `solve`. If the matrix gets new values, the next solve repeats the set-up.
     """
 
     def __init__(
@@ -74,17 +74,14 @@ class Solver:
         rtol: float | None = None,
         maxiter: int | None = None,
     ) -> None:
-        began = time.perf_counter()
         comm = checks.instance(A, Matrix, "A").ctx.comm
         with comm.agreement():
-            A.require_square("a solve")
+            A.blocks.require_square("a solve")
             options = check_options(method, preconditioner, rtol, maxiter)
-        chosen_method, chosen_preconditioner, self._rtol, self._maxiter = comm.same(options, "the solver's options")
+        options = comm.same(options, "the solver's options")
+        self._chosen, (self._rtol, self._maxiter) = options[:2], options[2:]
         self.A = A
-        self._prepared = Preparation.of(A, chosen_method, chosen_preconditioner)
-        self._prepared.driver(A, self._prepared.methods[0], A.dtype)
-        A.ctx.backend.synchronize()
-        self.setup_seconds = time.perf_counter() - began
+        self._set_up()
 
     def solve(
         self,
@@ -95,8 +92,10 @@ class Solver:
         check: bool = True,
     ) -> Result:
         """Solve for one right-hand side, as `psbd.solve` does. Collective."""
-        began = time.perf_counter()
         A, comm = self.A, self.A.ctx.comm
+        if self._prepared.version != A.blocks.version:
+            self._set_up()
+        began = time.perf_counter()
         with comm.agreement():
             rtol, maxiter = _check_limits(rtol, maxiter)
             A.row_desc.require_equal(checks.instance(b, Vector, "b").desc, "b", "the matrix's rows")
@@ -108,7 +107,8 @@ class Solver:
         maxiter = next(value for value in (maxiter, self._maxiter, DEFAULT_MAXITER) if value is not None)
 
         try:
-            method, reason, history = self._try_methods(rhs, x, rtol, maxiter)
+            with A.ctx.backend.annotation("solve"):
+                method, reason, history = self._try_methods(rhs, x, rtol, maxiter)
         except OverflowError as error:
             with comm.agreement():
                 _require_finite(rhs, A, "b")
@@ -131,6 +131,14 @@ class Solver:
         if check and not result.converged:
             raise ConvergenceError(result.message, result)
         return result
+
+    def _set_up(self) -> None:
+        began, A = time.perf_counter(), self.A
+        with A.ctx.backend.phase(Phase.SET_UP):
+            self._prepared = Preparation.of(A, *self._chosen)
+            self._prepared.driver(A, self._prepared.methods[0], A.dtype)
+        A.ctx.backend.synchronize()
+        self.setup_seconds = time.perf_counter() - began
 
     def _try_methods(self, b: Array, x: Array, rtol: float, maxiter: int) -> tuple[Method, Reason, list[float]]:
         """Run the methods in turn, within one iteration limit, each from the best x that one has ended with."""

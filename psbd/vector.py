@@ -1,16 +1,18 @@
 """The distributed vector."""
 
-import numbers
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd import checks
+from psbd import checks, reductions
 from psbd.backend import Array, DType
+from psbd.context import Context
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
-from psbd.fusion import Buffer, SafeNorm, Variable, dot
+from psbd.fusion import Buffer, Value, widened
 
 
 class Vector:
@@ -40,16 +42,16 @@ class Vector:
             return cls(ctx.backend.asarray(checks.converted(array, dtype, "the entries")), desc)
 
     @classmethod
-    def from_global(cls, array: Any, desc: Descriptor, dtype: Any = None) -> "Vector":
-        """Spread rank 0's NumPy or CuPy array over the ranks; the others' `array` is ignored. Collective."""
+    def from_global(cls, array: Any, desc: Descriptor, dtype: Any = None, root: int = 0) -> "Vector":
+        """Spread the root's NumPy or CuPy array over the ranks; the others' `array` is ignored. Collective."""
         ctx = checks.instance(desc, Descriptor, "desc").ctx
+        root = agreed_root(root, ctx)
         with ctx.comm.agreement():
-            if ctx.rank == 0:
+            if ctx.rank == root:
                 array = _entries(array, desc.size, "the descriptor has")
                 dtype = checks.scalar_type_for(array.dtype) if dtype is None else checks.scalar_type(dtype)
                 array = checks.converted(array, dtype, "the entries")
-        local = desc.scatter(array, ctx.comm.broadcast(dtype))
-        return cls(local.copy(), desc)  # a view would keep the global array alive
+        return cls(desc.scatter(array, ctx.comm.broadcast(dtype, root), root), desc)
 
     @property
     def local(self) -> Array:
@@ -74,43 +76,121 @@ class Vector:
     def copy(self) -> "Vector":
         return Vector(self._local.copy(), self.desc)
 
-    def gather(self) -> NDArray[Any] | None:
-        """Return the whole vector as a NumPy array on rank 0, and None elsewhere. Collective."""
-        whole = self.desc.gather(self._local)
-        return whole if self.desc.ctx.rank == 0 else None
+    def gather(self, root: int | None = 0) -> NDArray[Any] | None:
+        """Return the whole vector as a NumPy array on `root`, and None elsewhere; or for None on all. Collective."""
+        ctx = self.desc.ctx
+        if agreed_root(root, ctx, may_be_all=True) is None:
+            return ctx.comm.broadcast(self.desc.gather(self._local))
+        whole = self.desc.gather(self._local, root or 0)
+        return whole if ctx.rank == root else None
+
+    def redistribute(self, desc: Descriptor) -> "Vector":
+        """Return the same vector, divided as `desc` says. Collective."""
+        ctx = self.desc.ctx
+        with ctx.comm.agreement():
+            self.desc.require_comparable(checks.instance(desc, Descriptor, "desc"), "desc", "the vector's entries")
+        owners, positions = desc.map.locate(self.desc.owned)
+        positions, values = ctx.comm.route(owners, [positions, ctx.backend.to_host(self._local)])
+        local = np.empty_like(values)
+        local[positions] = values
+        return Vector(ctx.backend.asarray(local), desc)
 
     def dot(self, other: "Vector") -> complex:
         """Return the sum of conj(self) * other, taken in double precision: a float if both are real. Collective."""
-        return self.desc.ctx.routines.run(_record_dot, self._local, self._matching(other))[0]
+        return reductions.dot(self.desc.ctx, self._local, self.matching(other))
 
-    def norm(self) -> float:
-        """Return the 2-norm, safe from overflow and underflow. Collective."""
-        return SafeNorm.of(*self.desc.ctx.routines.run(_record_norm, self._local))
+    def norm(self, order: float = 2) -> float:
+        """Return the 1-, 2- or, for `math.inf`, the maximum norm, safe from overflow and underflow. Collective."""
+        return reductions.norm(self.desc.ctx, self._local, order)
 
-    def __add__(self, other: "Vector") -> "Vector":
-        return Vector(self._local + self._matching(other), self.desc)
+    def sum(self) -> complex:
+        """Return the sum of all entries, taken in double precision. Collective."""
+        return reductions.total(self.desc.ctx, self._local)
 
-    def __sub__(self, other: "Vector") -> "Vector":
-        return Vector(self._local - self._matching(other), self.desc)
+    def max(self) -> float:
+        """Return the largest entry of a real vector. Collective."""
+        if self.dtype.kind == "c" or not self.size:
+            raise InputError("only a real vector that has entries has a largest and a smallest one")
+        return reductions.largest(self.desc.ctx, self._local)
+
+    def min(self) -> float:
+        """Return the smallest entry of a real vector. Collective."""
+        return -(-self).max()
+
+    def axpby(self, alpha: complex, x: "Vector", beta: complex = 1) -> "Vector":
+        """Replace this vector by `alpha x + beta self` in one pass, and return it. With `beta = 0` it is not read."""
+        other, factors = self.matching(x), (checks.number(alpha, "alpha"), checks.number(beta, "beta"))
+        if self.dtype.kind != "c" and (other.dtype.kind == "c" or any(factor.imag for factor in factors)):
+            raise InputError(f"the result is complex, but the vector is {self.dtype}")
+        ctx, wide = self.desc.ctx, widened(self.dtype)
+        alpha, beta = (wide.type(factor if wide.kind == "c" else factor.real) for factor in factors)
+        other = other.copy() if ctx.backend.xp.may_share_memory(other, self._local) else other
+        ctx.local_routines.run(_record_axpby, self._local, alpha, other, beta if beta != 0 else None)
+        return self
+
+    def conj(self) -> "Vector":
+        return Vector(self.desc.ctx.backend.xp.conjugate(self._local), self.desc)
+
+    def __abs__(self) -> "Vector":
+        return Vector(abs(self._local), self.desc)
 
     def __neg__(self) -> "Vector":
         return Vector(-self._local, self.desc)
 
-    def __mul__(self, factor: complex) -> "Vector":
-        return Vector(self._local * _plain_number(factor), self.desc)
+    def __add__(self, other: "Vector | complex") -> "Vector":
+        return self._elementwise(operator.add, other)
 
-    __rmul__ = __mul__
+    def __sub__(self, other: "Vector | complex") -> "Vector":
+        return self._elementwise(operator.sub, other)
 
-    def __truediv__(self, divisor: complex) -> "Vector":
-        return Vector(self._local / _plain_number(divisor), self.desc)
+    def __mul__(self, other: "Vector | complex") -> "Vector":
+        return self._elementwise(operator.mul, other)
+
+    def __truediv__(self, other: "Vector | complex") -> "Vector":
+        return self._elementwise(operator.truediv, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: complex) -> "Vector":
+        return self._elementwise(lambda own, number: number - own, other)
+
+    def __rtruediv__(self, other: complex) -> "Vector":
+        return self._elementwise(lambda own, number: number / own, other)
 
     def __repr__(self) -> str:
         return f"<psbd.Vector: {self.size} {self.dtype} entries on {self.desc.ctx.device}>"
 
-    def _matching(self, other: "Vector") -> Array:
+    def matching(self, other: "Vector") -> Array:
+        """Return the local entries of a vector that is divided like this one."""
         checks.instance(other, Vector, "the second operand")
         self.desc.require_equal(other.desc, "the second vector", "the first one's entries")
         return other._local
+
+    def _elementwise(self, operation: Callable[[Array, Any], Array], other: "Vector | complex") -> "Vector":
+        what = "an operand that is not a psbd.Vector"
+        operand = self.matching(other) if isinstance(other, Vector) else checks.number(other, what)
+        with np.errstate(all="ignore"):  # as on a GPU, and so that no rank warns or raises alone
+            return Vector(operation(self._local, operand), self.desc)
+
+
+def dots(*pairs: tuple[Vector, Vector]) -> NDArray[Any]:
+    """Return `x.dot(y)` for each pair `(x, y)`, as a NumPy array, from one reduction. Collective."""
+    if not pairs or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise InputError("dots takes one or more pairs of vectors, as in dots((x, y), (r, r))")
+    ctx = checks.instance(pairs[0][0], Vector, "the first operand").desc.ctx
+    for x, _ in pairs:
+        other = checks.instance(x, Vector, "the first operand").desc.ctx
+        if (other.comm, other.device) != (ctx.comm, ctx.device):
+            raise InputError("the pairs belong to different communicators or devices")
+    return reductions.dots(ctx, [(x.local, x.matching(y)) for x, y in pairs])
+
+
+def agreed_root(root: Any, ctx: Context, may_be_all: bool = False) -> Any:
+    """Return the rank, or None, that all ranks named. Collective."""
+    with ctx.comm.agreement():
+        if (root is not None or not may_be_all) and checks.whole_number(root, "root") >= ctx.size:
+            raise InputError(f"root must be a rank from 0 to {ctx.size - 1}, not {root}")
+    return ctx.comm.same(root, "root")
 
 
 def common_type(parts: list[tuple[DType, int]]) -> DType:
@@ -125,16 +205,6 @@ def _entries(data: Any, size: int, whose: str) -> Array:
     return array.reshape(size)
 
 
-def _plain_number(number: complex) -> complex:
-    """Return a Python number, which leaves an array's precision as it is."""
-    if not isinstance(number, numbers.Complex):
-        raise InputError(f"a vector can be scaled only by a number, not by {type(number).__name__}")
-    return float(number) if isinstance(number, numbers.Real) else complex(number)
-
-
-def _record_dot(x: Buffer, y: Buffer) -> list[Variable]:
-    return [dot(x, y)]
-
-
-def _record_norm(x: Buffer) -> list[Variable]:
-    return SafeNorm(x).sums
+def _record_axpby(y: Buffer, alpha: Value, x: Buffer, beta: Value | None) -> None:
+    scaled = alpha * x.astype(np.promote_types(x.dtype, y.dtype))
+    y[:] = scaled if beta is None else scaled + beta * y

@@ -11,6 +11,7 @@ from mpi4py import MPI
 
 import psbd
 from psbd.checks import SCALAR_TYPES
+from psbd.halo import TRANSPORTS
 from tests import nvrtc
 
 WORLD = MPI.COMM_WORLD
@@ -18,6 +19,7 @@ WORLD = MPI.COMM_WORLD
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=["cpu", "cuda"], help="test only this device, and fail if it is missing")
+    parser.addoption("--transport", default="auto", choices=TRANSPORTS, help="the transport of the GPU's contexts")
     parser.addoption("--no-pool", action="store_true", help="give each GPU array its own allocation, for memcheck")
 
 
@@ -33,7 +35,7 @@ def pytest_configure(config):
 
 
 def pytest_report_header(config):
-    return f"psbd: {WORLD.size} rank(s), devices {', '.join(config.devices)}"
+    return f"psbd: {WORLD.size} rank(s), devices {', '.join(config.devices)}, transport {config.option.transport}"
 
 
 def pytest_generate_tests(metafunc):
@@ -78,8 +80,8 @@ def cuda_twins_compile(request):
 
 
 @pytest.fixture
-def ctx(device):
-    return psbd.Context(device=device)
+def ctx(device, pytestconfig):
+    return psbd.Context(device=device, transport=pytestconfig.option.transport if device == "cuda" else "auto")
 
 
 @pytest.fixture(params=SCALAR_TYPES)

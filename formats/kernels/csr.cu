@@ -1,7 +1,7 @@
-// `lanes` neighbouring threads share a row; it is a power of two up to 32.
-template <class Sum, class Offset, class T, class X, class Visit>
-DEVICE void csr_rows(const Offset* row_offsets, const int* columns, const T* values, int lanes, X x, int64 n,
-                     const Visit& visit) {
+// `lanes` neighbouring threads share a row; it is a power of two up to 32. Each calls `add(total, row, first, count)`
+// for `count` entries that lie `lanes` apart.
+template <class Sum, class Offset, class Add, class Visit>
+DEVICE void rows_by_lanes(const Offset* row_offsets, int lanes, int64 n, const Visit& visit, const Add& add) {
     const int shift = __ffs(lanes) - 1, lane = threadIdx.x & (lanes - 1);
     in_whole_warps(n << shift, [&](int64 thread) {
         const int64 row = thread >> shift;
@@ -9,10 +9,26 @@ DEVICE void csr_rows(const Offset* row_offsets, const int* columns, const T* val
         if (row < n) {
             const Offset begin = row_offsets[row];
             const int length = row_offsets[row + 1] - begin;
-            add_entries<4>(total, x, row, columns + begin + lane, values + begin + lane, lanes,
-                           (length - lane + lanes - 1) >> shift, [](const auto* address) { return *address; });
+            add(total, row, int64(begin) + lane, (length - lane + lanes - 1) >> shift);
         }
         total = lane_sum(total, lanes);
         if (row < n && lane == 0) visit(row)(total);
+    });
+}
+
+template <class Sum, class Offset, class T, class X, class Visit>
+DEVICE void csr_rows(const Offset* row_offsets, const int* columns, const T* values, int lanes, X x, int64 n,
+                     const Visit& visit) {
+    rows_by_lanes<Sum>(row_offsets, lanes, n, visit, [&](Sum& total, int64 row, int64 first, int count) {
+        add_entries<4>(total, x, row, columns + first, values + first, lanes, count,
+                       [](const auto* address) { return *address; });
+    });
+}
+
+template <class Sum, class Offset, class Position, class Visit>
+DEVICE void group_sums(const Offset* starts, const Position* order, int lanes, const Sum* values, int64 n,
+                       const Visit& visit) {
+    rows_by_lanes<Sum>(starts, lanes, n, visit, [&](Sum& total, int64, int64 first, int count) {
+        for (int k = 0; k < count; ++k) total = total + values[order[first + k * lanes]];
     });
 }

@@ -10,3 +10,12 @@ def csr_rows(row_offsets: Any, columns: Any, values: Any, lanes: int, x: Any, st
         for k in range(index(row_offsets[index(row)]), index(row_offsets[index(row + 1)])):
             total = add_term(total, x, row, columns[k], values[k])
         out[index(row - start)] = total
+
+
+@twin
+def group_sums(starts: Any, order: Any, lanes: int, values: Any, start: int, stop: int, out: Any) -> None:
+    for group in range(start, stop):
+        total = out.dtype.type(0)
+        for k in range(index(starts[index(group)]), index(starts[index(group + 1)])):
+            total += values[index(order[k])]
+        out[index(group - start)] = total

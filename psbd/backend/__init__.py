@@ -2,10 +2,11 @@
 
 from functools import cache
 
-from psbd.backend.base import Array, Backend, DType, Staging, Step
+from psbd.backend.base import Array, Backend, DType
+from psbd.backend.steps import Launch, Phase, Step
 from psbd.errors import InputError
 
-__all__ = ["Array", "Backend", "DType", "Staging", "Step", "cpu_backend", "cuda_backend"]
+__all__ = ["Array", "Backend", "DType", "Launch", "Phase", "Step", "cpu_backend", "cuda_backend"]
 
 _cuda: Backend | None = None
 

@@ -1,13 +1,15 @@
 """What the layers above ask of a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from psbd.backend.kernel import Cell, Grid, Kernel
+from psbd.backend.steps import Launch, Phase, Step, in_turn
 from psbd.checks import is_device_array
 from psbd.errors import InputError
 
@@ -17,13 +19,6 @@ DType: TypeAlias = np.dtype[Any]
 _WORTH_ASKING = 2**26  # bytes; asking for the free memory takes longer than a smaller allocation
 
 
-class Step(NamedTuple):
-    """A kernel launch or a communication. Only a step that never waits on the host can be part of a graph."""
-
-    run: Callable[[], None]
-    capturable: bool
-
-
 class Staging:
     """A device array and the host buffer that MPI uses in its place. On the CPU they are one array."""
 
@@ -31,14 +26,33 @@ class Staging:
         self.device = array
         self.host: NDArray[Any] = array
 
-    def begin_download(self) -> None:
-        """Start to copy the array to `host`, after the kernels launched so far and beside those launched next."""
-
-    def end_download(self) -> None:
-        """Wait until `host` holds the array. All kernels launched before `begin_download` have then ended."""
+    def download(self) -> None:
+        """Launch a copy of the array to `host`."""
 
     def upload(self) -> None:
-        """Copy `host` to the array, beside any running kernel. No such kernel may use the array."""
+        """Copy `host` to the array, and wait for that."""
+
+
+class Branch:
+    """Work that a GPU does beside its current stream, and with priority over it. The CPU does it at once.
+
+    What is launched inside `with branch` goes to the branch.
+    """
+
+    def fork(self) -> None:
+        """Make the branch wait for all that the current stream was given so far."""
+
+    def join(self) -> None:
+        """Make the current stream wait for the branch."""
+
+    def wait(self) -> None:
+        """Make the host wait for the branch."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        pass
 
 
 class Backend(ABC):
@@ -50,6 +64,8 @@ class Backend(ABC):
     asynchronous: bool  # whether a launch returns before its kernel has run
     cache_size = 0  # of the cache that all multiprocessors share, in bytes
     shared_memory = 0  # the most bytes that a thread block can have
+    card = ""  # tells a node's GPUs apart
+    observer: Callable[[Phase], AbstractContextManager[None]] | None = None  # measures phases, during a profile
 
     @abstractmethod
     def asarray(self, array: Array) -> Array:
@@ -63,8 +79,40 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def repeater(self, steps: Sequence[Step]) -> tuple[Callable[[], None], int]:
-        """Return a function that runs `steps` several times as cheaply as this device can, and how many times."""
+    def warps(self, grid: Grid) -> int:
+        """Return how many groups of threads keep sums of their own in a kernel on `grid`."""
+
+    @abstractmethod
+    def replay(self, steps: Sequence[Step]) -> tuple[Launch, int]:
+        """Return a function that runs `steps` several times as cheaply as this device can, and how many times.
+
+        If the steps communicate, all ranks must call it, and the number of times is the same for all.
+        """
+
+    def runner(self, steps: Sequence[Step], unobserved: Launch | None = None) -> Launch:
+        """Return a function that calls `unobserved`, or runs `steps`. During a profile it times each step once."""
+        run = unobserved or in_turn(steps)
+
+        def observed() -> None:
+            for step in steps:
+                with self.phase(step.phase):
+                    step.run()
+
+        return lambda: observed() if self.observer else run()
+
+    @contextmanager
+    def phase(self, phase: Phase) -> Iterator[None]:
+        """Name the enclosed work, for a profile and for NVIDIA's profilers."""
+        with self.annotation(phase), self.observer(phase) if self.observer else nullcontext():
+            yield
+
+    def annotation(self, name: str) -> AbstractContextManager[None]:
+        """Return an NVTX range."""
+        return nullcontext()
+
+    @abstractmethod
+    def stopwatch(self) -> Callable[[], Callable[[], float]]:
+        """Start timing the device's work. Call the result to stop, and what that returns to wait for the seconds."""
 
     @abstractmethod
     def gemm(self, transpose: str, alpha: complex, a: Array, b: Array, beta: complex, c: Array) -> None:
@@ -77,8 +125,11 @@ class Backend(ABC):
     def staging(self, array: Array) -> Staging: ...
 
     @abstractmethod
+    def branch(self) -> Branch: ...
+
+    @abstractmethod
     def synchronize(self) -> None:
-        """Wait for all kernels launched so far."""
+        """Wait for all kernels launched so far on the current stream."""
 
     @staticmethod
     def to_host(array: Array) -> NDArray[Any]:
@@ -95,14 +146,3 @@ class Backend(ABC):
                 f"{what} would need {size / 2**30:,.1f} GiB on one rank, "
                 f"but device '{self.name}' has {free / 2**30:,.1f} GiB free"
             )
-
-
-def in_turn(steps: Sequence[Step]) -> Callable[[], None]:
-    """Return a function that runs `steps` once."""
-    functions = [step.run for step in steps]
-
-    def run() -> None:
-        for function in functions:
-            function()
-
-    return run

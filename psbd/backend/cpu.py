@@ -1,15 +1,17 @@
 """The CPU back end: NumPy arrays and Numba kernels, on one thread a rank."""
 
 import platform
+import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import psutil
 
-from psbd.backend.base import Array, Backend, Staging, Step, in_turn
+from psbd.backend.base import Array, Backend, Branch, Staging
 from psbd.backend.cpu_cache import compiled
 from psbd.backend.kernel import Cell, Grid, Kernel
 from psbd.backend.prelude import CHUNK
+from psbd.backend.steps import Launch, Step, in_turn
 
 
 class CpuBackend(Backend):
@@ -28,8 +30,20 @@ class CpuBackend(Backend):
         products = np.empty(CHUNK, kernel.rows.dtype) if kernel.rows else None
         return Step(lambda: function(span.length, products, *[cell.data for cell in arguments]), capturable=True)
 
-    def repeater(self, steps: Sequence[Step]) -> tuple[Callable[[], None], int]:
+    def warps(self, grid: Grid) -> int:
+        return 1
+
+    def replay(self, steps: Sequence[Step]) -> tuple[Launch, int]:
         return in_turn(steps), 1
+
+    def stopwatch(self) -> Callable[[], Callable[[], float]]:
+        began = time.perf_counter()
+
+        def stop() -> Callable[[], float]:
+            seconds = time.perf_counter() - began
+            return lambda: seconds
+
+        return stop
 
     def gemm(self, transpose: str, alpha: complex, a: Array, b: Array, beta: complex, c: Array) -> None:
         product = (a.T @ b.conj()).conj() if transpose == "C" else (a.T if transpose == "T" else a) @ b
@@ -40,6 +54,9 @@ class CpuBackend(Backend):
 
     def staging(self, array: Array) -> Staging:
         return Staging(array)
+
+    def branch(self) -> Branch:
+        return Branch()
 
     def synchronize(self) -> None:
         """Kernels have ended when their launch returns."""

@@ -1,23 +1,19 @@
 """The CUDA back end: CuPy arrays, and kernels compiled by NVRTC. All work goes to CuPy's current stream."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
-from itertools import groupby
-from threading import Lock
 from typing import Any
 
 import cupy
-import cupyx
 import numpy as np
+from cupy.cuda import nvtx
 
-from psbd.backend.base import Array, Backend, Staging, Step, in_turn
+from psbd.backend.base import Array, Backend, Branch, Staging
 from psbd.backend.cuda_source import ENTRIES_PER_THREAD, OPTIONS, cuda_source
+from psbd.backend.cuda_streams import Graphs, PinnedStaging, StreamBranch
 from psbd.backend.kernel import Cell, Grid, Kernel
-
-# A graph of about this many kernels is quick to capture, and takes longer to run than to launch.
-GRAPH_KERNELS = 12
-# Graphs launched before the host waits for the status. The kernels after a stop return at once.
-GRAPH_LAUNCHES = 8
+from psbd.backend.steps import Launch, Step
 
 
 class CudaBackend(Backend):
@@ -33,8 +29,9 @@ class CudaBackend(Backend):
         self.cache_size = properties["l2CacheSize"]
         self.shared_memory = properties["sharedMemPerBlockOptin"]
         self._multiprocessors = properties["multiProcessorCount"]
-        self._capturing = Lock()
-        self._side_stream = cupy.cuda.Stream(non_blocking=True)
+        self.card = cupy.cuda.Device().pci_bus_id
+        self._graphs = Graphs()
+        self._side_stream = cupy.cuda.Stream(non_blocking=True, priority=-1)
         cupy.arange(2).get()  # a missing compiler or header shows here, while `auto` can still choose the CPU
 
     def asarray(self, array: Array) -> Array:
@@ -56,16 +53,34 @@ class CudaBackend(Backend):
 
         return Step(launch, capturable=True)
 
-    def repeater(self, steps: Sequence[Step]) -> tuple[Callable[[], None], int]:
-        if all(step.capturable for step in steps):
-            copies = max(1, GRAPH_KERNELS // len(steps))
-            launches = max(1, GRAPH_LAUNCHES * GRAPH_KERNELS // (copies * len(steps)))
-            return in_turn([self._graph(list(steps) * copies)] * launches), copies * launches
-        pieces: list[Step] = []
-        for capturable, group in groupby(steps, key=lambda step: step.capturable):
-            piece = list(group)
-            pieces += [self._graph(piece)] if capturable and len(piece) > 1 else piece
-        return in_turn(pieces), 1
+    def warps(self, grid: Grid) -> int:
+        assert grid.threads is not None
+        return max(1, -(-grid.threads // grid.block)) * grid.block // 32
+
+    def replay(self, steps: Sequence[Step]) -> tuple[Launch, int]:
+        return self._graphs.replay(steps)
+
+    @contextmanager
+    def annotation(self, name: str) -> Iterator[None]:
+        nvtx.RangePush(f"psbd: {name}")
+        try:
+            yield
+        finally:
+            nvtx.RangePop()
+
+    def stopwatch(self) -> Callable[[], Callable[[], float]]:
+        began, ended = cupy.cuda.Event(), cupy.cuda.Event()
+        began.record()
+
+        def seconds() -> float:
+            ended.synchronize()
+            return cupy.cuda.get_elapsed_time(began, ended) / 1e3
+
+        def stop() -> Callable[[], float]:
+            ended.record()
+            return seconds
+
+        return stop
 
     def gemm(self, transpose: str, alpha: complex, a: Array, b: Array, beta: complex, c: Array) -> None:
         from cupy_backends.cuda.libs import cublas  # CuPy's own wrapper would copy an array with a pitch
@@ -84,41 +99,13 @@ class CudaBackend(Backend):
         return cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
 
     def staging(self, array: Array) -> Staging:
-        return _PinnedStaging(array, self._side_stream)
+        return PinnedStaging(array)
+
+    def branch(self) -> Branch:
+        return StreamBranch(self._side_stream)
 
     def synchronize(self) -> None:
         cupy.cuda.get_current_stream().synchronize()
-
-    def _graph(self, steps: Sequence[Step]) -> Step:
-        launch_all = in_turn(steps)
-        with self._capturing, self._side_stream as stream:  # the default stream cannot be captured
-            stream.begin_capture()
-            try:
-                launch_all()
-            finally:
-                graph = stream.end_capture()
-        # The graph holds bare addresses, so the function that made it is kept, and with it the arrays.
-        return Step(lambda keep=launch_all: graph.launch(), capturable=False)  # type: ignore[misc]
-
-
-class _PinnedStaging(Staging):
-    def __init__(self, array: Array, side_stream: Any) -> None:
-        self.device = array
-        self.host = cupyx.empty_pinned(array.size, array.dtype)
-        self._stream = side_stream
-        self._written = cupy.cuda.Event(disable_timing=True)
-
-    def begin_download(self) -> None:
-        self._written.record()
-        self._stream.wait_event(self._written)
-        self.device.data.copy_to_host_async(self.host.ctypes.data, self.host.nbytes, self._stream)
-
-    def end_download(self) -> None:
-        self._stream.synchronize()
-
-    def upload(self) -> None:
-        self.device.data.copy_from_host_async(self.host.ctypes.data, self.host.nbytes, self._stream)
-        self._stream.synchronize()
 
 
 @cache

@@ -43,14 +43,22 @@ def _loop(kernel: Kernel) -> list[str]:
     captures = ", ".join(["&", "i", *(load.target for load in kernel.loads)])
     lines += ["const auto visit = [&](const int64 i) {", *_write(kernel.loads)]
     lines += [f"return [{captures}](const auto product) {{", *_write(kernel.body), "};", "};"]
-    if rows := kernel.rows:
+    split = kernel.split
+    if split and split.is_late:
+        late = f"late_rows({split.rows}, {split.held}, {split.addends}, visit)"
+        lines += [f"take_sums(sums, {split.carried}, {split.warps});"] if kernel.sums else []
+        lines.append(f"each_entry<{ENTRIES_PER_THREAD}>(n, {late});")
+    elif rows := kernel.rows:
         (*arguments, x), total, visit = rows.arguments, rows.dtype, "visit"
         if rows.several:
             count, x_row, x_vector, row, vector = rows.several
             x, total = f"several({x}, {x_row}, {x_vector})", f"Pack<{total}, {count}>"
             visit = f"visit_each({row}, {vector}, visit)"
+        if split:
+            visit = f"early_rows({split.marks}, {split.held}, n, visit)"
         template = ", ".join(map(str, (total, *rows.twin.constants)))
         lines.append(f"{rows.twin.function}<{template}>({', '.join(arguments)}, {x}, n, {visit});")
+        lines += [f"leave_sums(sums, {split.carried}, {split.warps});"] if split and kernel.sums else []
     else:
         lines.append(f"each_entry<{ENTRIES_PER_THREAD}>(n, visit);")
     if kernel.epilogue:

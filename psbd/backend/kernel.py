@@ -66,6 +66,22 @@ class Grid(NamedTuple):
     persistent: bool = False  # whether to start only as many blocks as run at once
 
 
+class Split(NamedTuple):
+    """One loop as two kernels, between which some rows' products are completed. The fields name parameters.
+
+    The early kernel runs the body for all other rows. It puts the late rows' products in `held`, and its sums in
+    `carried`. The late kernel adds `addends` to `held`, runs the body for its rows, and ends the sums.
+    """
+
+    is_late: bool
+    rows: str  # the late rows, ascending
+    marks: str  # for every 32 rows, a word with a bit for each late one, and the number of late rows before them
+    held: str
+    addends: str
+    carried: str  # for each sum, one part from each warp
+    warps: str
+
+
 class Kernel(NamedTuple):
     """One launch. It takes a length `n` and then its parameters, and runs these parts in order."""
 
@@ -79,6 +95,7 @@ class Kernel(NamedTuple):
     sums: int  # how many of `sum0`, `sum1`, ... the body adds to
     epilogue: tuple[Statement, ...]  # once, after all entries
     block: int = 256  # threads, on a GPU
+    split: Split | None = None
 
 
 @cache

@@ -190,6 +190,27 @@ template <int COUNT, class Visit> DEVICE void each_entry(int64 n, const Visit& v
     }
 }
 
+// A loop in two kernels: see Split in kernel.py.
+
+template <class T, class Visit> DEVICE auto early_rows(const uint32* marks, T* held, int64 n, const Visit& visit) {
+    // Where a thread has a row, this is its mark. Loaded only after the product, it would stall every warp.
+    const uint2* pairs = reinterpret_cast<const uint2*>(marks);
+    if (thread_in_grid() < n) asm volatile("prefetch.global.L1 [%0];" ::"l"(pairs + thread_in_grid() / WARP));
+    return [pairs, held, &visit](const uint32 row) {
+        return [held, bit = 1u << row % WARP, mark = pairs[row / WARP], finish = visit(row)](const T product) {
+            if (mark.x & bit) held[mark.y + __popc(mark.x & (bit - 1))] = product;
+            else finish(product);
+        };
+    };
+}
+
+template <class T, class Visit>
+DEVICE auto late_rows(const int* rows, const T* held, const T* addends, const Visit& visit) {
+    return [=, &visit](const int64 k) {
+        return [product = held[k] + addends[k], finish = visit(rows[k])](int) { finish(product); };
+    };
+}
+
 // Sums. They are added in a fixed order, without floating-point atomics, so a run repeats bit for bit.
 
 template <class T> DEVICE T shuffle_down(T a, int lanes) { return __shfl_down_sync(ALL_LANES, a, lanes); }
@@ -223,6 +244,24 @@ template <class T, int COUNT> DEVICE void block_sums(T (&values)[COUNT]) {
         for (int k = 0; k < COUNT; ++k) values[k] = lane_sum(of_warp[k][threadIdx.x % WARPS], WARPS);
     }
     __syncthreads();
+}
+
+// Each warp of an early kernel leaves its sums for the late kernel to add. So the early kernel needs no last block,
+// and its blocks are short-lived, which lets the kernels of a halo exchange start beside it.
+template <int COUNT> DEVICE void leave_sums(const float64 (&values)[COUNT], float64* carried, int64 warps) {
+#pragma unroll
+    for (int k = 0; k < COUNT; ++k) {
+        const float64 total = lane_sum(values[k]);
+        if (threadIdx.x % WARP == 0) carried[k * warps + thread_in_grid() / WARP] = total;
+    }
+}
+
+template <int COUNT> DEVICE void take_sums(float64 (&values)[COUNT], const float64* carried, int64 warps) {
+#pragma unroll 4
+    for (int64 warp = thread_in_grid(); warp < warps; warp += threads_in_grid()) {
+#pragma unroll
+        for (int k = 0; k < COUNT; ++k) values[k] += carried[k * warps + warp];
+    }
 }
 
 // A kernel's scratch array starts as zeros. It holds a count of finished blocks, and then the blocks' sums.

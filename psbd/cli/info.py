@@ -15,7 +15,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    ctx = Context(device=options.device)
+    ctx = Context(device=options.device, transport="staged")  # it exchanges nothing
     A, _ = loading.load(options, ctx, "csr")
     owned, ghost = A.blocks.owned.to_csr(), A.blocks.ghost.to_csr()
     profile = assembly.profile(owned, ctx.comm)
@@ -35,6 +35,8 @@ def run(options: argparse.Namespace) -> int:
         "dtype": A.dtype.name,
         "ranks": ctx.size,
         "device": ctx.device,
+        "partition": options.partition,
+        "halo_entries": ctx.comm.sum(A.halo.indices.size),
         "row_lengths": {"min": min(ends), "mean": A.nnz / max(1, A.shape[0]), "max": max(ends)},
         "stored_entries": {name: sum(part[name] for part in all_allocations) for name in allocations},
         "format": choices[ctx.device].format,
@@ -53,6 +55,7 @@ def _readable(report: dict[str, Any]) -> str:
         "rows     {min:,} to {max:,} entries, {mean:.1f} on average".format_map(report["row_lengths"]),
         "stored   values a nonzero: " + ", ".join(f"{name} {ratio:,.2f}" for name, ratio in padding.items()),
         "device   {device}, on {ranks} rank(s)".format_map(report),
+        "halo     {halo_entries:,} entries a product, with partition {partition}".format_map(report),
         *(f"auto     on {device}: {c['format']}, because {c['reason']}" for device, c in report["auto"].items()),
     ]
     return "\n".join(lines)

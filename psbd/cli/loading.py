@@ -5,8 +5,9 @@ import os.path
 import re
 
 from psbd import checks, gallery, io
+from psbd.algebra.partitions import PARTITIONS
 from psbd.context import DEVICES, Context
-from psbd.matrix import PARTITIONS, Matrix
+from psbd.matrix import Matrix
 from psbd.vector import Vector
 
 
@@ -26,10 +27,8 @@ def add_choice(parser: argparse.ArgumentParser, option: str, default: str, *othe
 
 def load(options: argparse.Namespace, ctx: Context, format: str) -> tuple[Matrix, Vector | None]:
     """Return the matrix and, for a built-in problem, its right-hand side."""
-    with ctx.comm.agreement():
-        checks.known_name(options.partition, PARTITIONS, "partition")
     name = options.matrix
     looks_built_in = name.partition(":")[0] in gallery.PROBLEMS or re.fullmatch(r"\w+:\d+", name)
     if ctx.comm.broadcast(bool(looks_built_in) and not os.path.isfile(name)):  # noqa: PTH113 (it never raises)
-        return gallery.problem(name, ctx, format, options.dtype or "float64")
+        return gallery.problem(name, ctx, format, options.dtype or "float64", options.partition)
     return io.read_matrix(name, ctx, format, options.partition, options.dtype), None

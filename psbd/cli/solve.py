@@ -3,6 +3,7 @@
 import argparse
 import json
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from psbd.cli import loading
 from psbd.context import Context
 from psbd.errors import InputError
 from psbd.formats import FORMAT_NAMES
+from psbd.halo import TRANSPORTS
 from psbd.krylov import METHODS
 from psbd.matrix import Matrix
 from psbd.precond import PRECONDITIONERS
@@ -24,25 +26,28 @@ def declare(parser: argparse.ArgumentParser) -> None:
     loading.add_choice(parser, "method", "auto", *METHODS)
     loading.add_choice(parser, "preconditioner", "auto", *PRECONDITIONERS)
     loading.add_choice(parser, "format", *FORMAT_NAMES, "hll:HACK_SIZE")
+    loading.add_choice(parser, "transport", *TRANSPORTS)
     parser.add_argument("--rtol", type=float, help="stop at |b - Ax| <= RTOL |b| (default: 1e-8, or 1e-5 in single)")
     parser.add_argument("--maxiter", type=int, help=f"the most iterations (default: {DEFAULT_MAXITER})")
     parser.add_argument("--output", metavar="FILE", help="write x as a Matrix Market file, if the solve converges")
+    parser.add_argument("--profile", action="store_true", help="print the time and the traffic of each phase")
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:
-    ctx = Context(device=options.device)
+    ctx = Context(device=options.device, transport=options.transport)
     settings = options.method, options.preconditioner, options.rtol, options.maxiter
     with ctx.comm.agreement():  # before any long work
         check_options(*settings)
         if options.output is not None and ctx.rank == 0:
             _check_output(options)
 
-    began = time.perf_counter()
-    A, b, rhs = _load(options, ctx)
-    ctx.backend.synchronize()
-    load_seconds = time.perf_counter() - began
-    result = solve(A, b, *settings, check=False)
+    with ctx.profile() if options.profile else nullcontext() as profile:
+        began = time.perf_counter()
+        A, b, rhs = _load(options, ctx)
+        ctx.backend.synchronize()
+        load_seconds = time.perf_counter() - began
+        result = solve(A, b, *settings, check=False)
     written = result.converged and options.output is not None
     if written:
         io.write_vector(options.output, result.x)
@@ -57,6 +62,8 @@ def run(options: argparse.Namespace) -> int:
         "ranks": ctx.size,
         "device": ctx.device,
         "device_name": ctx.device_name,
+        "transport": ctx.transport,
+        "partition": options.partition,
         "method": result.method,
         "preconditioner": result.preconditioner,
         "rtol": result.rtol,
@@ -69,9 +76,12 @@ def run(options: argparse.Namespace) -> int:
         "setup_seconds": result.setup_seconds,
         "solve_seconds": result.solve_seconds,
         "output": options.output if written else None,
+        "profile": profile.phases if profile else None,
     }
     if ctx.rank == 0:
         print(json.dumps(report) if options.json else _readable(report, options.output))
+        if profile and not options.json:
+            print(f"\n{profile}")
     return 0 if result.converged else 1
 
 
@@ -97,6 +107,7 @@ def _readable(report: dict[str, Any], output: str | None) -> str:
         "matrix   {matrix}: {rows:,} rows, {nonzeros:,} nonzeros, {dtype}, format {format}",
         "b        {rhs}",
         "device   {device} ({device_name}), {ranks} rank" + "s" * (report["ranks"] > 1),
+        "halo     partition {partition}, transport {transport}",
         "method   {method}, preconditioner {preconditioner}, rtol {rtol:g}",
         "time     load {load_seconds:.3f} s, set-up {setup_seconds:.3f} s, solve {solve_seconds:.3f} s",
         "result   {message}",

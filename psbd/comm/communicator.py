@@ -1,8 +1,9 @@
 """The operations that psbd needs of a group of ranks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from psbd.errors import InputError
 
 T = TypeVar("T")
+Parcels: TypeAlias = Sequence[tuple[int, Any]]  # each a rank, and the buffer that goes to it or comes from it
 
 
 class Messages(Protocol):
@@ -20,6 +22,18 @@ class Messages(Protocol):
     def wait(self) -> None: ...
 
 
+@dataclass
+class Traffic:
+    """What a rank has sent. An all-reduce counts as one message; small objects that the ranks agree on do not."""
+
+    messages: int = 0
+    bytes: int = 0
+
+    def add(self, messages: int, size: int) -> None:
+        self.messages += messages
+        self.bytes += size
+
+
 class Communicator:
     """A group of ranks. Every method is collective unless it says otherwise, and takes host data.
 
@@ -28,7 +42,15 @@ class Communicator:
 
     rank = 0
     size = 1
+    node = 0  # the first rank of this one's node
     node_rank = 0
+
+    def __init__(self) -> None:
+        self.traffic = Traffic()
+
+    def takes_device_memory(self) -> bool:
+        """Whether the MPI library confirms, now that it runs, that it can be given GPU memory. Not collective."""
+        return False
 
     def allgather(self, item: T) -> list[T]:
         return [item]
@@ -47,9 +69,13 @@ class Communicator:
         """Send consecutive runs of `data` to the ranks in turn, and return the runs received, in rank order."""
         return data.copy()
 
-    def messages(self, sends: Mapping[int, NDArray[Any]], receives: Mapping[int, NDArray[Any]]) -> Messages:
-        """Prepare persistent messages between buffers and the ranks that are their keys. Not collective."""
-        raise ValueError("a single rank has nobody to exchange messages with")
+    def messages(self, sends: Parcels, receives: Parcels) -> Messages:
+        """Prepare persistent messages. Those between two ranks match in order. Not collective."""
+        return _Copies(sends, receives)
+
+    def largest(self, number: float) -> float:
+        """Return the largest of the ranks' numbers, or NaN if there is one."""
+        return number
 
     def sum(self, count: int) -> int:
         total = np.empty(1, np.int64)
@@ -63,10 +89,10 @@ class Communicator:
         received = self.swap_counts(sent)
         return [self.swap(array[order], sent, received) for array in arrays]
 
-    def collect(self, array: NDArray[Any]) -> NDArray[Any]:
-        """Return the ranks' arrays, joined, on rank 0, and an empty array elsewhere."""
+    def collect(self, array: NDArray[Any], root: int = 0) -> NDArray[Any]:
+        """Return the ranks' arrays, joined, on `root`, and an empty array elsewhere."""
         sent = np.zeros(self.size, np.int64)
-        sent[0] = array.size
+        sent[root] = array.size
         return self.swap(array, sent, self.swap_counts(sent))
 
     def same(self, item: T, what: str) -> T:
@@ -94,6 +120,20 @@ class Communicator:
         if any(report != reports[rank] for report in reports):
             message += f" (found by rank {rank})"
         raise kind(message) from failure
+
+
+class _Copies:
+    """A single rank's messages to itself."""
+
+    def __init__(self, sends: Parcels, receives: Parcels) -> None:
+        self._pairs = list(zip(sends, receives, strict=True))
+
+    def start(self) -> None:
+        for (_, source), (_, target) in self._pairs:
+            target[:] = source
+
+    def wait(self) -> None:
+        pass
 
 
 def _portable(error: Exception) -> tuple[type[Exception], str]:

@@ -1,14 +1,15 @@
 """The communicator over MPI. Importing this module starts MPI."""
 
+import ctypes
+import math
 import weakref
-from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 from mpi4py import MPI
 from numpy.typing import NDArray
 
-from psbd.comm.communicator import Communicator, Messages
+from psbd.comm.communicator import Communicator, Messages, Parcels
 from psbd.errors import InputError
 
 T = TypeVar("T")
@@ -18,11 +19,13 @@ class MpiCommunicator(Communicator):
     """A private duplicate of the user's communicator, so that our messages never meet theirs."""
 
     def __init__(self, comm: MPI.Intracomm) -> None:
+        super().__init__()
         self._comm = comm.Dup()
         self.rank = comm.Get_rank()
         self.size = comm.Get_size()
         node = comm.Split_type(MPI.COMM_TYPE_SHARED)
         self.node_rank = node.Get_rank()
+        self.node = node.bcast(self.rank)
         node.Free()
 
     @classmethod
@@ -42,6 +45,16 @@ class MpiCommunicator(Communicator):
     def free(self) -> None:
         self._comm.Free()
 
+    def takes_device_memory(self) -> bool:
+        library = ctypes.CDLL(MPI.__file__)  # mpi4py wraps neither extension, but is linked to the library
+        if hasattr(library, "MPIX_GPU_query_support"):  # in some versions of MPICH the other one aborts
+            cuda, answer = 0, ctypes.c_int(0)
+            return library.MPIX_GPU_query_support(cuda, ctypes.byref(answer)) == MPI.SUCCESS and answer.value == 1
+        vendor, version = MPI.get_vendor()
+        if vendor == "Open MPI" and version[0] < 5:  # it answers for its build, even if the support is switched off
+            return False
+        return hasattr(library, "MPIX_Query_cuda_support") and library.MPIX_Query_cuda_support() == 1
+
     def allgather(self, item: T) -> list[T]:
         return self._comm.allgather(item)
 
@@ -50,6 +63,12 @@ class MpiCommunicator(Communicator):
 
     def sum_into(self, local: NDArray[Any], total: NDArray[Any]) -> None:
         self._comm.Allreduce(local, total)
+        self.traffic.add(self.size > 1, local.nbytes * (self.size > 1))
+
+    def largest(self, number: float) -> float:
+        pair = np.array([-math.inf, 1] if math.isnan(number) else [number, 0], np.float64)  # MPI does not order NaN
+        self._comm.Allreduce(MPI.IN_PLACE, pair, MPI.MAX)
+        return math.nan if pair[1] else float(pair[0])
 
     def swap_counts(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
         received = np.empty_like(counts)
@@ -59,12 +78,14 @@ class MpiCommunicator(Communicator):
     def swap(self, data: NDArray[Any], sent: NDArray[np.int64], received: NDArray[np.int64]) -> NDArray[Any]:
         result = np.empty(received.sum(), data.dtype)
         self._comm.Alltoallv((data, sent.tolist()), (result, received.tolist()))
+        to_others = np.delete(sent, self.rank)
+        self.traffic.add(int(np.count_nonzero(to_others)), int(to_others.sum()) * data.itemsize)
         return result
 
-    def messages(self, sends: Mapping[int, NDArray[Any]], receives: Mapping[int, NDArray[Any]]) -> Messages:
+    def messages(self, sends: Parcels, receives: Parcels) -> Messages:
         return _PersistentRequests(
-            [self._comm.Recv_init(buffer, rank, tag=0) for rank, buffer in receives.items()]
-            + [self._comm.Send_init(buffer, rank, tag=0) for rank, buffer in sends.items()]
+            [self._comm.Recv_init(buffer, rank, tag=0) for rank, buffer in receives]
+            + [self._comm.Send_init(buffer, rank, tag=0) for rank, buffer in sends]
         )
 
 

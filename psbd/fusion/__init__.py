@@ -4,7 +4,7 @@ from psbd.fusion.basis import Basis
 from psbd.fusion.norms import SafeNorm, dot, norm, squared_norm
 from psbd.fusion.program import AllSum, Program
 from psbd.fusion.routines import Routines
-from psbd.fusion.twins import Rows, Scratch, Several, Source, as_argument
+from psbd.fusion.twins import Late, Rows, Scratch, Several, Source, as_argument
 from psbd.fusion.values import Buffer, Deferred, Input, Value, Variable, as_value, hypot, select, sqrt, widened
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "Buffer",
     "Deferred",
     "Input",
+    "Late",
     "Program",
     "Routines",
     "Rows",

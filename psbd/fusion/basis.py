@@ -1,5 +1,6 @@
 """A set of vectors whose leading members are used together, each in one pass over memory."""
 
+from psbd.backend import Phase
 from psbd.backend.kernel import Twin
 from psbd.fusion.program import Program
 from psbd.fusion.twins import Rows
@@ -29,7 +30,9 @@ class Basis:
     def combine(self, coefficients: Buffer, count: Value) -> Value:
         """Return the sum of `coefficients[k] * self[k]` for k below `count`."""
         arguments = (self._vectors, self._pitch, count)
-        return Rows(Twin(_KERNELS, "combine_rows"), arguments, coefficients, self._span.length, self._vectors.dtype)
+        rows = Rows(Twin(_KERNELS, "combine_rows"), arguments, coefficients, self._span.length, self._vectors.dtype)
+        rows.phase = Phase.VECTORS
+        return rows
 
     def project(self, w: Buffer, count: Value) -> "Projections":
         """Take the inner products of the first `count` vectors with `w` and with the last of them, in one reduction."""

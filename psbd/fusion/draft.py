@@ -1,12 +1,14 @@
 """The kernel that a program is filling: turns statements on values into text, and says what still fits in."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from psbd.backend import Backend, Step
-from psbd.backend.kernel import Call, Cell, Grid, Kernel, Parameter, Statement, Twin
-from psbd.fusion.twins import Rows, Scratch
-from psbd.fusion.values import INT64, TYPE_NAMES, Address, Buffer, Entry, Place, Value, Variable
+import numpy as np
+
+from psbd.backend import Backend, Phase, Step
+from psbd.backend.kernel import Call, Cell, Grid, Kernel, Parameter, Split, Statement, Twin
+from psbd.fusion.twins import Late, Rows, Scratch
+from psbd.fusion.values import FLOAT64, INT64, TYPE_NAMES, Address, Buffer, Entry, Place, Value, Variable
 
 
 class Footprint:
@@ -38,6 +40,9 @@ class Draft:
         self._grid = Grid()
         self._takes_sums = True
         self._rows: Call | None = None
+        self._late: Late | None = None
+        self._early_names: dict[Cell, str] = {}  # the matrix's, so that one late kernel serves all formats
+        self._phase = Phase.VECTORS
         self._call: Call | None = None
         self._setup: dict[str, str] = {}  # text -> name
         self._entries: dict[Cell, str] = {}  # array -> the name of its entry i
@@ -104,11 +109,35 @@ class Draft:
         self._written.add(output)
         self._span, self._grid, self._partials = span, grid, partials
 
-    def bind(self, backend: Backend) -> Step:
-        kernel = Kernel(
+    def bind(self, backend: Backend) -> list[Step]:
+        if self._late:
+            return self._bind_split(backend, self._late)
+        span = self._span or Cell(0, INT64, is_array=False)
+        step = backend.bind(self._kernel(self._names.items()), span, list(self._names), self._grid, self._partials)
+        return [step._replace(phase=self._phase)]
+
+    def _bind_split(self, backend: Backend, late: Late) -> list[Step]:
+        """Return the loop over the complete rows, the wait for the others' terms, and the loop over those."""
+        assert self._span is not None
+        xp, warps = backend.xp, backend.warps(self._grid)
+        arrays = late.rows, late.marks, xp.empty_like(late.addends), late.addends
+        rows, marks, held, addends = (Cell(array, array.dtype, is_array=True) for array in arrays)
+        carried = Cell(xp.empty(warps * self._partials), FLOAT64, is_array=True)
+        self._written |= {held, carried}
+        cells = rows, marks, held, addends, carried, Cell(np.int64(warps), INT64, is_array=False)
+        split = Split(False, *map(self._name, cells))
+        names = [*self._names.items(), *self._early_names.items()]
+        early = self._kernel(names)._replace(split=split, epilogue=())
+        rest = self._kernel(self._names.items())
+        rest = rest._replace(split=split._replace(is_late=True), rows=None, block=Grid().block)
+        first = backend.bind(early, self._span, [cell for cell, _ in names], self._grid, 0)
+        last = backend.bind(rest, rows, list(self._names), Grid(), self._partials)
+        return [first._replace(phase=self._phase), late.arrival, last._replace(phase=self._phase)]
+
+    def _kernel(self, names: Iterable[tuple[Cell, str]]) -> Kernel:
+        return Kernel(
             parameters=tuple(
-                Parameter(name, TYPE_NAMES[cell.dtype], cell.is_array, cell in self._written)
-                for cell, name in self._names.items()
+                Parameter(name, TYPE_NAMES[cell.dtype], cell.is_array, cell in self._written) for cell, name in names
             ),
             guard=self._guard,
             setup=tuple(Statement("let", name, text) for text, name in self._setup.items()),
@@ -120,8 +149,6 @@ class Draft:
             epilogue=(*self._sums, *self._epilogue),
             block=self._grid.block,
         )
-        span = self._span or Cell(0, INT64, is_array=False)
-        return backend.bind(kernel, span, list(self._names), self._grid, self._partials)
 
     def _name(self, cell: Cell) -> str:
         return self._names.setdefault(cell, f"a{len(self._names)}")
@@ -150,15 +177,26 @@ class Draft:
                 name = self._entries[value.cell] = f"v{len(self._loads)}"
                 self._loads.append(Statement("let", name, f"{self._name(value.cell)}[index(i)]"))
             return self._entries[value.cell]
-        operands = tuple(self._vector(operand) for operand in value.operands)
         if isinstance(value, Rows):
-            count = value.argument_count
-            several = (str(value.vectors), *operands[count:]) if value.vectors else ()
-            rows = Call(value.twin, operands[:count], TYPE_NAMES[value.dtype], several)
-            if self._rows not in (None, rows):
-                raise RuntimeError("a statement can hold only one matrix product")
-            self._rows, self._span, self._grid, self._takes_sums = rows, value.span, value.grid, value.in_fixed_order
-        return value.template.format(*operands)
+            self._take_product(value)
+            return value.template
+        return value.template.format(*[self._vector(operand) for operand in value.operands])
+
+    def _take_product(self, value: Rows) -> None:
+        operands = tuple(map(self._early_argument if value.late else self._vector, value.operands))
+        count = value.argument_count
+        several = (str(value.vectors), *operands[count:]) if value.vectors else ()
+        rows = Call(value.twin, operands[:count], TYPE_NAMES[value.dtype], several)
+        if self._rows not in (None, rows):
+            raise RuntimeError("a statement can hold only one matrix product")
+        self._rows, self._span, self._grid, self._takes_sums = rows, value.span, value.grid, value.in_fixed_order
+        self._late, self._phase = value.late, value.phase
+
+    def _early_argument(self, value: Value) -> str:
+        assert value.cell is not None
+        if isinstance(value, Scratch):
+            self._written.add(value.cell)
+        return self._early_names.setdefault(value.cell, f"m{len(self._early_names)}")
 
 
 def written_place(target: Value) -> Place:

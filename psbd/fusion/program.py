@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, TypeAlias
 
-from psbd.backend import Array, Backend, DType, Step
+from psbd.backend import Array, Backend, DType, Launch, Step
 from psbd.backend.kernel import Cell, Grid, Twin
+from psbd.backend.steps import in_turn
 from psbd.fusion.draft import Draft, Footprint, written_place
 from psbd.fusion.twins import as_argument
 from psbd.fusion.values import FLOAT64, INT64, Buffer, Operand, Value, Variable, as_value
@@ -89,6 +90,15 @@ class Program:
         finally:
             self._guard = None  # it refers back to this program, and a cycle would keep device memory alive
 
+    def apart(self, record: Callable[[], None]) -> Launch:
+        """Return the launch of the vector statements that `record` makes, for a step of the caller's to run."""
+        self._cut()
+        steps, self._steps = self._steps, []
+        record()
+        self._cut()
+        steps, self._steps = self._steps, steps
+        return in_turn(steps)
+
     def assign(self, target: Value, value: Value) -> None:
         value = value.astype(target.dtype)
         if target.span is None:
@@ -114,9 +124,9 @@ class Program:
             self._sum_slots += 1
         return total
 
-    def call(self, twin: Twin, arguments: Sequence[Any], output: Buffer) -> None:
-        """Record a twin that takes `arguments` and then `output`, which it fills with a thread for each entry."""
-        self._call(twin, arguments, output.cell, output.cell, Grid(output.cell.length), partials=0)
+    def call(self, twin: Twin, arguments: Sequence[Any], output: Buffer, grid: Grid | None = None) -> None:
+        """Record a twin that takes `arguments` and then `output`, which it fills: by default with a thread an entry."""
+        self._call(twin, arguments, output.cell, output.cell, grid or Grid(output.cell.length), partials=0)
         output.version += 1
 
     def sums_by(self, twin: Twin, arguments: Sequence[Any], span: Cell, totals: Buffer) -> None:
@@ -187,7 +197,7 @@ class Program:
     def _cut(self) -> None:
         """End the current kernel."""
         if not self._draft.is_empty:
-            self._steps.append(self._draft.bind(self.backend))
+            self._steps += self._draft.bind(self.backend)
             self._draft = Draft(self._guard)
 
     def _zeros(self, size: int, dtype: DType) -> Cell:

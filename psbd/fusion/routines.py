@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from psbd.backend import Backend
-from psbd.backend.base import in_turn
 from psbd.fusion.program import AllSum, Program
 from psbd.fusion.values import Buffer, Input, Variable
 
@@ -45,7 +44,7 @@ class _Routine:
             self._results = record(*values)
         self._program = program
         self._lock = Lock()  # all callers share the cells
-        self._run = in_turn(steps)
+        self._run = program.backend.runner(steps)
         self._cells = [(k, value.cell) for k, value in enumerate(values) if isinstance(value, Buffer | Input)]
         self._release()
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from psbd.backend import Array, DType
+from psbd.backend import Array, DType, Phase, Step
 from psbd.backend.kernel import Cell, Grid, Twin
 from psbd.fusion.values import BOOL, INT64, Address, Buffer, Input, Leaf, Reads, Value
 
@@ -33,6 +33,18 @@ class Several(NamedTuple):
 Source: TypeAlias = Buffer | Several | None  # what a matrix is multiplied by; None asks for its diagonal
 
 
+class Late(NamedTuple):
+    """Rows of a product that lack a term, which is still on its way. See `Split` for `rows` and `marks`.
+
+    Once `arrival` has run, `addends` holds that term for each of the rows, in the product's type.
+    """
+
+    rows: Array
+    marks: Array
+    addends: Array
+    arrival: Step
+
+
 class Rows(Value):
     """A vector whose entries a twin computes: the product of a matrix and `x`.
 
@@ -40,6 +52,9 @@ class Rows(Value):
     with a thread for each row. `in_fixed_order` says that the same thread finishes a row in every run, which a sum
     in the same kernel needs in order to repeat.
     """
+
+    late: Late | None = None
+    phase = Phase.PRODUCT
 
     def __init__(
         self,

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from psbd import checks
-from psbd.assembly import Triplets, checked_format, to_owners
+from psbd.algebra.partitions import checked_partition, partitioned
+from psbd.assembly import Triplets, assemble_vector, checked_format, to_owners
+from psbd.backend import Phase
 from psbd.context import Context
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
-from psbd.formats import CSR
 from psbd.io.matrix_market import Parser
 from psbd.io.text import FilePath, reading
-from psbd.matrix import PARTITIONS, Matrix
+from psbd.matrix import Matrix
 from psbd.vector import Vector
 
 _BYTES_PER_ROW = 64  # the least that assembly and a few vectors need
@@ -21,8 +22,7 @@ def read_matrix(
     path: FilePath, ctx: Context, format: str = "auto", partition: str = "block", dtype: Any = None
 ) -> Matrix:
     """Read a Matrix Market file. The default type is float64, or complex128 for a complex file. Collective."""
-    with checks.instance(ctx, Context, "ctx").comm.agreement():
-        checks.known_name(partition, PARTITIONS, "partition")
+    checked_partition(partition, checks.instance(ctx, Context, "ctx"))
     checked_format(format, ctx)
     source = _Source(path, ctx, dtype)
     try:
@@ -31,8 +31,8 @@ def read_matrix(
             ctx.backend.require_memory(_BYTES_PER_ROW * max(row_desc.local_size, col_desc.local_size), "it")
     except InputError as error:
         raise InputError(f"{path} is {source.shape[0]} x {source.shape[1]}, which is too large: {error}") from None
-    entries = source.owned_entries(row_desc)
-    return Matrix(entries, row_desc, col_desc, format)
+    with ctx.backend.phase(Phase.ASSEMBLY):
+        return Matrix(partitioned(source.owned_entries(row_desc), row_desc, col_desc, format, partition))
 
 
 def read_vector(path: FilePath, desc: Descriptor, dtype: Any = None) -> Vector:
@@ -42,11 +42,7 @@ def read_vector(path: FilePath, desc: Descriptor, dtype: Any = None) -> Vector:
     height, width = source.shape
     if source.shape not in ((desc.size, 1), (1, desc.size)):
         raise InputError(f"{path} is {height} x {width}, but a vector of {desc.size} entries is needed")
-    rows, columns, values = source.owned_entries(desc, transposed=width != 1)
-    column = CSR.from_triplets(ctx.backend, (desc.local_size, 1), desc.to_local(rows), columns, values)
-    vector = Vector.zeros(desc, source.dtype)
-    vector.local[column.triplets()[0]] = column.values
-    return vector
+    return assemble_vector(source.owned_entries(desc, transposed=width != 1), desc)
 
 
 class _Source:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from psbd.backend import Array, DType
-from psbd.backend.base import in_turn
 from psbd.fusion import Buffer, Input, SafeNorm, Value, Variable, as_value, squared_norm, widened
 from psbd.krylov.method import HISTORY, Method, Stop, Workspace
 from psbd.matrix import Matrix
@@ -62,11 +61,16 @@ class Driver:
             work.target[:], work.limit[:] = self._target, self._limit
         method.record(work)
 
-        self._start = in_turn(prepare + work.steps["start"])
-        self._iterate, self._batch = program.backend.repeater(work.steps["iteration"])
-        self._finish = in_turn(work.steps["finish"])
+        self._start = program.backend.runner(prepare + work.steps["start"])
+        self._finish = program.backend.runner(work.steps["finish"])
         self._lock = Lock()  # solvers of one matrix may share a driver
         self.nbytes = program.nbytes
+
+    def capture(self) -> None:
+        """Prepare the replay of the iteration, before the first solve. Collective."""
+        backend, steps = self._work.program.backend, self._work.steps["iteration"]
+        replay, self._batch = backend.replay(steps)
+        self._iterate = backend.runner(steps, replay)
 
     def solve(self, b: Array, x: Array, rtol: float, maxiter: int) -> Outcome:
         """Improve `x` in place until |b - A x| <= rtol |b|, in at most `maxiter` iterations. Collective.

@@ -1,0 +1,66 @@
+"""Brings values into the order of their keys, and combines those that share one."""
+
+from psbd.backend import Array, Backend
+from psbd.backend.kernel import Grid, Twin
+from psbd.errors import InputError
+from psbd.formats.runs import lanes_for, narrowed, starts_of_runs
+from psbd.fusion import Buffer, Routines, Rows
+
+_KERNEL = Twin("psbd.formats.kernels.csr", "group_sums")
+
+
+class Grouping:
+    """The way from values in the order of some keys to one value for each distinct key, in ascending order.
+
+    Sums are taken in a fixed order. CuPy's own ways use atomics, or differences of prefix sums.
+    """
+
+    def __init__(self, backend: Backend, count: int, order: Array, starts: Array) -> None:
+        self._backend, self._count, self._order, self._starts = backend, count, order, starts
+        self._routines = Routines(backend)
+
+    @classmethod
+    def of(cls, backend: Backend, keys: Array, keep_last: bool = False) -> tuple[Array, "Grouping"]:
+        """Return the distinct keys and their grouping, which adds a key's values or keeps the last of them."""
+        xp, count = backend.xp, keys.size
+        order = starts = None
+        if not (keys[1:] > keys[:-1]).all():
+            order = narrowed(xp.argsort(keys, kind="stable"), count)
+            keys = keys[order]
+            if (keys[1:] == keys[:-1]).any():
+                starts = narrowed(xp.concatenate((starts_of_runs(backend, keys), xp.asarray([count]))), count)
+                keys = keys[starts[:-1]]
+                if keep_last:
+                    order, starts = order[starts[1:] - 1], None
+        return keys, cls(backend, count, order, starts)
+
+    def taking(self, positions: Array, count: int) -> "Grouping":
+        """Return this grouping for `count` values, of which key k has the one at `positions[k]`."""
+        order = positions if self._order is None else positions[self._order]
+        return Grouping(self._backend, count, narrowed(order, count), self._starts)
+
+    @property
+    def reorders(self) -> bool:
+        return self._order is not None
+
+    def repeated(self) -> slice | None:
+        """Return where one of the keys stood whose values are added, if there is any."""
+        if self._starts is None:
+            return None
+        position = int(self._order[self._starts[(self._starts[1:] - self._starts[:-1] > 1).argmax()]])
+        return slice(position, position + 1)
+
+    def __call__(self, values: Array) -> Array:
+        """Return the keys' values. If they are in order already, that is `values` itself."""
+        if values.size != self._count:
+            raise InputError(f"the matrix was made of {self._count} entries, but {values.size} values were given")
+        if self._starts is None:
+            return values if self._order is None else values[self._order]
+        sums = self._backend.xp.empty(self._starts.size - 1, values.dtype)
+        self._routines.run(self._record_sums, self._backend.xp.ascontiguousarray(values), sums)
+        return sums
+
+    def _record_sums(self, values: Buffer, sums: Buffer) -> None:
+        size = sums.cell.length
+        lanes = lanes_for(self._order.size, size)
+        sums[:] = Rows(_KERNEL, (self._starts, self._order, lanes), values, size, sums.dtype, Grid(lanes * size))

@@ -1,0 +1,81 @@
+"""The rows of C = A B. The CPU's table has a slot for every column of B, in which row i leaves the mark i + 1."""
+
+from typing import Any
+
+from psbd.backend.prelude import index, twin
+
+
+@twin
+def count_columns(
+    rows: Any,
+    count: int,
+    lanes: int,
+    slots: int,
+    in_shared: int,
+    marks: Any,
+    a_offsets: Any,
+    a_columns: Any,
+    b_offsets: Any,
+    b_columns: Any,
+    lengths: Any,
+    n: int,
+) -> None:
+    for row in rows:
+        length = 0
+        for a in range(index(a_offsets[row]), index(a_offsets[row + 1])):
+            middle = index(a_columns[a])
+            for b in range(index(b_offsets[middle]), index(b_offsets[index(middle + index(1))])):
+                length += marks[index(b_columns[b])] != row + 1
+                marks[index(b_columns[b])] = row + 1
+        lengths[row] = length
+
+
+@twin
+def multiply_rows(
+    rows: Any,
+    count: int,
+    lanes: int,
+    slots: int,
+    in_shared: int,
+    marks: Any,
+    a_offsets: Any,
+    a_columns: Any,
+    b_offsets: Any,
+    b_columns: Any,
+    sums: Any,
+    a_values: Any,
+    b_values: Any,
+    offsets: Any,
+    columns: Any,
+    values: Any,
+    n: int,
+) -> None:
+    for row in rows:
+        begin = end = offsets[row] + 0
+        for a in range(index(a_offsets[row]), index(a_offsets[row + 1])):
+            middle = index(a_columns[a])
+            for b in range(index(b_offsets[middle]), index(b_offsets[index(middle + index(1))])):
+                column = index(b_columns[b])
+                if marks[column] != row + 1:
+                    marks[column], sums[column], columns[index(end)] = row + 1, 0, column
+                    end += 1
+                sums[column] += a_values[a] * b_values[b]
+        _shell_sort(columns, begin, end)
+        for k in range(index(begin), index(end)):
+            values[k] = sums[index(columns[k])]
+
+
+@twin
+def _shell_sort(items: Any, begin: int, end: int) -> None:
+    """Sort a run in place. Numba's own sort allocates memory, which takes longer than a short row's product."""
+    gap = 1
+    while 16 * gap < end - begin:
+        gap = 3 * gap + 1
+    while gap:
+        for k in range(begin + gap, end):
+            item, place = items[index(k)], k
+            while place >= begin + gap and items[index(place - gap)] > item:
+                items[index(place)] = items[index(place - gap)]
+                place -= gap
+            items[index(place)] = item
+        gap //= 3

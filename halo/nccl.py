@@ -1,0 +1,114 @@
+"""The transport over NCCL, whose messages and sums are kernels on a stream. The host never waits for them."""
+
+import ctypes
+import os
+import uuid
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from psbd.backend import Array, Backend, Phase, Step
+from psbd.comm import Communicator
+from psbd.errors import InputError
+from psbd.halo.transport import Side, Transfer, Transport
+
+_PROCESS = uuid.uuid4()
+_groups: dict[tuple[uuid.UUID, ...], Any] = {}  # NCCL's communicators, one for each list of processes
+
+
+class Nccl(Transport):
+    """NVIDIA's library for GPU to GPU communication. It needs a GPU for each rank."""
+
+    name = "nccl"
+
+    def __init__(self, comm: Communicator, backend: Backend) -> None:
+        super().__init__(comm, backend)
+        _require_own_cards(comm, backend)
+        with comm.agreement():
+            self.library = _library()
+        comm.same(self.library.get_version(), "NCCL's version")
+        members = tuple(comm.allgather(_PROCESS))
+        if members not in _groups:
+            _groups[members] = self._connect()
+        self.group = _groups[members]
+
+    def transfer(self, outgoing: Side, incoming: Side) -> Transfer:
+        return _NcclTransfer(self, outgoing, incoming)
+
+    def all_sum(self, local: Array, total: Array) -> Step:
+        def run() -> None:
+            self._add(self.group, local, total)
+            self.comm.traffic.add(1, local.nbytes)
+
+        return Step(run, capturable=True, phase=Phase.REDUCTIONS)
+
+    def stream(self) -> int:
+        return self.backend.xp.cuda.get_current_stream().ptr
+
+    def _add(self, group: Any, local: Array, total: Array) -> None:
+        operation = self.library.NCCL_FLOAT64, self.library.NCCL_SUM  # a complex sum is two real ones
+        group.allReduce(local.data.ptr, total.data.ptr, local.nbytes // 8, *operation, self.stream())
+
+    def _connect(self) -> Any:
+        """Return a new communicator that has passed a first sum."""
+        comm, xp = self.comm, self.backend.xp
+        with comm.agreement():
+            local, total = xp.ones(1, np.float64), xp.zeros(1, np.float64)
+            identity = self._checked(self.library.get_unique_id) if comm.rank == 0 else None
+        identity = comm.broadcast(identity)
+        with comm.agreement():
+            group = self._checked(self.library.NcclCommunicator, comm.size, identity, comm.rank)
+            # Its destructor waits for the other ranks, and for every graph that uses it, so it must never run.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(group))
+        with comm.agreement():
+            self._checked(self._add, group, local, total)
+            if total.item() != comm.size:
+                raise InputError(f"its first sum over {comm.size} ranks gave {total.item()}")
+        return group
+
+    def _checked(self, function: Any, *arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except self.library.NcclError as error:
+            raise InputError(f"it failed to start ({error}). NCCL_DEBUG=WARN shows why") from error
+
+
+class _NcclTransfer(Transfer):
+    capturable = True
+
+    def __init__(self, transport: Nccl, outgoing: Side, incoming: Side) -> None:
+        super().__init__(transport, outgoing)
+        self._transport, self._arrays = transport, (outgoing.array, incoming.array)
+        self._calls = [
+            (call, (parcel.data.ptr, parcel.nbytes, transport.library.NCCL_UINT8, rank))
+            for call, side in ((transport.group.send, outgoing), (transport.group.recv, incoming))
+            for rank, parcel in side.parcels()
+        ]
+
+    def _send(self) -> None:
+        library, stream = self._transport.library, self._transport.stream()
+        library.groupStart()
+        for call, arguments in self._calls:
+            call(*arguments, stream)
+        library.groupEnd()
+
+    def _receive(self) -> None:
+        """The kernel that sends also receives."""
+
+
+def _library() -> Any:
+    from cupy.cuda import nccl
+
+    if not nccl.available:
+        raise InputError("CuPy cannot load the NCCL library: install psbd's extra `cuda12` or `cuda13`")
+    return nccl
+
+
+def _require_own_cards(comm: Communicator, backend: Backend) -> None:
+    """Refuse what NCCL would refuse only on the ranks concerned, leaving the others to wait."""
+    cards = comm.allgather((os.environ.get("NCCL_HOSTID", comm.node), backend.card))  # NCCL's own idea of a host
+    ((card, users),) = Counter(cards).most_common(1)
+    if users > 1:
+        first, second, *_ = (rank for rank, other in enumerate(cards) if other == card)
+        raise InputError(f"ranks {first} and {second} share a GPU, and NCCL needs one for each rank")

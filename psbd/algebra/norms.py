@@ -1,0 +1,39 @@
+"""Sums along a matrix's rows and columns, and the norms that follow from them. All are collective."""
+
+import math
+
+from psbd import reductions
+from psbd.algebra.rows import merged
+from psbd.blocks import Blocks
+from psbd.errors import InputError
+from psbd.formats import CSR
+from psbd.fusion import widened
+from psbd.vector import Vector
+
+
+def row_sums(A: Blocks, absolute: bool) -> Vector:
+    with A.ctx.comm.agreement():
+        csr = _widened(A, absolute)
+        return Vector(csr @ A.backend.xp.ones(csr.shape[1]), A.row_desc)
+
+
+def column_sums(A: Blocks, absolute: bool) -> Vector:
+    with A.ctx.comm.agreement():
+        sums = _widened(A, absolute).apply(A.backend.xp.ones(A.shape[0]), transpose="T")
+    own = Vector(sums[: A.shape[1]], A.col_desc)
+    A.halo.accumulate(sums[A.shape[1] :], own)
+    return own
+
+
+def norm(A: Blocks, order: float | str) -> float:
+    if order == "fro":
+        return math.hypot(*(reductions.norm(A.ctx, block.values, 2) for block in (A.owned, A.ghost)))
+    if order not in (1, math.inf):
+        raise InputError(f"the order of a matrix's norm must be 1, math.inf or 'fro', not {order!r}")
+    return (column_sums if order == 1 else row_sums)(A, absolute=True).norm(math.inf)
+
+
+def _widened(A: Blocks, absolute: bool) -> CSR:
+    csr = merged(A)
+    values = reductions.magnitudes(csr.values) if absolute else csr.values.astype(widened(csr.dtype), copy=False)
+    return CSR(A.backend, csr.shape, csr.row_offsets, csr.columns, values)
