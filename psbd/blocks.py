@@ -48,15 +48,11 @@ class Blocks(Operator):
         return self.owned.version
 
     def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
-        """The owned block's kernel runs while the ghosts travel. A second one then finishes the boundary rows."""
-        late = None
-        if self._has_neighbours:
-            if x.dtype not in self._exchanges:
-                self._exchanges[x.dtype] = Exchange(self.halo.plan, x.dtype)
-            terms = x.program.empty(self.ghost.shape[0], np.result_type(self.dtype, x.dtype, out.dtype))
-            arrival = self._exchanges[x.dtype].record(x.program, x, lambda ghosts: self.ghost.record(ghosts, terms))
-            late = Late(self.boundary_rows, self._marks, terms.cell.data, arrival)
-        self.owned.record(x, out, alpha, plus, late)
+        """The owned block's kernel runs while the ghosts travel. A second one then finishes the boundary rows.
+
+        Statements behind the product are fused into both.
+        """
+        self.owned.record(x, out, alpha, plus, self._record_ghost_terms(x, out))
 
     def layout(self, block: Format) -> Layout:
         rows, columns, places = block.layout()
@@ -94,6 +90,23 @@ class Blocks(Operator):
             f"entry ({row.item()}, {column.item()}) of the matrix, counting from 0, is {values[position].item()} "
             f"in {values.dtype}: NaN and infinity are not allowed"
         )
+
+    def _record_ghost_terms(self, x: Buffer, out: Buffer) -> Late | None:
+        if not self._has_neighbours:
+            return None
+        if x.dtype not in self._exchanges:
+            self._exchanges[x.dtype] = Exchange(self.halo.plan, x.dtype)
+        terms = x.program.empty(self.ghost.shape[0], np.result_type(self.dtype, x.dtype, out.dtype))
+        arrival = self._exchanges[x.dtype].record(x.program, x, lambda ghosts: self.ghost.record(ghosts, terms))
+        return Late(self.boundary_rows, self._marks, terms.cell.data, arrival)
+
+    def _record_apply(self, x: Any, out: Buffer, alpha: Value, beta: Value | None) -> None:
+        """With nothing behind the product, the owned block's kernel need not look for boundary rows."""
+        program, late = out.program, self._record_ghost_terms(x, out)
+        self.owned.record(x, out, alpha, None if beta is None else beta * out)
+        if late:
+            program.add_step(late.arrival)
+            out[program.constant(late.rows)] += alpha * program.constant(late.addends)
 
     def _multiply(self, x: Array, out: Array, alpha: Any, beta: Any) -> None:
         if x.ndim == 1:

@@ -66,10 +66,9 @@ class Descriptor:
     @classmethod
     def grid(cls, n: int, ctx: Context) -> "Descriptor":
         """Divide the points of an n x n x n grid, numbered with x fastest, into boxes that are nearly cubes."""
-        n, parts = _agreed_size(n, ctx, "the grid size"), process_grid(ctx.size)
-        if parts[2] == ctx.size or n < 2:
-            return cls(Ranges([n * n * (n * (k + 1) // ctx.size - n * k // ctx.size) for k in range(ctx.size)], ctx))
-        return cls(Boxes(n, parts, ctx))
+        n = _agreed_size(n, ctx, "the grid size")
+        boxes = Boxes(n, process_grid(ctx.size), ctx)
+        return cls(Ranges(boxes.counts, ctx) if boxes.is_consecutive else boxes)
 
     @property
     def owned(self) -> Indices:

@@ -105,10 +105,13 @@ class Boxes(Ranges):
         boxes = [box[::-1] for box in product(*reversed(along_axes))]
         super().__init__([math.prod(map(len, box)) for box in boxes], ctx)
         self._box = boxes[ctx.rank]
-        with ctx.comm.agreement():
-            ctx.backend.require_memory(32 * self.local_size, f"a box of {self.local_size:,} points")
-            owned = ctx.backend.to_host(self.owned_on_device())
-        self._own(owned)
+        # An ascending list is a range if its ends are as far apart as that.
+        ends = [sum(side[end] * n**axis for axis, side in enumerate(self._box)) for end in (0, -1) if self.local_size]
+        if ctx.comm.sum(ends not in ([], [self._first, self._first + self.local_size - 1])):
+            with ctx.comm.agreement():
+                ctx.backend.require_memory(32 * self.local_size, f"a box of {self.local_size:,} points")
+                owned = ctx.backend.to_host(self.owned_on_device())
+            self._own(owned)
 
     def to_global(self, positions: Array) -> Array:
         rest, indices = positions.astype(np.int64), 0

@@ -42,6 +42,32 @@ def random_matrix(rng, shape, count, dtype):
     return sp.csr_array((values, (rows, columns)), shape)
 
 
+def random_descriptor(ctx, n, rng):
+    """Blocks, uneven counts with empty ranks, or scrambled lists."""
+    kind, owners, order = rng.integers(3), rng.integers(rng.integers(ctx.size) + 1, size=n), rng.permutation(n)
+    mine = order[owners == ctx.size - 1 - ctx.rank]
+    if kind == 0:
+        return psbd.Descriptor.block(n, ctx)
+    return psbd.Descriptor.from_counts(mine.size, ctx) if kind == 1 else psbd.Descriptor.from_owned(mine, ctx)
+
+
+def distributed(S, row_desc, col_desc=None, format="auto"):
+    """A SciPy matrix on the descriptors given, assembled by the last rank."""
+    ctx, coo = row_desc.ctx, S.tocoo()
+    builder = psbd.MatrixBuilder(row_desc, S.dtype, col_desc)
+    if ctx.rank == ctx.size - 1:
+        builder.add(coo.row, coo.col, coo.data)
+    return builder.assemble(format)
+
+
+def random_pair(ctx, rng, dtype=float, format="auto", square=False):
+    """A small matrix of any shape and density, on any descriptors, and the same in SciPy."""
+    height, width = (int(size) for size in rng.integers(1, 70, 2))
+    S = random_matrix(rng, (height, height if square else width), rng.integers(300), dtype)
+    row_desc = random_descriptor(ctx, height, rng)
+    return distributed(S, row_desc, row_desc if square else random_descriptor(ctx, width, rng), format), S
+
+
 def definite_matrix(rng, n, dtype):
     """Hermitian and positive definite, with an uneven diagonal."""
     B = random_matrix(rng, (n, n), 3 * n, dtype)
@@ -79,6 +105,21 @@ def assert_close(actual, expected, dtype):
     """Equal to within the rounding of `dtype`, measured against the largest entry."""
     tolerance = 50 * np.finfo(dtype).eps * np.abs(expected).max(initial=0)
     np.testing.assert_allclose(host(actual), expected, rtol=0, atol=tolerance, equal_nan=False)
+
+
+def assert_same_matrix(A, S):
+    """The same pattern, and values within rounding."""
+    G, S = whole(A), sp.csr_array(S).sorted_indices()
+    assert (A.shape, A.nnz, A.dtype) == (S.shape, S.nnz, S.dtype)
+    assert (G.indptr.tolist(), G.indices.tolist()) == (S.indptr.tolist(), S.indices.tolist())
+    assert_close(G.data, S.data, S.dtype)
+
+
+def assert_refused(cases):
+    """Each call raises InputError with its message, on this rank as on all others."""
+    for call, message in cases:
+        with pytest.raises(psbd.InputError, match=message):
+            call()
 
 
 def launch(*arguments, ranks=None, cwd=ROOT, **variables):

@@ -7,16 +7,17 @@ import pytest
 import scipy.sparse as sp
 
 import psbd
-from tests.support import assert_close, host, laplacian, random_matrix, random_triplets, random_values, system, whole
-
-
-def random_descriptor(ctx, n, rng):
-    """Blocks, uneven counts with empty ranks, or scrambled lists."""
-    kind, owners, order = rng.integers(3), rng.integers(rng.integers(ctx.size) + 1, size=n), rng.permutation(n)
-    mine = order[owners == ctx.size - 1 - ctx.rank]
-    if kind == 0:
-        return psbd.Descriptor.block(n, ctx)
-    return psbd.Descriptor.from_counts(mine.size, ctx) if kind == 1 else psbd.Descriptor.from_owned(mine, ctx)
+from tests.support import (
+    assert_close,
+    host,
+    laplacian,
+    random_descriptor,
+    random_matrix,
+    random_triplets,
+    random_values,
+    system,
+    whole,
+)
 
 
 def test_any_entries_from_any_rank_give_scipys_matrix_and_product(ctx, format, dtype, rng):
@@ -146,6 +147,21 @@ def test_global_indices_above_32_bits_need_no_array_of_global_size(ctx):
     tracemalloc.stop()
     assert peak < 10**6
     assert whole(A).indices.tolist() == [0, columns.size - 1] * ctx.size
+
+
+@pytest.mark.mpi(min_size=2)
+def test_products_reach_columns_above_32_bits(ctx):
+    rows, columns = psbd.Descriptor.from_counts(1, ctx), psbd.Descriptor.block(2**31 + 100, ctx)
+    builder, last = psbd.MatrixBuilder(rows, "float32", columns), columns.size - 1
+    builder.add([ctx.rank] * 2, [0, last], [1, 2])
+    A = builder.assemble("csr")
+    x = psbd.Vector.zeros(columns, "float32")  # untouched pages take no memory on the CPU
+    x.local[0], x.local[-1] = 3 + ctx.rank, 10 * ctx.rank
+    assert whole(A @ x).tolist() == [3 + 20 * (ctx.size - 1)] * ctx.size
+    assert (columns.owner_of(last), A.rows([0]).indices.tolist()) == (ctx.size - 1, [0, last])
+    assert psbd.Halo(columns, [last]).exchange(x).tolist() == [10 * (ctx.size - 1)]
+    A.updater([0] * (ctx.rank == 0), [last] * (ctx.rank == 0)).set([5] * (ctx.rank == 0))
+    assert whole(A).data[:2].tolist() == [1, 5]
 
 
 @pytest.mark.parametrize(

@@ -79,8 +79,8 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def warps(self, grid: Grid) -> int:
-        """Return how many groups of threads keep sums of their own in a kernel on `grid`."""
+    def early_grid(self, grid: Grid) -> tuple[Grid, int]:
+        """Return the grid for the early kernel of a split loop, and how many parts it leaves of each sum."""
 
     @abstractmethod
     def replay(self, steps: Sequence[Step]) -> tuple[Launch, int]:

@@ -30,8 +30,8 @@ class CpuBackend(Backend):
         products = np.empty(CHUNK, kernel.rows.dtype) if kernel.rows else None
         return Step(lambda: function(span.length, products, *[cell.data for cell in arguments]), capturable=True)
 
-    def warps(self, grid: Grid) -> int:
-        return 1
+    def early_grid(self, grid: Grid) -> tuple[Grid, int]:
+        return grid, 1
 
     def replay(self, steps: Sequence[Step]) -> tuple[Launch, int]:
         return in_turn(steps), 1

@@ -15,6 +15,8 @@ from psbd.backend.cuda_streams import Graphs, PinnedStaging, StreamBranch
 from psbd.backend.kernel import Cell, Grid, Kernel
 from psbd.backend.steps import Launch, Step
 
+MODEST_BLOCKS = 2  # on each multiprocessor
+
 
 class CudaBackend(Backend):
     name = "cuda"
@@ -42,6 +44,8 @@ class CudaBackend(Backend):
         # A kernel that ends in a sum or a scalar step strides over its entries with as many blocks as run at once.
         has_tail = partials or (kernel.body and kernel.epilogue)
         most_blocks = resident * self._multiprocessors if has_tail or grid.persistent else 2**31 - 1
+        if grid.is_modest:
+            most_blocks = min(most_blocks, MODEST_BLOCKS * self._multiprocessors)
         scratch = cupy.zeros(2 + most_blocks * partials) if has_tail else np.uint64(0)
 
         def launch() -> None:
@@ -53,9 +57,12 @@ class CudaBackend(Backend):
 
         return Step(launch, capturable=True)
 
-    def warps(self, grid: Grid) -> int:
+    def early_grid(self, grid: Grid) -> tuple[Grid, int]:
+        # A thread takes up to four rows, to share the cost of its sums, as long as blocks still come in many waves.
         assert grid.threads is not None
-        return max(1, -(-grid.threads // grid.block)) * grid.block // 32
+        waves = grid.threads // (2048 * self._multiprocessors)
+        threads = grid.threads // min(4, max(1, waves // 4))
+        return grid._replace(threads=threads), max(1, -(-threads // grid.block)) * grid.block // 32
 
     def replay(self, steps: Sequence[Step]) -> tuple[Launch, int]:
         return self._graphs.replay(steps)

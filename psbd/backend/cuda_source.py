@@ -55,7 +55,7 @@ def _loop(kernel: Kernel) -> list[str]:
             x, total = f"several({x}, {x_row}, {x_vector})", f"Pack<{total}, {count}>"
             visit = f"visit_each({row}, {vector}, visit)"
         if split:
-            visit = f"early_rows({split.marks}, {split.held}, n, visit)"
+            visit = f"early_rows({split.marks}, {split.held}, visit)"
         template = ", ".join(map(str, (total, *rows.twin.constants)))
         lines.append(f"{rows.twin.function}<{template}>({', '.join(arguments)}, {x}, n, {visit});")
         lines += [f"leave_sums(sums, {split.carried}, {split.warps});"] if split and kernel.sums else []

@@ -1,5 +1,7 @@
 """What orders a GPU's work: graphs, the stream beside the current one, and copies through pinned memory."""
 
+import ctypes
+import weakref
 from collections.abc import Sequence
 from itertools import groupby
 from threading import Lock
@@ -7,6 +9,7 @@ from typing import Any
 
 import cupy
 import cupyx
+from cupy.cuda import runtime
 
 from psbd.backend.base import Array, Branch, Staging
 from psbd.backend.steps import Launch, Step, in_turn
@@ -15,6 +18,9 @@ from psbd.backend.steps import Launch, Step, in_turn
 GRAPH_KERNELS = 12
 # Graphs launched before the host waits for the status. The kernels after a stop return at once.
 GRAPH_LAUNCHES = 8
+# Ranks differ in their numbers of kernels, but must all communicate equally often.
+COMMUNICATING_COPIES, COMMUNICATING_LAUNCHES = 4, 2
+_USE_NODE_PRIORITY = 8  # CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY
 
 
 class Graphs:
@@ -27,10 +33,10 @@ class Graphs:
     def replay(self, steps: Sequence[Step]) -> tuple[Launch, int]:
         """Return a function that runs `steps` several times, and how many times."""
         if all(step.capturable for step in steps):
-            # Ranks differ in their numbers of kernels, but must all communicate equally often.
-            length = GRAPH_KERNELS if any(step.communicates for step in steps) else len(steps)
-            copies = max(1, GRAPH_KERNELS // length)
-            launches = max(1, GRAPH_LAUNCHES * GRAPH_KERNELS // (copies * length))
+            copies = max(1, GRAPH_KERNELS // len(steps))
+            launches = max(1, GRAPH_LAUNCHES * GRAPH_KERNELS // (copies * len(steps)))
+            if any(step.communicates for step in steps):
+                copies, launches = COMMUNICATING_COPIES, COMMUNICATING_LAUNCHES
             return in_turn([self._graph(list(steps) * copies)] * launches), copies * launches
         pieces: list[Step] = []
         for capturable, group in groupby(steps, key=lambda step: step.capturable):
@@ -45,9 +51,30 @@ class Graphs:
             try:
                 launch_all()
             finally:
-                graph = stream.end_capture()
+                graph = runtime.streamEndCapture(stream.ptr)
+        try:
+            has_branches = any(step.communicates for step in steps)
+            executable = _with_priorities(graph) if has_branches else runtime.graphInstantiate(graph)
+        finally:
+            runtime.graphDestroy(graph)
+
         # The graph holds bare addresses, so the function that made it is kept, and with it the arrays.
-        return Step(lambda keep=launch_all: graph.launch(), capturable=False)  # type: ignore[misc]
+        def launch(keep: Launch = launch_all) -> None:
+            runtime.graphLaunch(executable, cupy.cuda.get_current_stream().ptr)
+
+        weakref.finalize(launch, runtime.graphExecDestroy, executable).atexit = False
+        return Step(launch, capturable=False)
+
+
+def _with_priorities(graph: int) -> int:
+    """Instantiate a graph whose branches keep their priority, without which they would wait for the main kernel.
+
+    CuPy does not wrap the call that takes flags.
+    """
+    executable, instantiate = ctypes.c_void_p(), ctypes.CDLL("libcuda.so.1").cuGraphInstantiateWithFlags
+    if status := instantiate(ctypes.byref(executable), ctypes.c_void_p(graph), ctypes.c_ulonglong(_USE_NODE_PRIORITY)):
+        raise cupy.cuda.driver.CUDADriverError(status)
+    return executable.value or 0
 
 
 class StreamBranch(Branch):

@@ -64,6 +64,7 @@ class Grid(NamedTuple):
     block: int = 256
     shared_bytes: int = 0
     persistent: bool = False  # whether to start only as many blocks as run at once
+    is_modest: bool = False  # whether to leave most of the GPU to a kernel beside this one
 
 
 class Split(NamedTuple):

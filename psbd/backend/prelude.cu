@@ -192,10 +192,8 @@ template <int COUNT, class Visit> DEVICE void each_entry(int64 n, const Visit& v
 
 // A loop in two kernels: see Split in kernel.py.
 
-template <class T, class Visit> DEVICE auto early_rows(const uint32* marks, T* held, int64 n, const Visit& visit) {
-    // Where a thread has a row, this is its mark. Loaded only after the product, it would stall every warp.
+template <class T, class Visit> DEVICE auto early_rows(const uint32* marks, T* held, const Visit& visit) {
     const uint2* pairs = reinterpret_cast<const uint2*>(marks);
-    if (thread_in_grid() < n) asm volatile("prefetch.global.L1 [%0];" ::"l"(pairs + thread_in_grid() / WARP));
     return [pairs, held, &visit](const uint32 row) {
         return [held, bit = 1u << row % WARP, mark = pairs[row / WARP], finish = visit(row)](const T product) {
             if (mark.x & bit) held[mark.y + __popc(mark.x & (bit - 1))] = product;

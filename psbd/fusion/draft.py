@@ -109,17 +109,18 @@ class Draft:
         self._written.add(output)
         self._span, self._grid, self._partials = span, grid, partials
 
-    def bind(self, backend: Backend) -> list[Step]:
+    def bind(self, backend: Backend, is_modest: bool) -> list[Step]:
         if self._late:
             return self._bind_split(backend, self._late)
         span = self._span or Cell(0, INT64, is_array=False)
-        step = backend.bind(self._kernel(self._names.items()), span, list(self._names), self._grid, self._partials)
+        grid = self._grid._replace(is_modest=is_modest)
+        step = backend.bind(self._kernel(self._names.items()), span, list(self._names), grid, self._partials)
         return [step._replace(phase=self._phase)]
 
     def _bind_split(self, backend: Backend, late: Late) -> list[Step]:
         """Return the loop over the complete rows, the wait for the others' terms, and the loop over those."""
         assert self._span is not None
-        xp, warps = backend.xp, backend.warps(self._grid)
+        xp, (grid, warps) = backend.xp, backend.early_grid(self._grid)
         arrays = late.rows, late.marks, xp.empty_like(late.addends), late.addends
         rows, marks, held, addends = (Cell(array, array.dtype, is_array=True) for array in arrays)
         carried = Cell(xp.empty(warps * self._partials), FLOAT64, is_array=True)
@@ -130,7 +131,7 @@ class Draft:
         early = self._kernel(names)._replace(split=split, epilogue=())
         rest = self._kernel(self._names.items())
         rest = rest._replace(split=split._replace(is_late=True), rows=None, block=Grid().block)
-        first = backend.bind(early, self._span, [cell for cell, _ in names], self._grid, 0)
+        first = backend.bind(early, self._span, [cell for cell, _ in names], grid, 0)
         last = backend.bind(rest, rows, list(self._names), Grid(), self._partials)
         return [first._replace(phase=self._phase), late.arrival, last._replace(phase=self._phase)]
 

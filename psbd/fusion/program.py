@@ -38,6 +38,7 @@ class Program:
         self._guard: Value | None = None
         self._draft = Draft(None)
         self._depth = 0
+        self._is_apart = False
 
     def buffer(self, array: Array) -> Buffer:
         """Wrap a contiguous, one-dimensional array. Two buffers must not share memory if either is written."""
@@ -91,12 +92,12 @@ class Program:
             self._guard = None  # it refers back to this program, and a cycle would keep device memory alive
 
     def apart(self, record: Callable[[], None]) -> Launch:
-        """Return the launch of the vector statements that `record` makes, for a step of the caller's to run."""
+        """Return the launch of the vector statements that `record` makes, to run on a branch beside other kernels."""
         self._cut()
-        steps, self._steps = self._steps, []
+        steps, self._steps, self._is_apart = self._steps, [], True
         record()
         self._cut()
-        steps, self._steps = self._steps, steps
+        steps, self._steps, self._is_apart = self._steps, steps, False
         return in_turn(steps)
 
     def assign(self, target: Value, value: Value) -> None:
@@ -197,7 +198,7 @@ class Program:
     def _cut(self) -> None:
         """End the current kernel."""
         if not self._draft.is_empty:
-            self._steps += self._draft.bind(self.backend)
+            self._steps += self._draft.bind(self.backend, self._is_apart)
             self._draft = Draft(self._guard)
 
     def _zeros(self, size: int, dtype: DType) -> Cell:

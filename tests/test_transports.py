@@ -1,0 +1,117 @@
+"""How a transport is chosen, and what all of them must do. `--transport` runs the whole suite over one."""
+
+import numpy as np
+import pytest
+from mpi4py import MPI
+
+import psbd
+from psbd.backend import cpu_backend
+from psbd.halo import Side, choice, nccl, open_transport
+from tests.support import assert_refused, host, laplacian, system
+
+
+def test_the_context_names_its_transport(ctx, pytestconfig):
+    asked = pytestconfig.option.transport
+    if ctx.device == "cpu" or (asked == "auto" and ctx.size == 1):
+        asked = "staged"
+    assert ctx.transport in ([asked] if asked != "auto" else ["nccl", "cuda-aware", "staged"])
+    assert len(set(MPI.COMM_WORLD.allgather(ctx.transport))) == 1
+
+
+def test_unavailable_transports_are_refused():
+    assert_refused(
+        [
+            (lambda: psbd.Context(device="cpu", transport="nccl"), "'nccl' is unavailable: it moves GPU memory"),
+            (lambda: psbd.Context(device="cpu", transport="cuda-aware"), "but the device is 'cpu'"),
+            (lambda: psbd.Context(transport="ucx"), "unknown transport 'ucx': choose from auto, nccl, cuda-aware"),
+        ]
+    )
+
+
+@pytest.fixture
+def pretend_gpu(monkeypatch):
+    """A back end that passes for a GPU, and a communicator, on a machine that may have neither NCCL nor a GPU."""
+    backend = type(cpu_backend())()
+    backend.name, backend.card = "cuda", f"card {MPI.COMM_WORLD.rank}"
+    monkeypatch.delenv("NCCL_HOSTID", raising=False)
+    monkeypatch.setattr(nccl, "_groups", {})
+    monkeypatch.setattr(nccl, "_library", lambda: type("Library", (), {"get_version": lambda: 1}))
+    monkeypatch.setattr(nccl.Nccl, "_connect", lambda self: "a group")
+    return psbd.comm.connect(), backend
+
+
+@pytest.mark.mpi(min_size=2)
+def test_auto_takes_the_best_that_all_ranks_can_use(pretend_gpu, monkeypatch):
+    comm, backend = pretend_gpu
+    monkeypatch.setattr(comm, "takes_device_memory", lambda: True)
+    assert open_transport("auto", comm, backend).name == "nccl"
+    backend.card = f"card {min(comm.rank, comm.size - 2)}"
+    assert open_transport("auto", comm, backend).name == "cuda-aware"
+    monkeypatch.setattr(comm, "takes_device_memory", lambda: comm.rank > 0)
+    assert open_transport("auto", comm, backend).name == "staged"
+    assert_refused(
+        [
+            (lambda: open_transport("nccl", comm, backend), f"ranks {comm.size - 2} and {comm.size - 1} share a GPU"),
+            (lambda: open_transport("cuda-aware", comm, backend), "does not confirm that it takes GPU memory"),
+        ]
+    )
+
+
+@pytest.mark.mpi(min_size=2)
+def test_nccl_missing_on_one_rank_is_missing_for_all(pretend_gpu, monkeypatch):
+    def missing():
+        raise psbd.InputError("no library")
+
+    comm, backend = pretend_gpu
+    if comm.rank == 1:
+        monkeypatch.setattr(nccl, "_library", missing)
+    assert_refused([(lambda: open_transport("nccl", comm, backend), r"no library \(found by rank 1\)")])
+    assert choice.open_transport("auto", comm, backend).name != "nccl"
+
+
+def test_messages_to_every_rank_match_in_order_and_repeat(ctx):
+    xp, ranks = ctx.backend.xp, np.repeat(np.arange(ctx.size), 2)
+    runs = [(int(rank), slice(k, k + 1)) for k, rank in enumerate(ranks)]
+    outgoing, incoming = xp.zeros((ranks.size, 20_000), int), xp.zeros((ranks.size, 20_000), int)
+    transfer = ctx.link.transfer(Side(outgoing, runs), Side(incoming, runs))
+    for step in range(3):
+        outgoing[:] = xp.asarray(1000 * step + 10 * ctx.rank + np.arange(ranks.size) % 2)[:, None]
+        transfer.begin()
+        transfer.end()
+        assert (1000 * step + 10 * ranks + np.arange(ranks.size) % 2 == host(incoming).T).all()
+
+
+def test_a_process_without_mpi_sends_to_itself():
+    transport = open_transport("auto", psbd.comm.Communicator(), cpu_backend())
+    assert transport.swap(np.arange(3), np.array([3]), np.array([3])).tolist() == [0, 1, 2]
+
+
+def test_ranks_with_different_kernels_iterate_equally_often(ctx, method):
+    """Only the last two ranks are coupled, so any others launch fewer kernels."""
+    n = 6 * ctx.size
+    S = laplacian(n).tolil()
+    for cut in range(6, n - 6, 6):
+        S[cut, cut - 1] = S[cut - 1, cut] = 0
+    S = S.tocsr()
+    S.eliminate_zeros()
+    x = psbd.solve(*system(ctx, S, S @ np.arange(n)), method).x
+    assert host(x.local) == pytest.approx(x.desc.owned, abs=1e-5)
+
+
+def test_a_profile_counts_the_traffic_of_each_phase(ctx):
+    def profiled(iterations):
+        with ctx.profile() as profile:
+            result = psbd.solve(*system(ctx, laplacian(300), np.ones(300)), "cg", maxiter=iterations, check=False)
+        assert result.iterations == iterations
+        return profile.phases
+
+    short, long = profiled(10), profiled(30)
+    assert list(long) == ["assembly", "set-up", "product", "halo wait", "reductions", "vectors"]
+    added = {name: [long[name][key] - short[name][key] for key in ("messages", "bytes")] for name in long}
+    links, summing = 2 * (ctx.size - 1), ctx.size * (ctx.size > 1)
+    assert added.pop("halo wait") == [20 * links, 20 * links * 8]
+    assert added.pop("reductions") == [20 * summing * 2, 20 * summing * 3 * 8]
+    assert set(map(tuple, added.values())) == {(0, 0)}
+    for name in list(long) if ctx.size > 1 else ["assembly", "set-up", "product", "vectors"]:
+        assert long[name]["seconds"] > 0
+        assert long[name]["ratio"] >= 1
