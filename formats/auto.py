@@ -1,6 +1,6 @@
 """Chooses a format from a few statistics, the same way on every run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from psbd.formats.runs import offsets_of, round_up, runs_and_places, scattered
 _HDIA_PADDING = 1.15  # up to here, padding costs less than HLL's indices
 _HLL_PADDING = 1.25  # up to here, HLL moves no more bytes than CSR
 _SAMPLED_HACKS = 256
+_WORTH_CONVERTING = 100_000  # nonzeros, on the CPU
 
 
 class Profile(NamedTuple):
@@ -39,19 +40,21 @@ class Choice(NamedTuple):
     reason: str
 
 
-def choose(device: str, measure: Callable[[], Profile]) -> Choice:
-    """Return the format that `auto` stands for on a device. `measure` is called only if the matrix matters."""
-    if device == "cpu":
-        return Choice("csr", "no other format is faster on one thread")
-    profile = measure()
+def choose(device: str, profile: Profile) -> Choice:
+    """Return the format that `auto` stands for on a device."""
     if not profile.nonzeros:
         return Choice("csr", "there are no entries")
     as_diagonals, as_hacks = (entries / profile.nonzeros for entries in (profile.hdia_entries, profile.hll_entries))
+    diagonals = Choice("hdia", f"the entries lie on diagonals (hdia stores {as_diagonals:.2f} values a nonzero)")
+    if device == "cpu":
+        if profile.nonzeros < _WORTH_CONVERTING:
+            return Choice("csr", "the matrix is too small to repay a conversion")
+        return diagonals if as_diagonals <= _HDIA_PADDING else Choice("csr", "the entries do not lie on diagonals")
     # In HLL and HDIA one GPU thread walks a whole row, and it must be done by the time that the rest has streamed by.
     if profile.longest_row > 128 + profile.nonzeros // 50_000:
         return Choice("csr-adaptive", f"a row of {profile.longest_row:,} entries is too long for one thread")
     if as_diagonals <= _HDIA_PADDING:
-        return Choice("hdia", f"the entries lie on diagonals (hdia stores {as_diagonals:.2f} values a nonzero)")
+        return diagonals
     if as_hacks <= _HLL_PADDING:
         return Choice("hll", f"nearby rows have similar lengths (hll stores {as_hacks:.2f} values a nonzero)")
     return Choice("csr-adaptive", f"row lengths are uneven (hll would store {as_hacks:.2f} values a nonzero)")

@@ -34,7 +34,10 @@ class HDIA(Format):
         keys_of_pieces = distinct(backend, keys)
         size = HACK * keys_of_pieces.size
         self._require(size, index_bytes=1)
-        places = HACK * xp.searchsorted(keys_of_pieces, keys) + rows % HACK
+        places = xp.searchsorted(keys_of_pieces, keys)
+        places *= HACK
+        rows &= HACK - 1
+        places += rows
         del rows, keys
         hacks = xp.arange(round_up(self.shape[0], HACK) // HACK + 1)
         self.hack_offsets = narrowed(xp.searchsorted(keys_of_pieces, hacks << 32), keys_of_pieces.size)
@@ -82,7 +85,12 @@ class HDIA(Format):
 
 def piece_keys(rows: Array, columns: Array) -> Array:
     """Return numbers that are equal for the entries of one piece, and that sort by hack and then by diagonal."""
-    return (rows // HACK << 32) + (columns - rows + 2**31)
+    keys = rows // HACK  # in place, since each new array of this size costs more than the arithmetic
+    keys <<= 32
+    keys += 2**31
+    keys -= rows
+    keys += columns
+    return keys
 
 
 def distinct(backend: Backend, keys: Array) -> Array:

@@ -36,7 +36,7 @@ def multiply(A: CSR, B: CSR) -> CSR:
     backend, xp = A.backend, A.backend.xp
     dtype, patterns = np.promote_types(A.dtype, B.dtype), (A.row_offsets, A.columns, B.row_offsets, B.columns)
     lengths = xp.zeros(A.shape[0], np.int32)
-    for batch in _batches(B, _terms(A, B), slot_bytes=4):
+    for batch in _batches(B, _terms(A, B) if backend.asynchronous else A.row_lengths, slot_bytes=4):
         _run(backend, "count_columns", batch, patterns, lengths)
 
     offsets = offsets_of(backend, lengths)

@@ -104,7 +104,7 @@ def blocks_of(
             refuse_duplicate(row_desc.map.to_global(outside.rows[twice]), outside.columns[twice])
         ghost = sorting.matrix(outside.values)
 
-    chosen = formats.choose(backend.name, lambda: profile(owned, comm)).format if format == "auto" else format
+    chosen = formats.choose(backend.name, profile(owned, comm)).format if format == "auto" else format
     with comm.agreement():
         # The ghost block is small, and its rows are the most uneven, so it is never padded.
         ghost_format = "csr-adaptive" if chosen in ("csr-adaptive", "hyb") else "csr"

@@ -105,3 +105,17 @@ def test_the_launcher_passes_status_2_on():
     assert run.returncode == 2
     assert run.stderr.count("cannot read absent.mtx") == 1
     assert "Traceback" not in run.stderr
+
+
+@pytest.mark.serial
+def test_the_report_names_the_transport_and_profiles_the_phases():
+    arguments = "-m", "psbd", "solve", "poisson3d:6", "--device", "cpu", "--partition", "metis", "--profile"
+    report = json.loads(launch(*arguments, "--json", ranks=2).stdout)
+    assert (report["transport"], report["partition"], report["converged"]) == ("staged", "metis", True)
+    assert report["profile"]["halo wait"]["messages"] >= 2 * report["iterations"]
+    lines = launch(*arguments, ranks=2).stdout.splitlines()
+    assert "halo     partition metis, transport staged" in lines
+    assert lines[-7].split() == ["phase", "max", "seconds", "max/min", "messages", "bytes", "sent"]
+    assert lines[-3].split()[-2:] == [f"{report['profile']['halo wait'][key]:,}" for key in ("messages", "bytes")]
+    refused = launch(*arguments, "--transport", "nccl", ranks=2)
+    assert (refused.returncode, refused.stderr.count("transport 'nccl' is unavailable")) == (2, 1)

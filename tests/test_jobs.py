@@ -32,6 +32,25 @@ psbd.Descriptor.block(4, psbd.Context(device="cpu"))
     assert "KeyError: 'on one rank'" in run.stderr
 
 
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_rank_that_is_killed_in_mid_solve_ends_the_job(device, victim):
+    script = f"""
+import signal, psbd
+ctx = psbd.Context(device="{device}")
+A, b = psbd.gallery.problem("poisson3d:8", ctx)
+solver = psbd.Solver(A, "cg")
+solver.solve(b)
+if ctx.rank == {victim}:
+    print("solving", flush=True)
+    signal.setitimer(signal.ITIMER_REAL, 0.2)  # with no handler, its signal kills the process where it stands
+while True:
+    solver.solve(b)
+"""
+    run = launch("-c", script, ranks=2, MPIEXEC_TIMEOUT="400")  # longer than `launch` waits, so that a hang fails
+    assert run.returncode != 0
+    assert "solving" in run.stdout
+
+
 def test_a_failing_test_on_one_rank_ends_the_run_with_its_traceback(tmp_path):
     shutil.copy(ROOT / "tests" / "conftest.py", tmp_path)
     (tmp_path / "test_one.py").write_text(

@@ -5,6 +5,7 @@ import weakref
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from mpi4py import MPI
 
 import psbd
 from tests.support import (
@@ -147,6 +148,28 @@ def test_global_indices_above_32_bits_need_no_array_of_global_size(ctx):
     tracemalloc.stop()
     assert peak < 10**6
     assert whole(A).indices.tolist() == [0, columns.size - 1] * ctx.size
+
+
+@pytest.mark.mpi(min_size=3)
+@pytest.mark.parametrize("listed", [False, True])
+def test_assembly_memory_does_not_grow_with_the_ranks(listed):
+    def peak(comm):
+        ctx = psbd.Context(comm, "cpu")
+        tracemalloc.start()
+        desc = psbd.Descriptor.from_counts(20_000, ctx)
+        builder = psbd.MatrixBuilder(psbd.Descriptor.from_owned(desc.owned[::-1], ctx) if listed else desc)
+        for step in (0, 1, 100):
+            builder.add(desc.owned, (desc.owned + step) % desc.size, np.ones(desc.local_size))
+        builder.assemble()
+        size = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return size
+
+    world = MPI.COMM_WORLD
+    pair = world.Split(world.rank // 2)
+    on_two = world.bcast(min(peak(pair), peak(pair)))  # the first imports whatever it needs
+    pair.Free()
+    assert peak(world) < 1.01 * on_two + 20_000
 
 
 @pytest.mark.mpi(min_size=2)

@@ -1,13 +1,15 @@
 from typing import Any
 
-from psbd.backend.prelude import add_term, index, twin
+from psbd.backend.prelude import AHEAD, add_term, index, prefetch, twin
 
 
 @twin
 def csr_rows(row_offsets: Any, columns: Any, values: Any, lanes: int, x: Any, start: int, stop: int, out: Any) -> None:
     for row in range(start, stop):
-        total = out.dtype.type(0)
-        for k in range(index(row_offsets[index(row)]), index(row_offsets[index(row + 1)])):
+        total, begin = out.dtype.type(0), row_offsets[index(row)]
+        prefetch(values, begin + AHEAD)
+        prefetch(columns, begin + AHEAD)
+        for k in range(index(begin), index(row_offsets[index(row + 1)])):
             total = add_term(total, x, row, columns[k], values[k])
         out[index(row - start)] = total
 

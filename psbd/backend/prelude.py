@@ -1,10 +1,13 @@
-"""The names that generated Numba kernels use. `prelude.cu` defines the same ones for CUDA."""
+"""The names that generated Numba kernels use. `prelude.cu` defines those that both languages share."""
 
 import math
 from typing import Any
 
 import numpy as np
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 # Twins state `fastmath` so that they inherit nothing. It is off: it slows SpMV and drops checks for NaN.
 twin = njit(fastmath=False, error_model="numpy", forceinline=True)
@@ -15,6 +18,23 @@ index = np.uint64  # Numba tests a signed index for wrap-around at every use
 sqrt, hypot = math.sqrt, math.hypot
 
 CHUNK = 1024  # rows of a product that are computed at a time, and used while they are in the L1 cache
+AHEAD = 256  # entries of a matrix between the one in use and the one that is prefetched
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, position: Any) -> Any:
+    """Start to load an entry, which may lie past the array's end. On its own, a core falls behind a matrix's stream."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address, word = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        for_reading, into_all_caches, of_data = word(0), word(3), word(1)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch")
+        builder.call(function, [address, for_reading, into_all_caches, of_data])
+        return context.get_dummy_value()
+
+    return types.none(array, types.int64), generate
 
 
 @twin

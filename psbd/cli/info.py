@@ -26,7 +26,7 @@ def run(options: argparse.Namespace) -> int:
         allocations = {name: kind.allocation(owned) + ghost.nnz for name, kind in formats.FORMATS.items()}
     ends = [end for pair in ctx.comm.allgather(ends) for end in pair] or [0]
     all_allocations = ctx.comm.allgather(allocations)
-    choices = {device: formats.choose(device, lambda: profile) for device in ("cuda", "cpu")}
+    choices = {device: formats.choose(device, profile) for device in ("cuda", "cpu")}
     report = {
         "matrix": options.matrix,
         "rows": A.shape[0],

@@ -1,0 +1,88 @@
+"""The scaling scripts."""
+
+import json
+import shlex
+import sys
+
+import pytest
+
+from tests.support import ROOT, launch
+
+pytestmark = pytest.mark.serial
+
+SCALING = ROOT / "scripts" / "scaling.py"
+
+
+@pytest.fixture
+def scripts(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+
+
+def test_weak_scaling_writes_its_figures_and_says_what_is_shared(tmp_path, device):
+    # A launcher in the manner of srun, which holds all ranks to one core.
+    launcher = tmp_path / "my launcher.py"
+    launcher.write_text(
+        "import os, shutil, sys\n"
+        "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
+        "path = os.pathsep.join([os.path.dirname(sys.executable), os.environ['PATH']])\n"
+        "options = ['-n', sys.argv[1].removeprefix('--ntasks='), '-bind-to', 'none']\n"
+        "os.execv(shutil.which('mpiexec', path=path), ['mpiexec', *options, *sys.argv[2:]])\n"
+    )
+    command = shlex.join([sys.executable, str(launcher), "--ntasks={ranks}"])
+    options = "--ranks", 2, 1, "--launcher", command, "--device", device, "--repeats", 1, "--rtol", 1e-2
+    run = launch(SCALING, "weak", "poisson3d:4", *options, cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
+    one, two = json.loads((tmp_path / "weak.json").read_text())["runs"]
+    assert [(job["ranks"], job["rows"], job["converged"]) for job in (one, two)] == [(1, 64, True), (2, 125, True)]
+    assert two["efficiency"] == pytest.approx(one["solve_seconds"] / two["solve_seconds"] * 125 / 128)
+    assert (one["shared_core"], one["shared_gpu"], two["shared_core"]) == (False, False, True)
+    assert "ranks share a core" in run.stdout
+    assert two["profile"]["halo wait"]["bytes"] > one["profile"]["halo wait"]["bytes"] == 0
+    assert (tmp_path / "weak.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_strong_scaling_takes_a_file(tmp_path):
+    (tmp_path / "a $b.mtx").write_text("%%MatrixMarket matrix coordinate real general\n2 2 2\n1 1 2\n2 2 3\n")
+    run = launch(SCALING, "strong", "a $b.mtx", "--ranks", 1, "--output", "v1.2", "--device", "cpu", cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
+    (job,) = json.loads((tmp_path / "v1.2.json").read_text())["runs"]
+    assert (job["nonzeros"], job["converged"], job["efficiency"]) == (2, True, 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["weak", "a.mtx"], "needs a built-in problem"),
+        (["weak", "poisson3d:4", "--launcher", "no-such-launcher"], "no-such-launcher was not found"),
+        (["weak", "poisson3d:4", "--output", "missing/study"], "cannot write missing/study.json"),
+        (["weak", "poisson3d:4", "--methd", "cg"], "unrecognized arguments"),
+        (["strong", "missing.mtx", "--device", "cpu"], "missing.mtx"),
+    ],
+)
+def test_a_study_that_cannot_run_says_why(tmp_path, arguments, message):
+    run = launch(SCALING, *arguments, "--ranks", 1, cwd=tmp_path)
+    assert run.returncode != 0
+    assert message in run.stderr
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.usefixtures("scripts")
+def test_sharing_is_judged_node_by_node():
+    from scaling_run import is_crowded
+
+    def crowded(*places):
+        return is_crowded([(node, frozenset(cores)) for node, cores in places])
+
+    assert not crowded((0, "a"), (1, "a"), (0, "b"))
+    assert not crowded((0, "ab"), (0, "ab"))
+    assert crowded((0, "ab"), (0, "ab"), (0, "a"))
+    assert crowded((0, "a"), (0, "a"), (0, "bcd"))
+
+
+@pytest.mark.usefixtures("scripts")
+def test_the_projection_counts_the_faces_that_leave_a_node():
+    from project_scaling import faces
+
+    assert faces(8, gpus_per_node=8) == {(3, 0)}
+    assert faces(8, gpus_per_node=4) == {(2, 1)}
+    assert max(faces(1024, gpus_per_node=8)) == (2, 4)
