@@ -194,6 +194,13 @@ class Format(Operator):
         sorting, places = self._sorted_layout()
         return sorting.of_sorted(self.values[places])
 
+    def transposed(self) -> CSR:
+        """Return the transpose as a CSR matrix with its own values."""
+        from psbd.formats.csr import CSR
+
+        rows, columns, values = self.triplets()
+        return CSR.from_triplets(self.backend, (self.shape[1], self.shape[0]), columns, rows, values)
+
     def convert(self, format: str) -> Format:
         """Return a copy in another format, on the same device."""
         from psbd.formats.making import build

@@ -64,6 +64,14 @@ class CSR(Format):
         arguments = self.row_offsets, self.columns, self.values, lanes
         return Rows(_KERNEL, arguments, x, self.shape[0], dtype, Grid(lanes * self.shape[0]))
 
+    def transposed(self) -> CSR:
+        """The rows are in order already, so a stable sort of the 32-bit columns is enough."""
+        xp = self.backend.xp
+        order = xp.argsort(self.columns, kind="stable")
+        offsets = xp.searchsorted(self.columns[order], xp.arange(self.shape[1] + 1, dtype=np.int32))
+        rows = run_of_each(self.backend, self.row_offsets)
+        return CSR(self.backend, (self.shape[1], self.shape[0]), offsets, rows[order], self.values[order])
+
     def write_arrays(self, base: int) -> dict[str, Any]:
         offsets = narrowed(self.row_offsets, self.nnz + base) + base
         return {"row_offsets": offsets, "columns": self.columns + base, "values": self.values.copy()}

@@ -1,6 +1,7 @@
 """The product of two sparse matrices on one device, row by row (Gustavson, 1978)."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +10,14 @@ from psbd.backend import Array, Backend
 from psbd.backend.kernel import Grid, Twin
 from psbd.errors import InputError
 from psbd.formats.csr import CSR
-from psbd.formats.runs import narrowed, offsets_of
+from psbd.formats.runs import offsets_of, runs_and_places
 from psbd.fusion import Program, Scratch
 
 _KERNELS = "psbd.formats.kernels.product"
 _SHARED_BYTES = 2**16  # for the tables of one thread block
 _STORE_BYTES = 2**28  # for all tables that are too large for that
 _MOST_SLOTS = 2**30
+_PROBES = 24  # a longer search shows that a table is crowded
 
 
 class _Batch(NamedTuple):
@@ -27,57 +29,75 @@ class _Batch(NamedTuple):
     stored: int  # slots of all tables, if they are not in shared memory
     grid: Grid
 
+    @classmethod
+    def of(cls, B: CSR, rows: Array, slots: int, slot_bytes: int) -> "_Batch":
+        if not B.backend.asynchronous:
+            return cls(rows, 1, 0, B.shape[1], Grid())
+        if slots > _MOST_SLOTS:
+            raise InputError(f"a row of the product is above the limit of {_MOST_SLOTS // 2:,} entries")
+        block, room = Grid().block, min(_SHARED_BYTES, B.backend.shared_memory)
+        for lanes in (2, 4, 8, 16, 32):
+            shared_bytes = block // lanes * (slots + 4) * slot_bytes
+            if lanes >= min(32, _mean_length(B)) and shared_bytes <= (room if lanes == 32 else 0.6 * room):
+                return cls(rows, lanes, slots, 0, Grid(rows.size * lanes, block, shared_bytes))
+        teams = min(rows.size, max(1, _STORE_BYTES // (slots * slot_bytes)))
+        return cls(rows, 32, slots, teams * slots, Grid(32 * teams, block=32))
+
 
 def multiply(A: CSR, B: CSR) -> CSR:
     """Return A B, with an entry wherever two stored entries meet, even if the sum is zero.
 
     One pass counts each row's entries, and a second computes them. The rows of A and B need not be sorted.
     """
-    backend, xp = A.backend, A.backend.xp
-    dtype, patterns = np.promote_types(A.dtype, B.dtype), (A.row_offsets, A.columns, B.row_offsets, B.columns)
-    lengths = xp.zeros(A.shape[0], np.int32)
-    for batch in _batches(B, _terms(A, B) if backend.asynchronous else A.row_lengths, slot_bytes=4):
-        _run(backend, "count_columns", batch, patterns, lengths)
-
+    backend, xp, dtype = A.backend, A.backend.xp, np.promote_types(A.dtype, B.dtype)
+    patterns = A.row_offsets, A.columns, B.row_offsets, B.columns
+    lengths = _row_lengths(A, B, patterns)
     offsets = offsets_of(backend, lengths)
     size = int(offsets[-1])
     backend.require_memory(size * (4 + dtype.itemsize), f"a product of {size:,} entries")
-    offsets, columns, values = narrowed(offsets, size), xp.empty(size, np.int32), xp.empty(size, dtype)
-    factors = [matrix.values.astype(dtype, copy=False) for matrix in (A, B)]
-    for batch in _batches(B, lengths, slot_bytes=4 + dtype.itemsize):
-        sums = Scratch(xp.empty(batch.stored, dtype))
-        _run(backend, "multiply_rows", batch, (*patterns, sums, *factors, offsets, Scratch(columns)), values)
-    return CSR(backend, (A.shape[0], B.shape[1]), offsets, columns, values)
+    C = CSR(backend, (A.shape[0], B.shape[1]), offsets, xp.empty(size, np.int32), xp.empty(size, dtype))
+    arrays = *(matrix.values.astype(dtype, copy=False) for matrix in (A, B)), C.row_offsets, Scratch(C.columns)
 
-
-def _terms(A: CSR, B: CSR) -> Array:
-    """Return for each row of A B a bound on its entries."""
-    before = offsets_of(A.backend, B.row_lengths[A.columns])[A.row_offsets]
-    return A.backend.xp.minimum(before[1:] - before[:-1], B.shape[1])
-
-
-def _batches(B: CSR, entries: Array, slot_bytes: int) -> Iterator[_Batch]:
-    """Divide the rows that have entries by the size of the table that holds them."""
-    backend, xp, block = B.backend, B.backend.xp, Grid().block
-    if not backend.asynchronous:
-        yield _Batch(xp.flatnonzero(entries).astype(np.int32), 1, 0, B.shape[1], Grid())
-        return
-    most = int(entries.max()) if entries.size else 0
-    if most > _MOST_SLOTS // 2:
-        raise InputError(f"a row of the product may have {most:,} entries, above the limit of {_MOST_SLOTS // 2:,}")
-    slots, taken, room = 8, 0, min(_SHARED_BYTES, backend.shared_memory)
-    while taken < most:
-        capacity = slots - slots // 8  # fuller tables are slow to search
-        rows = xp.flatnonzero((entries > taken) & (entries <= capacity)).astype(np.int32)
-        lanes = min(32, max(2, slots // 16, 1 << (max(1, B.nnz // B.shape[0]) - 1).bit_length()))
-        if (shared_bytes := block // lanes * slots * slot_bytes) <= room:
-            batch = _Batch(rows, lanes, slots, 0, Grid(rows.size * lanes, block, shared_bytes))
-        else:
-            teams = min(rows.size, max(1, _STORE_BYTES // (slots * slot_bytes)))
-            batch = _Batch(rows, 32, slots, teams * slots, Grid(32 * teams, block=32))
+    # Most rows share one size of table, and each further batch takes rows up to four times as long.
+    done, longest = 0, int(lengths.max()) if size else 0
+    capacity = _power_of_two(min(longest, 2 * _mean_length(C)) if backend.asynchronous else longest)
+    while done < longest:
+        rows = xp.flatnonzero((lengths > done) & (lengths <= capacity)).astype(np.int32)
         if rows.size:
-            yield batch
-        slots, taken = 2 * slots, capacity
+            batch = _Batch.of(B, rows, max(32, 2 * capacity), 4 + dtype.itemsize)
+            sums = Scratch(xp.empty(batch.stored, dtype))
+            _run(backend, "multiply_rows", batch, (*patterns, sums, *arrays), C.values)
+            if batch.stored and backend.asynchronous:
+                _sort_rows(C, rows)
+        done, capacity = capacity, min(4 * capacity, _power_of_two(longest))
+    return C
+
+
+def _row_lengths(A: CSR, B: CSR, patterns: Sequence[Array]) -> Array:
+    """Try small tables first, since a row's terms mostly fall on few columns, and then larger ones where needed."""
+    backend, xp = A.backend, A.backend.xp
+    rows, lengths = xp.arange(A.shape[0], dtype=np.int32), xp.zeros(A.shape[0], np.int32)
+    slots = _power_of_two(min(256, max(32, _mean_length(A) * _mean_length(B))))
+    while rows.size:
+        probes = slots if slots > B.shape[1] else _PROBES
+        _run(backend, "count_columns", _Batch.of(B, rows, slots, 4), (*patterns, probes), lengths)
+        rows, slots = xp.flatnonzero(lengths < 0).astype(np.int32), 4 * slots
+    return lengths
+
+
+def _sort_rows(C: CSR, rows: Array) -> None:
+    row, slot = runs_and_places(C.backend, offsets_of(C.backend, C.row_lengths[rows]))
+    places = C.row_offsets[rows][row] + slot
+    sources = places[C.backend.xp.argsort(row * C.shape[1] + C.columns[places])]
+    C.columns[places], C.values[places] = C.columns[sources], C.values[sources]
+
+
+def _mean_length(matrix: CSR) -> float:
+    return matrix.parameters.mean_row_length
+
+
+def _power_of_two(least: float) -> int:
+    return 1 << max(0, math.ceil(least) - 1).bit_length()
 
 
 def _run(backend: Backend, function: str, batch: _Batch, arguments: Sequence[Any], output: Array) -> None:

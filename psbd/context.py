@@ -28,7 +28,7 @@ class Context:
             checks.known_name(device, DEVICES, "device")
             checks.known_name(transport, TRANSPORTS, "transport")
         self.comm.same((device, transport), "device and transport")
-        self.backend = self._backend(device, needs_gpu=device == "cuda" or transport not in ("auto", "staged"))
+        self.backend = self._backend(device)
         self.device = self.backend.name
         self.device_name = self.backend.description
         self.link = open_transport(transport, self.comm, self.backend)
@@ -52,7 +52,7 @@ class Context:
     def __repr__(self) -> str:
         return f"<psbd.Context: rank {self.rank} of {self.size} on {self.device} ({self.device_name})>"
 
-    def _backend(self, device: str, needs_gpu: bool) -> Backend:
+    def _backend(self, device: str) -> Backend:
         if device == "cpu":
             return cpu_backend()
         # The launcher's count goes first, since `comm` may hold only some of the node's ranks.
@@ -61,6 +61,6 @@ class Context:
             with self.comm.agreement():
                 return cuda_backend(self.comm.node_rank if node_rank is None else node_rank)
         except InputError:
-            if needs_gpu:
+            if device == "cuda":
                 raise
         return cpu_backend()

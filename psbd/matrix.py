@@ -185,6 +185,11 @@ class Matrix:
 
     # Queries
 
+    @property
+    def nbytes(self) -> int:
+        """The device memory of this rank's two blocks. Not collective."""
+        return self.blocks.owned.nbytes + self.blocks.ghost.nbytes
+
     def diagonal(self) -> Vector:
         """Return the diagonal of a square matrix, with zero where no entry is stored."""
         self.blocks.require_square("the diagonal")

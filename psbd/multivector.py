@@ -69,9 +69,20 @@ class MultiVector:
         """This rank's rows, with contiguous columns: a NumPy or CuPy array, not a copy."""
         return self._local
 
+    @local.setter
+    def local(self, array: Any) -> None:
+        if array is not self._local:
+            entries = checks.value_array(array, self.dtype)
+            if entries.shape != self._local.shape:
+                raise InputError(f"the array has shape {entries.shape}, but this rank holds {self._local.shape}")
+            self._local[:] = self.desc.ctx.backend.asarray(entries)
+
     @property
     def dtype(self) -> DType:
         return self._local.dtype
+
+    def copy(self) -> "MultiVector":
+        return MultiVector(self._local.copy(order="F"), self.desc)
 
     def gather(self, root: int | None = 0) -> NDArray[Any] | None:
         """Return the whole array on `root`, and None elsewhere; or for None on all ranks. Collective."""

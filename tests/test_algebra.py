@@ -13,6 +13,7 @@ from tests.support import (
     assert_same_matrix,
     distributed,
     general_matrix,
+    host,
     laplacian,
     random_descriptor,
     random_matrix,
@@ -23,7 +24,7 @@ from tests.support import (
 
 
 def test_transposes_and_their_products(ctx, dtype, rng):
-    for format in ("auto", "hll", "hyb", "hdia"):
+    for format in ("csr", "hll", "hyb", "hdia"):
         A, S = random_pair(ctx, rng, dtype, format)
         assert_same_matrix(A.T, S.T)
         assert_same_matrix(A.transpose(conjugate=True, format=format), S.conj().T)
@@ -58,7 +59,10 @@ def test_products_with_rows_of_every_length(ctx, rng):
     S = sp.csr_array((rng.random(rows.size), (rows, rng.integers(6000, size=rows.size))), (len(lengths), 6000))
     for R in (sp.eye_array(6000, format="csr"), abs(random_matrix(rng, (6000, 30_000), 50_000, float))):
         A, B = (psbd.Matrix.from_global(matrix, ctx, "csr") for matrix in (S, R))
-        assert_same_matrix(A @ B, S @ R)
+        C = A.matmul(B, "csr")
+        assert_same_matrix(C, S @ R)
+        rows, columns, _ = map(host, C.blocks.owned.triplets())
+        assert (np.diff(rows * R.shape[1] + columns) > 0).all()  # formats are built from sorted rows
         assert_same_matrix(B.T @ A.T, (S @ R).T)
 
 
@@ -100,6 +104,7 @@ def test_sums_copies_and_selections(ctx, rng):
     assert_same_matrix(-A - np.float64(2) * B * 1j, -S - 2j * R)
     assert_same_matrix(A.copy(dtype=complex), S.astype(complex))
     assert (A.copy().format, A.copy("ell").format, (2.0 * A).dtype) == ("hll", "ell", "float32")
+    assert A.copy("csr", complex).nbytes - A.copy("csr").nbytes == 12 * A.local_rows().nnz
     assert_same_matrix(A.select(lambda rows, cols, values: cols <= rows), sp.tril(S))
 
 

@@ -32,6 +32,21 @@ psbd.Descriptor.block(4, psbd.Context(device="cpu"))
     assert "KeyError: 'on one rank'" in run.stderr
 
 
+def test_an_uncaught_exception_ends_the_job_even_if_nccl_blocks_the_shutdown():
+    script = """
+import atexit, sys, time, psbd
+ctx = psbd.Context(device="cpu")
+psbd.comm.startup._SECONDS_TO_EXIT, sys.modules["cupy.cuda.nccl"] = 1, sys
+if ctx.rank == 1:
+    atexit.register(time.sleep, 400)
+    raise KeyError("on one rank")
+psbd.Descriptor.block(4, ctx)
+"""
+    run = launch("-c", script, ranks=2, MPIEXEC_TIMEOUT="400")
+    assert run.returncode != 0
+    assert "KeyError: 'on one rank'" in run.stderr
+
+
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_rank_that_is_killed_in_mid_solve_ends_the_job(device, victim):
     script = f"""

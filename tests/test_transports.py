@@ -6,7 +6,7 @@ from mpi4py import MPI
 
 import psbd
 from psbd.backend import cpu_backend
-from psbd.halo import Side, choice, nccl, open_transport
+from psbd.halo import Side, nccl, open_transport
 from tests.support import assert_refused, host, laplacian, system
 
 
@@ -66,7 +66,7 @@ def test_nccl_missing_on_one_rank_is_missing_for_all(pretend_gpu, monkeypatch):
     if comm.rank == 1:
         monkeypatch.setattr(nccl, "_library", missing)
     assert_refused([(lambda: open_transport("nccl", comm, backend), r"no library \(found by rank 1\)")])
-    assert choice.open_transport("auto", comm, backend).name != "nccl"
+    assert open_transport("auto", comm, backend).name != "nccl"
 
 
 def test_messages_to_every_rank_match_in_order_and_repeat(ctx):
@@ -115,3 +115,18 @@ def test_a_profile_counts_the_traffic_of_each_phase(ctx):
     for name in list(long) if ctx.size > 1 else ["assembly", "set-up", "product", "vectors"]:
         assert long[name]["seconds"] > 0
         assert long[name]["ratio"] >= 1
+
+
+def test_phases_carry_nvtx_ranges(ctx, monkeypatch):
+    if ctx.device != "cuda":
+        pytest.skip("needs a GPU")
+    from cupy.cuda import nvtx
+
+    push, names = nvtx.RangePush, set()
+    monkeypatch.setattr(nvtx, "RangePush", lambda name: names.add(name.removeprefix("psbd: ")) or push(name))
+    A, b = system(ctx, laplacian(30), np.ones(30))
+    psbd.solve(A, b)
+    assert names == {"assembly", "set-up", "solve"}
+    with ctx.profile():
+        psbd.solve(A, b)
+    assert names >= {"product", "vectors", *(["halo wait", "reductions"] if ctx.size > 1 else [])}

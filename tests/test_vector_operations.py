@@ -74,6 +74,10 @@ def test_a_multivectors_columns_are_its_own_memory(ctx):
     first.axpby(10, second)
     X[-1] += first
     assert (len(X), X.local.tolist()) == (2, [[21, 23], [43, 47]])
+    kept = X.copy()
+    X.local = [[5, 6], [7, 8]]
+    X.local *= 2
+    assert (first.local.tolist(), kept[0].local.tolist()) == ([10, 14], [21, 43])
     assert psbd.MultiVector.from_vectors([first, 1j * second]).dtype == complex
 
 

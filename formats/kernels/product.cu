@@ -1,49 +1,66 @@
 // The rows of C = A B. A team of neighbouring threads takes a row, and gathers its columns in a hash table.
 // It takes A's entries in turn, and spreads each one's row of B over its threads. So no two threads add to one slot
-// at once, and sums repeat bit for bit.
+// at once, and sums repeat bit for bit. The teams of a warp keep in step, or they would run one after another.
 
-constexpr int EMPTY = 0x7fffffff;  // above every column, so empty slots sort last
+constexpr int EMPTY = 0x7fffffff;  // above every column
 
 struct Team {
     int lanes, lane, slots;  // lanes and slots are powers of two
-    unsigned mask;
-    DEVICE Team(int lanes, int slots)
-        : lanes(lanes), lane(threadIdx.x & (lanes - 1)), slots(slots),
-          mask(ALL_LANES >> (WARP - lanes) << (threadIdx.x % WARP - lane)) {}
-    DEVICE void meet() const { __syncwarp(mask); }
-    template <class T> DEVICE T of_lane(T value, int source) const { return __shfl_sync(mask, value, source, lanes); }
+    DEVICE Team(int lanes, int slots) : lanes(lanes), lane(threadIdx.x & (lanes - 1)), slots(slots) {}
+    template <class T> DEVICE T of_lane(T value, int source) const {
+        return __shfl_sync(ALL_LANES, value, source, lanes);
+    }
     template <class R> DEVICE Complex<R> of_lane(Complex<R> value, int source) const {
         return {of_lane(value.real, source), of_lane(value.imag, source)};
     }
+    // A bit for each of the team's lanes.
+    DEVICE unsigned vote(bool choice) const {
+        return __ballot_sync(ALL_LANES, choice) >> (threadIdx.x % WARP - lane) & ALL_LANES >> (WARP - lanes);
+    }
 };
 
-// Return the column's slot, and whether this call has taken it.
-DEVICE int slot_of(int column, int* keys, int slots, bool& is_new) {
-    for (int slot = __umulhi(column * 2654435761u, slots);; slot = (slot + 1) & (slots - 1)) {
-        const int found = atomicCAS(keys + slot, EMPTY, column);
+// Return the column's slot, and whether this call has taken it; or -1 if the first `probes` slots hold others.
+DEVICE int slot_of(int column, int* keys, int slots, int probes, bool& is_new) {
+    for (int slot = __umulhi(column * 2654435761u, slots); probes--; slot = (slot + 1) & (slots - 1)) {
+        int found = static_cast<volatile int*>(keys)[slot];
+        if (found == EMPTY) found = atomicCAS(keys + slot, EMPTY, column);
         is_new = found == EMPTY;
         if (is_new || found == column) return slot;
     }
+    return -1;
 }
 
-// Call `use(load(a), b)` for each entry a of A's row, and each entry b of B that it meets.
+// Call `use(load(a), b)` for each entry a of A's row and each entry b of B that it meets, until that returns false.
+// Return whether it never did. A negative row has no entries.
 template <class A, class B, class Load, class Use>
-DEVICE void each_term(const Team& team, int row, const A* a_offsets, const int* a_columns, const B* b_offsets,
+DEVICE bool each_term(const Team& team, int row, const A* a_offsets, const int* a_columns, const B* b_offsets,
                       const Load& load, const Use& use) {
-    const int64 stop = a_offsets[row + 1];
-    for (int64 first = a_offsets[row]; first < stop; first += team.lanes) {
-        const int64 a = min(first + team.lane, stop - 1);
-        const int middle = a_columns[a];
-        const B begin = b_offsets[middle];
-        const int length = b_offsets[middle + 1] - begin, taken = min(int64(team.lanes), stop - first);
-        const auto own = load(a);
-        for (int k = 0; k < taken; ++k) {
-            const auto factor = team.of_lane(own, k);
-            const int64 start = team.of_lane(begin, k), end = start + team.of_lane(length, k);
-            for (int64 b = start + team.lane; b < end; b += team.lanes) use(factor, b);
-            team.meet();
+    A first = row < 0 ? 0 : a_offsets[row];
+    bool goes_on = true;
+    for (int left = row < 0 ? 0 : a_offsets[row + 1] - first; __any_sync(ALL_LANES, left > 0);) {
+        B begin = 0;
+        int length = 0;
+        decltype(load(first)) own = {};
+        if (team.lane < left) {
+            const int middle = a_columns[first + team.lane];
+            own = load(first + team.lane);
+            begin = b_offsets[middle];
+            length = b_offsets[middle + 1] - begin;
         }
+        for (int k = 0; k < team.lanes && __any_sync(ALL_LANES, k < left); ++k) {
+            const auto factor = team.of_lane(own, k);
+            const B start = team.of_lane(begin, k);
+            const int count = team.of_lane(length, k);
+#pragma unroll 1
+            for (unsigned b = team.lane; b < count && goes_on; b += team.lanes) goes_on = use(factor, start + b);
+            __syncwarp();
+        }
+        goes_on = !team.vote(!goes_on);
+        const int taken = min(left, team.lanes);
+        first += taken;
+        left = goes_on ? left - taken : 0;
     }
+    return goes_on;
 }
 
 // Call `work(row, keys, sums)` for the team's rows, with an empty table in shared memory or in the stores.
@@ -53,58 +70,60 @@ DEVICE void each_row(const Team& team, const int* rows, int64 count, bool in_sha
     extern __shared__ int4 shared_words[];
     const int shift = __ffs(team.lanes) - 1;
     const auto with_table = [&](int* keys, T* sums) {
-        for (int64 k = thread_in_grid() >> shift; k < count; k += threads_in_grid() >> shift) {
+        in_whole_warps(count << shift, [&](int64 thread) {
             for (int slot = team.lane; slot < team.slots; slot += team.lanes) keys[slot] = EMPTY;
-            team.meet();
-            work(rows[k], keys, sums);
-            team.meet();
-        }
+            __syncwarp();
+            work(thread >> shift < count ? rows[thread >> shift] : -1, keys, sums);
+            __syncwarp();
+        });
     };
     if (in_shared) {
+        const int pitch = team.slots + 4, own = (threadIdx.x >> shift) * pitch;  // the gap spreads teams over the banks
         int* keys = reinterpret_cast<int*>(shared_words);
-        const int own = (threadIdx.x >> shift) * team.slots;
-        with_table(keys + own, reinterpret_cast<T*>(keys + (THREADS >> shift) * team.slots) + own);
+        with_table(keys + own, reinterpret_cast<T*>(keys + (THREADS >> shift) * pitch) + own);
     } else {
         const int64 own = (thread_in_grid() >> shift) * team.slots;
         with_table(key_store + own, sum_store + own);
     }
 }
 
+// A row whose table gets crowded has the length -1.
 template <class A, class B>
 DEVICE void count_columns(const int* rows, int64 count, int lanes, int slots, int in_shared, int* key_store,
                           const A* a_offsets, const int* a_columns, const B* b_offsets, const int* b_columns,
-                          int* lengths, int64, float64*) {
+                          int probes, int* lengths, int64, float64*) {
     const Team team(lanes, slots);
     each_row(team, rows, count, in_shared, key_store, key_store, [&](int row, int* keys, int*) {
         int length = 0;
-        each_term(team, row, a_offsets, a_columns, b_offsets, [](int64) { return 0; }, [&](int, int64 b) {
+        const bool fits = each_term(team, row, a_offsets, a_columns, b_offsets, [](A) { return 0; }, [&](int, B b) {
             bool is_new;
-            slot_of(b_columns[b], keys, slots, is_new);
+            const int slot = slot_of(b_columns[b], keys, slots, probes, is_new);
             length += is_new;
+            return slot >= 0;
         });
-        for (int step = lanes / 2; step > 0; step /= 2) length += __shfl_down_sync(team.mask, length, step, lanes);
-        if (team.lane == 0) lengths[row] = length;
+        length = lane_sum(length, lanes);
+        if (row >= 0 && team.lane == 0) lengths[row] = fits ? length : -1;
     });
 }
 
-// Batcher's bitonic network.
-template <class T> DEVICE void sort_table(const Team& team, int* keys, T* sums) {
-    for (unsigned run = 2; run <= team.slots; run *= 2) {
-        for (int distance = run / 2; distance > 0; distance /= 2) {
-            for (int pair = team.lane; pair < team.slots / 2; pair += team.lanes) {
-                const int low = 2 * pair - (pair & (distance - 1)), high = low + distance;
-                const int first = keys[low], second = keys[high];
-                if (first != second && (first > second) == !(low & run)) {
-                    const T sum = sums[low];
-                    keys[low] = second, keys[high] = first;
-                    sums[low] = sums[high], sums[high] = sum;
-                }
-            }
-            team.meet();
-        }
+// Move a table's entries to its front, and return their number. Behind them come at least three empty slots.
+template <class T> DEVICE int compact(const Team& team, int* keys, T* sums) {
+    int length = 0;
+    for (int slot = team.lane; slot < team.slots; slot += team.lanes) {
+        const int key = keys[slot];
+        const T sum = key != EMPTY ? sums[slot] : T{};
+        const unsigned taken = team.vote(key != EMPTY);
+        const int place = length + __popc(taken & ((1u << team.lane) - 1));
+        __syncwarp();
+        if (key != EMPTY) keys[place] = key, sums[place] = sum;
+        length += __popc(taken);
     }
+    for (int k = team.lane; k < 3; k += team.lanes) keys[length + k] = EMPTY;
+    __syncwarp();
+    return length;
 }
 
+// Tables are at most half full. Only those in shared memory, which are small, come out sorted.
 template <class A, class B, class C, class T>
 DEVICE void multiply_rows(const int* rows, int64 count, int lanes, int slots, int in_shared, int* key_store,
                           const A* a_offsets, const int* a_columns, const B* b_offsets, const int* b_columns,
@@ -112,16 +131,23 @@ DEVICE void multiply_rows(const int* rows, int64 count, int lanes, int slots, in
                           T* values, int64, float64*) {
     const Team team(lanes, slots);
     each_row(team, rows, count, in_shared, key_store, sum_store, [&](int row, int* keys, T* sums) {
-        const auto load = [&](int64 a) { return a_values[a]; };
-        each_term(team, row, a_offsets, a_columns, b_offsets, load, [&](T factor, int64 b) {
+        const C begin = offsets[max(row, 0)];
+        each_term(team, row, a_offsets, a_columns, b_offsets, [&](A a) { return a_values[a]; }, [&](T factor, B b) {
             const T term = factor * b_values[b];
             bool is_new;
-            const int slot = slot_of(b_columns[b], keys, slots, is_new);
+            const int slot = slot_of(b_columns[b], keys, slots, slots, is_new);
             sums[slot] = is_new ? term : sums[slot] + term;
+            return true;
         });
-        sort_table(team, keys, sums);
-        const int64 begin = offsets[row];
-        const int length = offsets[row + 1] - begin;
-        for (int k = team.lane; k < length; k += lanes) columns[begin + k] = keys[k], values[begin + k] = sums[k];
+        const int length = compact(team, keys, sums);
+        for (int k = team.lane; k < length; k += lanes) {
+            const int key = keys[k];
+            int place = in_shared ? 0 : k;
+            for (int other = 0; in_shared && other < length; other += 4) {
+                const int4 four = *reinterpret_cast<const int4*>(keys + other);
+                place += (four.x < key) + (four.y < key) + (four.z < key) + (four.w < key);
+            }
+            columns[begin + place] = key, values[begin + place] = sums[k];
+        }
     });
 }

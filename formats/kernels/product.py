@@ -17,6 +17,7 @@ def count_columns(
     a_columns: Any,
     b_offsets: Any,
     b_columns: Any,
+    probes: int,
     lengths: Any,
     n: int,
 ) -> None:

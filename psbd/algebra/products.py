@@ -7,7 +7,7 @@ from psbd.algebra.rows import GlobalRows, checked_width, fetch, merged, send
 from psbd.assembly import Triplets, blocks_of, checked_format
 from psbd.backend import Phase
 from psbd.blocks import Blocks
-from psbd.formats import CSR, Format
+from psbd.formats import CSR
 from psbd.formats.runs import run_of_each
 from psbd.index_maps import Indices
 
@@ -16,13 +16,11 @@ def transposed(A: Blocks, conjugate: bool, format: str) -> Blocks:
     """Each rank transposes its two blocks. The rows that were ghost columns then go to their owners."""
     comm, plan, format = A.ctx.comm, A.halo.plan, checked_format(format, A.ctx)
 
-    def flipped(block: Format) -> CSR:
-        rows, columns, values = block.triplets()
-        return CSR.from_triplets(A.backend, block.shape[::-1], columns, rows, values.conj() if conjugate else values)
-
     with A.backend.phase(Phase.ASSEMBLY):
         with comm.agreement():
-            owned, ghost = flipped(A.owned), flipped(A.ghost)
+            owned, ghost = A.owned.transposed(), A.ghost.transposed()
+            for block in (owned, ghost) if conjugate else ():
+                A.backend.xp.conjugate(block.values, out=block.values)
             columns = A.row_desc.map.to_global(A.boundary_rows[ghost.columns])
             outgoing = GlobalRows(ghost.row_offsets.astype(np.int64), columns, ghost.values)
         offsets, columns, values = send(plan.transport, outgoing, plan.received, plan.sent)
@@ -63,7 +61,7 @@ def _stacked(B: Blocks, own: CSR, fetched: GlobalRows) -> tuple[CSR, Indices]:
 def _parted(C: CSR, width: int, ghosts: Indices) -> tuple[CSR, Triplets]:
     """Return the first `width` columns, and the other entries with their global columns."""
     backend, xp = C.backend, C.backend.xp
-    is_ghost = C.columns >= width
+    is_ghost = (C.columns if ghosts.size else C.columns[:0]) >= width
     taken = xp.flatnonzero(is_ghost)
     rows = xp.searchsorted(C.row_offsets.astype(np.int64), taken, side="right") - 1
     outside = Triplets(rows, backend.asarray(ghosts)[C.columns[taken] - width], C.values[taken])

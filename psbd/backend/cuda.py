@@ -15,7 +15,7 @@ from psbd.backend.cuda_streams import Graphs, PinnedStaging, StreamBranch
 from psbd.backend.kernel import Cell, Grid, Kernel
 from psbd.backend.steps import Launch, Step
 
-MODEST_BLOCKS = 2  # on each multiprocessor
+MODEST_BLOCKS = 2  # on each multiprocessor, of a kernel that runs beside another
 
 
 class CudaBackend(Backend):

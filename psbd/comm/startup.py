@@ -1,6 +1,7 @@
 """How a process joins its job, and how it ends the job if it fails."""
 
 import os
+import signal
 import sys
 from dataclasses import dataclass
 from types import ModuleType, TracebackType
@@ -14,6 +15,7 @@ _LAUNCHER_VARIABLES = (
     ("PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID"),
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID"),
 )
+_SECONDS_TO_EXIT = 10
 _ALONE = Communicator()
 
 
@@ -70,6 +72,9 @@ def end_job_on_uncaught_exception() -> None:
                 from mpi4py.run import set_abort_status
 
                 set_abort_status(error if isinstance(error, KeyboardInterrupt) else 1)
+                if "cupy.cuda.nccl" in sys.modules:  # CUDA's shutdown waits for kernels that may wait for other ranks
+                    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                    signal.alarm(_SECONDS_TO_EXIT)
 
     sys.excepthook = hook
 
