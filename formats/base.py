@@ -177,7 +177,7 @@ class Format(Operator):
 
     def _store(self, values: Array) -> None:
         if self._sources is None:
-            _, places = self._sorted_layout()
+            _, places = self.sorted_layout()
             order = narrowed(self.backend.xp.arange(self.nnz), self.nnz)
             self._sources = spread(self.backend, order, places, self.values.size, padding=-1)
         self._routines.run(_record_store, self.values, values, self._sources)
@@ -191,7 +191,7 @@ class Format(Operator):
 
     def to_csr(self) -> CSR:
         """Return a CSR matrix with its own values."""
-        sorting, places = self._sorted_layout()
+        sorting, places = self.sorted_layout()
         return sorting.of_sorted(self.values[places])
 
     def transposed(self) -> CSR:
@@ -230,7 +230,7 @@ class Format(Operator):
         """Return a copy of the format's raw arrays, uncompressed and on the device, with indices from 0 or 1."""
         return {"shape": self.shape, **self.write_arrays(checked_base(index_base))}
 
-    def _sorted_layout(self) -> tuple[Any, Array]:
+    def sorted_layout(self) -> tuple[Any, Array]:
         """Return the `Sorting` of the entries, and their places in `values` in CSR's order."""
         from psbd.formats.csr import Sorting
 

@@ -64,6 +64,15 @@ class CSR(Format):
         arguments = self.row_offsets, self.columns, self.values, lanes
         return Rows(_KERNEL, arguments, x, self.shape[0], dtype, Grid(lanes * self.shape[0]))
 
+    def with_values(self, values: Array) -> CSR:
+        """Return a matrix that shares this one's pattern."""
+        return CSR(self.backend, self.shape, self.row_offsets, self.columns, values)
+
+    def part(self, places: Array) -> CSR:
+        """Return the matrix of the entries at these ascending places."""
+        offsets = self.backend.xp.searchsorted(places, self.row_offsets.astype(places.dtype, copy=False))
+        return CSR(self.backend, self.shape, offsets, self.columns[places], self.values[places])
+
     def transposed(self) -> CSR:
         """The rows are in order already, so a stable sort of the 32-bit columns is enough."""
         xp = self.backend.xp

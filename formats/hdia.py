@@ -9,7 +9,7 @@ from psbd.backend.kernel import Twin
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import bits_at, narrowed, round_up, run_of_each, set_bits, spread, starts_of_runs
+from psbd.formats.runs import bits_at, narrowed, offsets_of, round_up, run_of_each, spread, starts_of_runs
 from psbd.fusion import Rows, Source
 
 HACK = 32  # rows in a hack, one for each bit of a mask
@@ -99,6 +99,12 @@ def distinct(backend: Backend, keys: Array) -> Array:
 
 
 def _layout(backend: Backend, hack_offsets: Array, offsets: Array, masks: Array) -> tuple[Array, Array, Array]:
-    places = set_bits(backend, masks)
-    rows = HACK * run_of_each(backend, hack_offsets)[places // HACK] + places % HACK
-    return rows, rows + offsets[places // HACK], places
+    """Visit each row's pieces in turn, which gives the entries in CSR's order."""
+    xp = backend.xp
+    widths = xp.repeat(hack_offsets[1:] - hack_offsets[:-1], HACK)
+    starts = narrowed(offsets_of(backend, widths), HACK * masks.size)
+    rows = narrowed(run_of_each(backend, starts), HACK * (masks.size + widths.size))
+    pieces = xp.arange(rows.size, dtype=starts.dtype) - (starts[:-1] - xp.repeat(hack_offsets[:-1], HACK))[rows]
+    kept = xp.flatnonzero(masks.view(np.int32)[pieces] >> (rows & HACK - 1) & 1)
+    rows, pieces = rows[kept], pieces[kept]
+    return rows, rows + offsets[pieces], HACK * pieces + (rows & HACK - 1)

@@ -11,7 +11,7 @@ from psbd.backend.kernel import Grid, Twin
 from psbd.errors import InputError
 from psbd.formats.csr import CSR
 from psbd.formats.runs import offsets_of, runs_and_places
-from psbd.fusion import Program, Scratch
+from psbd.fusion import Scratch, run_twin
 
 _KERNELS = "psbd.formats.kernels.product"
 _SHARED_BYTES = 2**16  # for the tables of one thread block
@@ -103,7 +103,4 @@ def _power_of_two(least: float) -> int:
 def _run(backend: Backend, function: str, batch: _Batch, arguments: Sequence[Any], output: Array) -> None:
     keys = Scratch(backend.xp.zeros(batch.stored, np.int32))
     layout = batch.rows, batch.rows.size, batch.lanes, batch.slots, int(not batch.stored), keys
-    program = Program(backend)
-    with program.section() as steps:
-        program.call(Twin(_KERNELS, function), (*layout, *arguments), program.buffer(output), batch.grid)
-    backend.runner(steps)()
+    run_twin(backend, Twin(_KERNELS, function), (*layout, *arguments), output, batch.grid)

@@ -1,19 +1,18 @@
 """Solves with one triangle of a matrix."""
 
-import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from psbd import checks
 from psbd.backend import Array
-from psbd.backend.kernel import Twin
+from psbd.backend.kernel import Grid, Twin
 from psbd.errors import InputError
 from psbd.formats.base import Format
-from psbd.formats.csr import CSR, Sorting
 from psbd.formats.operator import Operator
-from psbd.formats.runs import narrowed, spread
-from psbd.fusion import Buffer, Scratch, Value, as_value
+from psbd.formats.runs import lanes_for, narrowed
+from psbd.fusion import Buffer, Program, Scratch, Value, as_value
 
 _KERNELS = "psbd.formats.kernels.triangular"
 
@@ -22,8 +21,8 @@ class TriangularSolver(Operator):
     """The inverse of a matrix's lower or upper triangle, with its stored diagonal or with ones.
 
     The analysis, done once, gives each row a level: one more than the highest among the rows that it depends on.
-    A GPU takes the rows by level in a single kernel, in which each thread waits for the rows that it needs. The CPU
-    takes them in their own order. New values in the matrix are picked up by the next `solve`, on the same analysis.
+    A GPU takes the rows by level in a single kernel, in which each row's threads wait for the rows that it needs. The
+    CPU takes them in their own order. New values in the matrix are picked up by the next `solve`, on the same analysis.
 
     `numbers` are those that the rows and columns have in a larger matrix, which then decide what a triangle is.
     """
@@ -34,22 +33,29 @@ class TriangularSolver(Operator):
             raise InputError(f"a triangular solve needs a square matrix, but this one is {n} x {matrix.shape[1]}")
         super().__init__(matrix.backend, matrix.shape, matrix.dtype)
         xp = self.backend.xp
-        self._matrix, self._unit_diagonal = matrix, unit_diagonal
-        rows, columns, places = matrix.layout()
+        self._matrix = matrix
         self._numbers = numbers
-        inside = xp.flatnonzero((operator.lt if lower else operator.gt)(*map(self._numbered, (columns, rows))))
-        entries = rows[inside], columns[inside], places[inside]
+        sorting, places = matrix.sorted_layout()
+        whole = sorting.of_sorted(narrowed(places, matrix.values.size))
+        rows, columns = map(self._numbered, whole.layout()[:2])
+        strict = whole.part(xp.flatnonzero(columns < rows if lower else columns > rows))
 
-        ascending = xp.arange(n) if numbers is None else xp.argsort(numbers)
-        self._arrange(ascending if lower else ascending[::-1], *entries)
-        levels = xp.zeros(n, np.int32)
-        self._routines.run(self._record_levels, levels)
-        self.levels = int(levels.max()) if n else 0
+        # An upper triangle is stored backwards, so that in either one a row's last entry is the last to be ready.
+        step, offsets = (1, strict.row_offsets) if lower else (-1, strict.nnz - strict.row_offsets)
+        self._places, self._columns = strict.values[::step].copy(), strict.columns[::step].copy()
+        self._begins, self._ends = (offsets[:-1], offsets[1:])[::step]
+        self.order = xp.arange(n, dtype=np.int32)  # one in which the rows can be solved
+        self._reorder((self.order if numbers is None else xp.argsort(numbers))[::step])
         if self.backend.asynchronous:
-            self._arrange(xp.argsort(levels, kind="stable"), *entries)
-        self._diagonal = xp.ones(n, self.dtype)
+            self._reorder(xp.argsort(self._find_levels()[self.order], kind="stable"))
+        self._values = xp.empty(strict.nnz, self.dtype)
+        self._diagonal = None if unit_diagonal else xp.empty(n, self.dtype)
         self._version = -1
         self.refresh()
+
+    @property
+    def levels(self) -> int:
+        return int(self._find_levels().max()) if self.shape[0] else 0
 
     def solve(self, b: Array, out: Array = None, alpha: complex = 1) -> Array:
         """Return the x with T x = alpha b, in `out` if it is given."""
@@ -59,7 +65,7 @@ class TriangularSolver(Operator):
         """Copy the matrix's values if they have changed, into the arrays that recorded kernels use."""
         if self._version == self._matrix.version:
             return
-        if not self._unit_diagonal:
+        if self._diagonal is not None:
             diagonal = self._matrix.diagonal()
             with np.errstate(all="ignore"):
                 if (row := checks.first_non_finite(1 / diagonal)) is not None:
@@ -68,17 +74,15 @@ class TriangularSolver(Operator):
                         f"{diagonal[row].item()}"
                     )
             self._diagonal[:] = diagonal
-        self._strict.values[:] = self._matrix.values[self._places]
+        self._values[:] = self._matrix.values[self._places]
         self._version = self._matrix.version
 
     def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
         program, dtype = x.program, np.result_type(self.dtype, x.dtype, out.dtype)
         solution = out if plus is None and out.dtype == dtype else program.empty(self.shape[0], dtype)
-        flags = self.backend.xp.empty(self.shape[0] + 1, np.int32)
-        program.buffer(flags)[:] = 0
         factor = (as_value(1.0) if alpha is None else alpha).astype(dtype)
-        arguments = *self._pattern(), self._strict.values, self._diagonal, x, factor, Scratch(flags)
-        program.call(Twin(_KERNELS, "substitute"), arguments, solution)
+        lanes = lanes_for(4 * self._values.size, self.shape[0])  # about an entry each, since the wait is what counts
+        self._record_in_order("substitute", lanes, (self._values, self._diagonal, x, factor), solution)
         if solution is not out:
             out[:] = solution if plus is None else solution + plus
 
@@ -86,20 +90,22 @@ class TriangularSolver(Operator):
         self.refresh()
         super()._multiply(x, out, alpha, beta)
 
-    def _arrange(self, order: Array, rows: Array, columns: Array, places: Array) -> None:
-        """Store the strict triangle so that its row p is row `order[p]` of the matrix."""
-        positions = spread(self.backend, self.backend.xp.arange(order.size), order, order.size)
-        sorting = Sorting(self.backend, self.shape, positions[rows], columns)
-        self._order = order.astype(np.int32)
-        self._places = narrowed(sorting.sort_values(places), self._matrix.values.size)
-        self._strict: CSR = sorting.of_sorted(self.backend.xp.empty(places.size, self.dtype))
+    def _reorder(self, positions: Array) -> None:
+        self.order, self._begins, self._ends = (a[positions] for a in (self.order, self._begins, self._ends))
 
     def _numbered(self, rows: Array) -> Array:
         return rows if self._numbers is None else self._numbers[rows]
 
-    def _pattern(self) -> tuple[Array, Array, Array]:
-        return self._order, self._strict.row_offsets, self._strict.columns
+    def _find_levels(self) -> Array:
+        levels = self.backend.xp.empty(self.shape[0], np.int32)
+        program = Program(self.backend)
+        with program.section() as steps:
+            self._record_in_order("find_levels", lanes_for(self._places.size, levels.size), (), program.buffer(levels))
+        self.backend.runner(steps)()
+        return levels
 
-    def _record_levels(self, levels: Buffer) -> None:
-        ticket = Scratch(self.backend.xp.zeros(1, np.int32))
-        levels.program.call(Twin(_KERNELS, "find_levels"), (*self._pattern(), ticket), levels)
+    def _record_in_order(self, function: str, lanes: int, arguments: Sequence[Any], results: Buffer) -> None:
+        ticket = Scratch(self.backend.xp.zeros(1, np.uint32))
+        schedule = self.order, self._begins, self._ends, self._columns, lanes, ticket
+        results.program.call(Twin(_KERNELS, "mark_unsolved"), (), results)
+        results.program.call(Twin(_KERNELS, function), (*schedule, *arguments), results, Grid(lanes * self.shape[0]))

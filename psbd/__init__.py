@@ -4,36 +4,61 @@ Importing psbd starts neither MPI nor CUDA; the first `Context` does.
 """
 
 from psbd import formats, gallery
+from psbd.attempts import Attempt
 from psbd.builder import MatrixBuilder, VectorBuilder
+from psbd.choice import Auto
 from psbd.comm import end_job_on_uncaught_exception
 from psbd.context import Context
 from psbd.descriptor import Descriptor
 from psbd.errors import ConvergenceError, InputError
 from psbd.ghosts import Halo
 from psbd.io import read_matrix, read_vector, write_matrix, write_vector
-from psbd.krylov import CG, GMRES, BiCGSTAB, Reason
+from psbd.krylov import CG, CG1, CGS, FCG, FGMRES, GCR, GMRES, MINRES, BiCG, BiCGSTAB, BiCGSTABL, Reason, Richardson
 from psbd.matrix import Matrix
 from psbd.multivector import MultiVector
-from psbd.precond import Identity, Jacobi
-from psbd.solver import Result, Solver, solve
+from psbd.operators import LinearOperator
+from psbd.precond import AINV, IC, ILU, ILUT, LU, Chebyshev, Identity, Inverse, Jacobi, L1Jacobi, Schwarz
+from psbd.result import Result
+from psbd.solver import Solver, solve
 from psbd.vector import Vector, dots
 
 __all__ = [
+    "AINV",
     "CG",
+    "CG1",
+    "CGS",
+    "FCG",
+    "FGMRES",
+    "GCR",
     "GMRES",
+    "IC",
+    "ILU",
+    "ILUT",
+    "LU",
+    "MINRES",
+    "Attempt",
+    "Auto",
+    "BiCG",
     "BiCGSTAB",
+    "BiCGSTABL",
+    "Chebyshev",
     "Context",
     "ConvergenceError",
     "Descriptor",
     "Halo",
     "Identity",
     "InputError",
+    "Inverse",
     "Jacobi",
+    "L1Jacobi",
+    "LinearOperator",
     "Matrix",
     "MatrixBuilder",
     "MultiVector",
     "Reason",
     "Result",
+    "Richardson",
+    "Schwarz",
     "Solver",
     "Vector",
     "VectorBuilder",

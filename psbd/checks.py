@@ -1,5 +1,6 @@
 """Checks of users' arguments. Each is local to a rank: collective callers run it inside `comm.agreement()`."""
 
+import math
 import numbers
 from collections.abc import Collection
 from typing import Any, TypeVar
@@ -28,11 +29,19 @@ def instance(value: object, kind: type[T], what: str) -> T:
     return value
 
 
-def whole_number(value: object, what: str, least: int = 0) -> int:
-    """Return `value` as an int that is at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise InputError(f"{what} must be an integer of at least {least}, not {value!r}")
+def whole_number(value: object, what: str, least: int = 0, most: float = math.inf) -> int:
+    """Return `value` as an int from `least` to `most`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        wanted = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise InputError(f"{what} must be an integer {wanted}, not {value!r}")
     return int(value)
+
+
+def magnitude(value: object, what: str, may_be_zero: bool = True) -> float:
+    """Return `value` as a finite float that is not negative."""
+    if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf and (may_be_zero or value)):
+        raise InputError(f"{what} must be a finite number {'of at least' if may_be_zero else 'above'} 0, not {value!r}")
+    return float(value)
 
 
 def number(value: object, what: str) -> complex:

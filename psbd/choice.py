@@ -1,50 +1,108 @@
 """What `auto` means for the method and the preconditioner."""
 
-from collections.abc import Callable
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
-
-from psbd.backend import Array
+from psbd import checks
 from psbd.errors import InputError
-from psbd.fusion import Value
-from psbd.krylov import CG, GMRES, BiCGSTAB, Method
+from psbd.fusion import widened
+from psbd.krylov import CG, FGMRES, GMRES, MINRES, BiCGSTAB, BiCGSTABL, Method
 from psbd.matrix import Matrix
-from psbd.precond import Identity, Jacobi, Preconditioner
-from psbd.vector import Vector
+from psbd.operators import Linear
+from psbd.precond import IC, ILU, ILUT, LU, Identity, Inverse, Jacobi, L1Jacobi, Preconditioner, Schwarz
+from psbd.traits import Traits
+
+_SMALL = 20_000  # rows, up to which an exact factorisation is sooner done than a second hard iteration
+_FIRM, _STRONG = ILUT(), ILUT(drop=1e-6, fill=20)
 
 
-def set_up_preconditioner(A: Matrix, chosen: Preconditioner | None) -> tuple[Preconditioner, Callable[[Value], Value]]:
-    """Set up the user's choice, or else Jacobi wherever the diagonal allows it. Collective."""
-    if chosen is None:
-        try:
-            return Jacobi(), Jacobi().set_up(A)
-        except InputError:
-            chosen = Identity()
-    return chosen, chosen.set_up(A)
+@dataclass(frozen=True)
+class Auto:
+    """`auto` with limits. It can stand for the method, the preconditioner or both.
+
+    With `lu=False` it never factorises exactly. `memory` bounds the bytes that a rank's solver may take, and is by
+    default half of what is free. The first choice that suits the matrix is made whatever memory is free.
+    """
+
+    lu: bool = True
+    memory: float | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.lu, bool):
+            raise InputError(f"lu must be True or False, not {self.lu!r}")
+        if self.memory is not None:
+            checks.magnitude(self.memory, "memory")
 
 
-def methods_for(A: Matrix, chosen: Method | None) -> list[Method]:
-    """Return the user's choice, or else the methods to try in turn. Collective."""
-    if chosen is not None:
-        return [chosen]
-    general = [GMRES(), BiCGSTAB()]
-    return [CG(), *general] if _may_be_definite(A) else general
+class Rung(NamedTuple):
+    method: Method
+    preconditioner: Preconditioner | Inverse
 
 
-def _may_be_definite(A: Matrix) -> bool:
-    """Whether the diagonal has one sign, and u* A v equals (A u)* v for two scrambled vectors."""
-    diagonal = A.diagonal().local
-    if all(A.ctx.comm.sum(int(wrong.sum())) for wrong in (diagonal.real <= 0, diagonal.real >= 0)):
-        return False
-    # Scaled to a unit diagonal, so that large rows do not hide the asymmetry of small ones.
-    weights = 1 / np.sqrt(abs(diagonal).astype(np.float64))
-    u, v = (Vector(weights * _scrambled(A, seed), A.row_desc) for seed in (1, 2))
-    Au, Av = A @ u, A @ v
-    tolerance = 1e-10 + 10 * float(np.finfo(A.dtype).eps)
-    return abs(u.dot(Av) - Au.dot(v)) <= tolerance * Vector(weights * Av.local, A.row_desc).norm()
+class Ladder:
+    """The choices to try in turn, from cheap to strong. What the user chose stands in all of them. Collective."""
+
+    def __init__(self, A: Linear, method: Method | Auto, preconditioner: Preconditioner | Inverse | Auto) -> None:
+        limits = [item for item in (method, preconditioner) if isinstance(item, Auto)]
+        self._memory = min((limit.memory for limit in limits if limit.memory is not None), default=None)
+        self._may_use_lu = all(limit.lu for limit in limits) and not isinstance(method, MINRES)  # LU is not definite
+        self._method = None if isinstance(method, Auto) else method
+        self._M = None if isinstance(preconditioner, Auto) else preconditioner
+        if self._M is None and not isinstance(A, Matrix):
+            self._M = Identity()
+        self._version = -1
+        self.current(A)
+
+    def current(self, A: Linear) -> list[Rung]:
+        """Return the rungs for the matrix's present values."""
+        if self._version != A.version:
+            if self._M is None:
+                rungs = _rungs(A, Traits.of(A), self._may_use_lu)
+            else:
+                rungs = [Rung(method, self._M) for method in ([self._method] if self._method else _methods(A, self._M))]
+            self.rungs = list(dict.fromkeys(Rung(self._method or method, M) for method, M in rungs))
+            self._version = A.version
+        return self.rungs
+
+    def fitted(self, A: Linear, rung: Rung) -> Rung:
+        """Return a rung within the bound on memory, or raise InputError. The user's own choices are not counted."""
+        if self._memory is None and rung == self.rungs[0]:
+            return rung
+        ctx, (method, M), itemsize = A.ctx, rung, widened(A.dtype).itemsize
+        entry = 48 + 5 * itemsize  # of the factors, with their copies during the set-up
+        needed = 0.0 if self._method else method.vectors * A.row_desc.local_size * itemsize
+        if self._M is None and isinstance(A, Matrix) and isinstance(M, Preconditioner):
+            needed += M.entries(A.blocks.owned.nnz) * entry
+        devices = ctx.comm.allgather((ctx.comm.node, ctx.backend.card))
+        share = ctx.backend.free_memory() / 2 / devices.count(devices[ctx.rank])
+        spare = -ctx.comm.largest(needed - (share if self._memory is None else self._memory))
+        if spare < 0:
+            raise InputError(f"the solver would pass the bound on a rank's memory by {math.ceil(-spare):,} bytes")
+        if self._M is None and isinstance(M, LU):
+            return Rung(method, LU(max(1, min(M.max_entries, math.floor(spare / entry)))))
+        return rung
 
 
-def _scrambled(A: Matrix, seed: int) -> Array:
-    """Return numbers in [-1, 1) that look random but depend on the global index alone, not on the partition."""
-    indices = A.row_desc.map.owned_on_device()
-    return np.sin(indices * 12.9898 + seed) * 43758.5453 % 2 - 1
+def _rungs(A: Linear, traits: Traits, may_use_lu: bool) -> list[Rung]:
+    exact = [LU()] * may_use_lu
+    early = exact * (A.shape[0] <= _SMALL)
+    firm, strong = (Schwarz(*pair) if A.ctx.size > 1 else pair[1] for pair in ((1, _FIRM), (3, _STRONG)))
+    rungs = []
+    if traits.may_be_definite:
+        rungs += [Rung(CG(), M) for M in (Jacobi(), IC(), *early, firm, strong)]
+    if traits.is_hermitian and traits.has_full_diagonal:
+        rungs += [Rung(MINRES(), Jacobi())]
+    rungs += [Rung(BiCGSTAB(), ILU()), *(Rung(GMRES(50), M) for M in (*early, firm, *exact)), Rung(GMRES(150), strong)]
+    light = [Rung(MINRES(), L1Jacobi())] * traits.is_hermitian
+    return [*rungs, *light, Rung(BiCGSTABL(4), Jacobi() if traits.has_full_diagonal else Identity())]
+
+
+def _methods(A: Linear, M: Preconditioner | Inverse) -> list[Method]:
+    if isinstance(M, Inverse) and M.name == "function":
+        return [FGMRES(), FGMRES(150)]
+    traits = Traits.of(A)
+    methods: list[Method] = []
+    if traits.is_hermitian and (M.is_definite if isinstance(M, Inverse) else not isinstance(M, LU)):
+        methods = [CG(), MINRES()] if traits.has_one_sign else [MINRES()]
+    return [*methods, GMRES(), BiCGSTAB(), BiCGSTABL(4), GMRES(150)]

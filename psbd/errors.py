@@ -8,8 +8,11 @@ class InputError(ValueError):
 
 
 class ConvergenceError(RuntimeError):
-    """A solve that missed its tolerance. Raised on every rank; `result` holds what was reached."""
+    """A solve that missed its tolerance. Raised on every rank; `result` holds what was reached.
 
-    def __init__(self, message: str, result: Any) -> None:
+    With several right-hand sides, `result` is the first that failed and `results` has them all.
+    """
+
+    def __init__(self, message: str, result: Any, results: list[Any]) -> None:
         super().__init__(message)
-        self.result = result
+        self.result, self.results = result, results

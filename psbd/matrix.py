@@ -36,6 +36,7 @@ class Matrix:
         self.nnz = self.ctx.comm.sum(blocks.owned.nnz + blocks.ghost.nnz)
         self.dtype: DType = blocks.dtype
         self.format = blocks.owned.name
+        self.record = blocks.record
         self.routines = self.ctx.new_routines()  # those that use this matrix
         self._transposes: dict[bool, tuple[int, Matrix]] = {}  # each with the version that it was made from
 
@@ -184,6 +185,11 @@ class Matrix:
         return self * -1
 
     # Queries
+
+    @property
+    def version(self) -> int:
+        """How often the values have been replaced. Not collective."""
+        return self.blocks.version
 
     @property
     def nbytes(self) -> int:

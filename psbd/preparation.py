@@ -1,12 +1,13 @@
-"""What a solver sets up for one matrix and one choice of method and preconditioner."""
+"""What a solver sets up for one matrix, one method and one preconditioner."""
 
 from weakref import WeakKeyDictionary
 
-from psbd import choice
-from psbd.backend import DType
-from psbd.krylov import Driver, Method
+from psbd.backend import DType, Phase
+from psbd.factors.stages import Chain
+from psbd.krylov import Driver, Method, Operators, Progress, Reason
 from psbd.matrix import Matrix
-from psbd.precond import Preconditioner
+from psbd.operators import Linear
+from psbd.precond import Identity, Inverse, Preconditioner
 
 # Recording a method takes a millisecond or two, which on a GPU is a third of a small solve. So a matrix keeps its
 # latest preparation for the next solver, as long as that holds no more than this many bytes on any rank.
@@ -16,32 +17,57 @@ _kept: WeakKeyDictionary[Matrix, "Preparation"] = WeakKeyDictionary()
 
 
 class Preparation:
-    """The preconditioner, the methods to try and their drivers. It does not keep the matrix alive."""
+    """A preconditioner that is set up, and a method's drivers for it. It does not keep the matrix alive."""
 
-    def __init__(self, A: Matrix, method: Method | None, preconditioner: Preconditioner | None) -> None:
-        self._chosen = method, preconditioner
-        self.version = A.blocks.version  # of the values that it was made for
-        self.preconditioner, self._precondition = choice.set_up_preconditioner(A, preconditioner)
-        self.methods = choice.methods_for(A, method)
-        self._drivers: dict[tuple[Method, DType], Driver] = {}
+    def __init__(self, method: Method, preconditioner: Preconditioner | Inverse, inverse: Inverse) -> None:
+        self.method, self.preconditioner, self.inverse = method, preconditioner, inverse
+        self._idle: dict[DType, Driver] = {}
+        self._made_for: object = None
 
     @classmethod
-    def of(cls, A: Matrix, method: Method | None, preconditioner: Preconditioner | None) -> "Preparation":
-        """Return the preparation for these choices, with None for `auto`. Collective."""
-        kept = _kept.get(A)
-        if kept and kept._chosen == (method, preconditioner) and kept.version == A.blocks.version:
+    def of(cls, A: Linear, method: Method, M: Preconditioner | Inverse, earlier: Inverse | None) -> "Preparation":
+        """Return the preparation for these choices. `earlier` is M, if that is set up already. Collective."""
+        kept = _kept.get(A) if isinstance(A, Matrix) else None
+        if kept and (kept.method, kept.preconditioner) == (method, M):
             return kept
-        return cls(A, method, preconditioner)
+        if isinstance(M, Inverse):
+            return cls(method, M, M)
+        if earlier and earlier.is_definite == method.needs_definite:
+            return cls(method, M, earlier)
+        if isinstance(M, Identity) and not isinstance(A, Matrix):
+            return cls(method, M, Inverse(M.name, A, Chain))
+        assert isinstance(A, Matrix)
+        return cls(method, M, M.set_up(A, method.needs_definite))
 
-    def driver(self, A: Matrix, method: Method, dtype: DType) -> Driver:
-        """Return a method's driver, which is recorded at first use. Collective."""
-        if (method, dtype) not in self._drivers:
+    def update(self, A: Linear, dtype: DType) -> bool:
+        """Have a driver ready for the present values, and return whether that took any work. Collective."""
+        if self._made_for != (made_for := (A.version, self.inverse.stage())):
+            self._idle, self._made_for = {}, made_for
+        if dtype in self._idle:
+            return False
+        self._idle[dtype] = self._new_driver(A, dtype)
+        return True
+
+    def run(self, A: Linear, progress: Progress) -> Reason:
+        """Solve, after `update`. A thread, or a callback's own solve, that finds the driver in use makes another."""
+        idle, dtype = self._idle, progress.x.dtype
+        driver = idle.pop(dtype, None) or self._new_driver(A, dtype)
+        try:
+            return driver.solve(progress)
+        finally:
+            idle[dtype] = driver
+
+    def _new_driver(self, A: Linear, dtype: DType) -> Driver:
+        stage, comm = self.inverse.stage(), A.ctx.comm
+        if isinstance(A, Matrix):
             _kept.pop(A, None)
-            with A.ctx.comm.agreement():
-                driver = Driver(A, method, self._precondition, dtype)
+        with A.ctx.backend.phase(Phase.SET_UP):
+            adjoints = Operators(A.H.record, stage.adjoint().record) if self.method.needs_adjoints else None
+            with comm.agreement():
+                driver = Driver(A, self.method, dtype, Operators(A.record, stage.record), adjoints)
             driver.capture()
-            self._drivers[method, dtype] = driver
-            is_large = sum(driver.nbytes for driver in self._drivers.values()) > _MOST_KEPT
-            if self.preconditioner.is_light and not A.ctx.comm.sum(is_large):
-                _kept[A] = self
-        return self._drivers[method, dtype]
+        is_light = isinstance(self.preconditioner, Preconditioner) and self.preconditioner.is_light and not adjoints
+        nbytes = driver.nbytes + sum(other.nbytes for other in list(self._idle.values()))
+        if isinstance(A, Matrix) and is_light and not comm.sum(nbytes > _MOST_KEPT):
+            _kept[A] = self
+        return driver

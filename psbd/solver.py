@@ -1,209 +1,210 @@
 """Solves A x = b."""
 
 import math
-import numbers
 import time
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any, TypeAlias, overload
 
 import numpy as np
-from numpy.typing import NDArray
 
 from psbd import checks
-from psbd.backend import Array, DType, Phase
+from psbd.attempts import Climber
+from psbd.backend import Array
+from psbd.choice import Auto, Ladder
 from psbd.errors import ConvergenceError, InputError
-from psbd.krylov import METHODS, Method, Reason
+from psbd.krylov import Callback, Method, NoFiniteStartError, Progress, Reason, Rule
 from psbd.matrix import Matrix
-from psbd.precond import PRECONDITIONERS, Preconditioner
-from psbd.preparation import Preparation
+from psbd.multivector import MultiVector
+from psbd.operators import Function, Linear, LinearOperator
+from psbd.options import DEFAULT_MAXITER, Limits, checked_method, checked_preconditioner
+from psbd.precond import Identity, Inverse, Preconditioner
+from psbd.result import Result
 from psbd.vector import Vector
 
-DEFAULT_MAXITER = 10_000
-
-_ADVICE = {
-    Reason.ITERATION_LIMIT: "it reached the iteration limit. Raise maxiter, or try another method or preconditioner",
-    Reason.STAGNATED: (
-        "the true residual has stopped falling. If it is small, the precision allows no better: raise rtol or use "
-        "double precision. If not, try a longer GMRES restart or another method; the matrix may be singular"
-    ),
-    Reason.BREAKDOWN: "the method broke down. Try another one; the matrix may be singular",
-    Reason.INDEFINITE: "the matrix is not Hermitian and definite, as CG needs. Use gmres or bicgstab",
-    Reason.DIVERGED: "the iteration diverged or overflowed. Try gmres, or scale the matrix",
-}
-
-Options = TypeVar("Options", Method, Preconditioner)
-
-
-@dataclass(frozen=True)
-class Result:
-    """What a solve reached. Apart from the times, it is the same on every rank."""
-
-    x: Vector  # the last finite iterate; with method `auto`, never worse than x0
-    converged: bool  # whether relative_residual <= rtol
-    reason: Reason
-    iterations: int
-    relative_residual: float  # |b - A x| / |b|, recomputed from x in double precision
-    history: NDArray[np.float64] = field(repr=False)  # the first relative residual, then one for each iteration
-    rtol: float
-    method: str  # the one that ran last
-    preconditioner: str
-    setup_seconds: float
-    solve_seconds: float
-
-    @property
-    def message(self) -> str:
-        """One sentence on the outcome and, after a failure, what to try."""
-        reached = f"relative residual {self.relative_residual:.2e} after {self.iterations} iterations of {self.method}"
-        if self.converged:
-            return f"converged: {reached}"
-        return f"not converged: {reached}, against rtol {self.rtol:g}; {_ADVICE[self.reason]}"
+MethodLike: TypeAlias = str | Method | Auto
+PreconditionerLike: TypeAlias = str | Preconditioner | Auto | Inverse | Linear | Function
+Several: TypeAlias = MultiVector | Sequence[Vector]
 
 
 class Solver:
     """Sets a method and a preconditioner up once, to solve with many right-hand sides. Collective.
 
-    `method` and `preconditioner` are names, or objects with options such as `GMRES(restart=50)`. `rtol` and `maxiter`
-    are the defaults of `solve`. If the matrix gets new values, the next solve repeats the set-up.
+    `method` and `preconditioner` are names, or objects with options such as `GMRES(restart=50)`. The preconditioner
+    may also be one that is set up already, a matrix, an operator or a function. The other arguments are the defaults
+    of `solve`. If the matrix gets new values, the next solve refreshes the set-up.
     """
 
     def __init__(
         self,
-        A: Matrix,
-        method: str | Method = "auto",
-        preconditioner: str | Preconditioner = "auto",
+        A: Linear,
+        method: MethodLike = "auto",
+        preconditioner: PreconditionerLike = "auto",
         rtol: float | None = None,
         maxiter: int | None = None,
+        *,
+        atol: float | None = None,
+        criterion: str | None = None,
     ) -> None:
-        comm = checks.instance(A, Matrix, "A").ctx.comm
-        with comm.agreement():
-            A.blocks.require_square("a solve")
-            options = check_options(method, preconditioner, rtol, maxiter)
-        options = comm.same(options, "the solver's options")
-        self._chosen, (self._rtol, self._maxiter) = options[:2], options[2:]
-        self.A = A
-        self._set_up()
-
-    def solve(
-        self,
-        b: Vector,
-        rtol: float | None = None,
-        maxiter: int | None = None,
-        x0: Vector | None = None,
-        check: bool = True,
-    ) -> Result:
-        """Solve for one right-hand side, as `psbd.solve` does. Collective."""
-        A, comm = self.A, self.A.ctx.comm
-        if self._prepared.version != A.blocks.version:
-            self._set_up()
         began = time.perf_counter()
-        with comm.agreement():
-            rtol, maxiter = _check_limits(rtol, maxiter)
-            A.row_desc.require_equal(checks.instance(b, Vector, "b").desc, "b", "the matrix's rows")
-            dtype = np.promote_types(A.dtype, b.dtype)
-            rhs = b.local.astype(dtype, copy=False)
-            x = self._first_guess(x0, dtype)
-        comm.same((rtol, maxiter, bool(check), dtype), "rtol, maxiter, check and the dtype of b")
-        rtol = next(value for value in (rtol, self._rtol, 1e-5 if dtype.char in "fF" else 1e-8) if value is not None)
-        maxiter = next(value for value in (maxiter, self._maxiter, DEFAULT_MAXITER) if value is not None)
-
-        try:
-            with A.ctx.backend.annotation("solve"):
-                method, reason, history = self._try_methods(rhs, x, rtol, maxiter)
-        except OverflowError as error:
-            with comm.agreement():
-                _require_finite(rhs, A, "b")
-                _require_finite(x, A, "x0")
-            raise InputError(str(error)) from None
-        A.ctx.backend.synchronize()
-        result = Result(
-            x=Vector(x, A.col_desc),
-            converged=reason is Reason.CONVERGED,
-            reason=reason,
-            iterations=len(history) - 1,
-            relative_residual=history[-1],
-            history=np.array(history),
-            rtol=rtol,
-            method=method.name,
-            preconditioner=self._prepared.preconditioner.name,
-            setup_seconds=self.setup_seconds,
-            solve_seconds=time.perf_counter() - began,
-        )
-        if check and not result.converged:
-            raise ConvergenceError(result.message, result)
-        return result
-
-    def _set_up(self) -> None:
-        began, A = time.perf_counter(), self.A
-        with A.ctx.backend.phase(Phase.SET_UP):
-            self._prepared = Preparation.of(A, *self._chosen)
-            self._prepared.driver(A, self._prepared.methods[0], A.dtype)
-        A.ctx.backend.synchronize()
+        self.A = A if isinstance(A, LinearOperator) else checks.instance(A, Matrix, "A")
+        with A.ctx.comm.agreement():
+            if isinstance(A, Matrix):
+                A.blocks.require_square("a solve")
+            method, M = checked_method(method), checked_preconditioner(preconditioner)
+            self._limits = Limits(rtol, maxiter, atol, criterion).checked()
+            _require_fit(A, M)
+        is_own = not isinstance(M, Preconditioner | Auto)
+        kind = "a function" if callable(M) else repr(type(M)) if is_own else M
+        A.ctx.comm.same((method, kind, self._limits), "the solver's options")
+        if is_own and not isinstance(M, Inverse):
+            M = Inverse.given(LinearOperator(A.row_desc, M, A.dtype) if callable(M) else M)
+        # A preconditioner's precision has no say, but a complex one makes the system complex.
+        self._dtype = np.promote_types(A.dtype, np.complex64) if is_own and M.dtype.kind == "c" else A.dtype
+        self._climber = Climber(A, Ladder(A, method, M), self._dtype)
         self.setup_seconds = time.perf_counter() - began
 
-    def _try_methods(self, b: Array, x: Array, rtol: float, maxiter: int) -> tuple[Method, Reason, list[float]]:
-        """Run the methods in turn, within one iteration limit, each from the best x that one has ended with."""
-        history: list[float] = []
-        for method in self._prepared.methods:
-            driver = self._prepared.driver(self.A, method, x.dtype)
-            guess = x.copy() if len(self._prepared.methods) > 1 else None
-            reason, part = driver.solve(b, x, rtol, maxiter - len(history[1:]))
-            history += part[1:] if history else part
-            history[-1] = part[-1]
-            if guess is not None and part[-1] > part[0]:
-                x[:], history[-1] = guess, part[0]
-            if reason in (Reason.CONVERGED, Reason.ITERATION_LIMIT):
-                break
-        return method, reason, history
+    @overload
+    def solve(self, b: Vector, *arguments: Any, **options: Any) -> Result: ...
+    @overload
+    def solve(self, b: Several, *arguments: Any, **options: Any) -> list[Result]: ...
+    def solve(
+        self,
+        b: Vector | Several,
+        rtol: float | None = None,
+        maxiter: int | None = None,
+        x0: Vector | Several | None = None,
+        check: bool = True,
+        *,
+        atol: float | None = None,
+        criterion: str | None = None,
+        callback: Callback | None = None,
+    ) -> Result | list[Result]:
+        """Solve for one right-hand side or several, as `psbd.solve` does. Collective."""
+        A, comm = self.A, self.A.ctx.comm
+        with comm.agreement():
+            limits = Limits(rtol, maxiter, atol, criterion).checked().over(self._limits)
+            if not (callback is None or callable(callback)):
+                raise InputError(f"callback must be a function, not {type(callback).__name__}")
+            if limits.criterion == "backward" and not isinstance(A, Matrix):
+                raise InputError("criterion 'backward' needs the norm of a matrix, which an operator does not give")
+            systems = self._systems(b, x0)
+        settings = limits, bool(check), callback is None, [x.dtype.name for _, x in systems]
+        comm.same(settings, "the tolerances, maxiter, check, having a callback, and the dtype of each b")
+        results = [self._solve_one(rhs, x, limits, callback) for rhs, x in systems]
+        for number, result in enumerate(results):
+            if check and not result.converged and result.reason is not Reason.STOPPED:
+                which = "" if isinstance(b, Vector) else f"right-hand side {number}, counting from 0: "
+                raise ConvergenceError(which + result.message, result, results)
+        return results[0] if isinstance(b, Vector) else results
 
-    def _first_guess(self, x0: Vector | None, dtype: DType) -> Array:
-        if x0 is None:
-            return Vector.zeros(self.A.col_desc, dtype).local
-        self.A.col_desc.require_equal(checks.instance(x0, Vector, "x0").desc, "x0", "the matrix's columns")
-        return checks.converted(x0.local, dtype, "the entries of x0")
+    def _systems(self, b: Any, x0: Any) -> list[tuple[Array, Array]]:
+        """Return each right-hand side with a new array that holds its first guess, both in the type of its solve."""
+        A, sides = self.A, _listed(b)
+        guesses = _listed(x0) if isinstance(x0, MultiVector | list | tuple) else [x0] * len(sides)
+        if len(guesses) != len(sides):
+            raise InputError(f"there are {len(sides)} right-hand sides, but x0 holds {len(guesses)} vectors")
+        systems = []
+        for side, guess in zip(sides, guesses, strict=True):
+            A.row_desc.require_equal(checks.instance(side, Vector, "b").desc, "b", "the matrix's rows")
+            dtype = np.promote_types(self._dtype, side.dtype)
+            if guess is None:
+                x = Vector.zeros(A.col_desc, dtype).local
+            else:
+                A.col_desc.require_equal(checks.instance(guess, Vector, "x0").desc, "x0", "the matrix's columns")
+                x = checks.converted(guess.local, dtype, "the entries of x0")
+            systems.append((side.local.astype(dtype, copy=False), x))
+        return systems
+
+    def _solve_one(self, b: Array, x: Array, limits: Limits, callback: Callback | None) -> Result:
+        A, ctx, began, spent = self.A, self.A.ctx, time.perf_counter(), self._climber.setup_seconds
+        limits = limits.over(Limits(1e-5 if x.dtype.char in "fF" else 1e-8, DEFAULT_MAXITER, 0.0, "rhs"))
+        norm = A.norm(math.inf) if limits.criterion == "backward" and isinstance(A, Matrix) else 0.0
+        if norm == math.inf:
+            raise InputError("the matrix's norm overflows double precision: scale the system down")
+        rule = Rule(ctx, limits.criterion, limits.rtol, limits.atol, norm)
+        progress = Progress(ctx.comm, b, x, rule, limits.maxiter, callback)
+        try:
+            with ctx.backend.annotation("solve"):
+                attempts = self._climber.solve(progress)
+        except NoFiniteStartError:
+            with ctx.comm.agreement():
+                _require_finite(b, A, "b")
+                _require_finite(x, A, "x0")
+            cause = "overflows double precision: scale the system down"
+            if not isinstance(A, Matrix):
+                cause = f"is not finite, since the operator gave NaN or infinity or since it {cause}"
+            raise InputError(f"the norm of b, or of b - A x0, {cause}") from None
+        ctx.backend.synchronize()
+        last = next(attempt for attempt in reversed(attempts) if attempt.reason is not Reason.NOT_SET_UP)
+        setting_up = self._climber.setup_seconds - spent
+        self.setup_seconds += setting_up
+        return Result(
+            x=Vector(x, A.col_desc),
+            converged=last.reason is Reason.CONVERGED,
+            reason=Reason.STAGNATED if last.reason is Reason.TOO_SLOW else last.reason,
+            iterations=progress.iterations,
+            relative_residual=progress.history[-1],
+            history=np.array(progress.history),
+            criterion=limits.criterion,
+            error=progress.standing.error,
+            rtol=limits.rtol,
+            atol=limits.atol,
+            method=last.method,
+            preconditioner=last.preconditioner,
+            attempts=tuple(attempts),
+            setup_seconds=self.setup_seconds,
+            solve_seconds=time.perf_counter() - began - setting_up,
+        )
 
 
+@overload
+def solve(A: Linear, b: Vector, *arguments: Any, **options: Any) -> Result: ...
+@overload
+def solve(A: Linear, b: Several, *arguments: Any, **options: Any) -> list[Result]: ...
 def solve(
-    A: Matrix,
-    b: Vector,
-    method: str | Method = "auto",
-    preconditioner: str | Preconditioner = "auto",
+    A: Linear,
+    b: Vector | Several,
+    method: MethodLike = "auto",
+    preconditioner: PreconditionerLike = "auto",
     rtol: float | None = None,
     maxiter: int | None = None,
-    x0: Vector | None = None,
+    x0: Vector | Several | None = None,
     check: bool = True,
-) -> Result:
-    """Solve A x = b until |b - A x| <= rtol |b| in the 2-norm, for the residual recomputed from x. Collective.
+    *,
+    atol: float | None = None,
+    criterion: str | None = None,
+    callback: Callback | None = None,
+) -> Result | list[Result]:
+    """Solve A x = b until |b - A x| <= max(rtol |b|, atol) in the 2-norm, for the residual recomputed from x.
 
-    `rtol` defaults to 1e-8 in double precision and 1e-5 in single, `maxiter` to 10,000 and `x0` to zero. A solve that
-    fails raises `ConvergenceError`, or with `check=False` returns its result.
+    `rtol` defaults to 1e-8 in double precision and 1e-5 in single, `maxiter` to 10,000, and `atol` and `x0` to zero.
+    `criterion` may be `initial` or `backward` in place of `rhs`. `callback(iteration, relative_residual)` is called
+    after each iteration, and stops the solve if it returns True. Several right-hand sides give a list of results.
+    A solve that fails raises `ConvergenceError`, or with `check=False` returns its result. Collective.
     """
-    return Solver(A, method, preconditioner, rtol, maxiter).solve(b, x0=x0, check=check)
+    solver = Solver(A, method, preconditioner, rtol, maxiter, atol=atol, criterion=criterion)
+    return solver.solve(b, x0=x0, check=check, callback=callback)
 
 
-def check_options(
-    method: Any, preconditioner: Any, rtol: Any, maxiter: Any
-) -> tuple[Method | None, Preconditioner | None, float | None, int | None]:
-    """Return a solve's options in their checked form, with None for each default. Not collective."""
-    return (
-        method if isinstance(method, Method) else _named(method, METHODS, "method"),
-        preconditioner
-        if isinstance(preconditioner, Preconditioner)
-        else _named(preconditioner, PRECONDITIONERS, "preconditioner"),
-        *_check_limits(rtol, maxiter),
-    )
+def _listed(vectors: Any) -> list[Any]:
+    is_list = isinstance(vectors, list | tuple) and vectors and isinstance(vectors[0], Vector)
+    return list(vectors) if is_list or isinstance(vectors, MultiVector) else [vectors]
 
 
-def _named(name: Any, table: dict[str, type[Options]], what: str) -> Options | None:
-    return None if checks.known_name(name, ["auto", *table], what) == "auto" else table[name]()
+def _require_fit(A: Linear, M: Any) -> None:
+    if isinstance(M, Matrix):
+        M.blocks.require_square("a preconditioner")
+    if isinstance(M, Inverse | Matrix | LinearOperator):
+        desc = M.desc if isinstance(M, Inverse) else M.row_desc
+        A.row_desc.require_equal(desc, "a column of the preconditioner", "the matrix's rows")
+    elif isinstance(M, Preconditioner) and not isinstance(M, Identity) and not isinstance(A, Matrix):
+        raise InputError(
+            f"preconditioner '{M.name}' needs entries, which an operator does not give: set it up on a matrix B that "
+            f"is close to the operator, as in psbd.{type(M).__name__}().set_up(B)"
+        )
 
 
-def _check_limits(rtol: Any, maxiter: Any) -> tuple[float | None, int | None]:
-    if rtol is not None and not (isinstance(rtol, numbers.Real) and 0 <= float(rtol) < math.inf):
-        raise InputError(f"rtol must be a finite number of at least 0, not {rtol!r}")
-    return None if rtol is None else float(rtol), None if maxiter is None else checks.whole_number(maxiter, "maxiter")
-
-
-def _require_finite(local: Array, A: Matrix, name: str) -> None:
+def _require_finite(local: Array, A: Linear, name: str) -> None:
     if (position := checks.first_non_finite(local)) is not None:
         raise InputError(
             f"entry {A.row_desc.owned[position]} of {name}, counting from 0, is {local[position].item()}: "

@@ -185,6 +185,11 @@ def dots(*pairs: tuple[Vector, Vector]) -> NDArray[Any]:
     return reductions.dots(ctx, [(x.local, x.matching(y)) for x, y in pairs])
 
 
+def scrambled(desc: Descriptor, seed: int) -> Array:
+    """Return numbers in [-1, 1) that look random but depend on the global index alone, not on the partition."""
+    return np.sin(desc.map.owned_on_device() * 12.9898 + seed) * 43758.5453 % 2 - 1
+
+
 def agreed_root(root: Any, ctx: Context, may_be_all: bool = False) -> Any:
     """Return the rank, or None, that all ranks named. Collective."""
     with ctx.comm.agreement():

@@ -1,17 +1,21 @@
-"""Count the iterations of CG with Jacobi on a collection's definite matrices, beside PETSc's. Run it under mpiexec.
+"""Count iterations on a collection's matrices, beside PETSc's where that converges. Run it under mpiexec.
 
-The folder holds NAME.mtx.gz files, and an INDEX.tsv with the columns `name`, `spd` and `petsc_cg_jacobi`.
+The folder holds NAME.mtx.gz files, and an INDEX.tsv with the column `name` and those that CASES names.
 b = A x for x = numpy.random.default_rng(0).random(n), and the tolerance is 1e-8.
 """
 
 import argparse
-import csv
 from pathlib import Path
 
-import numpy as np
-from measuring import print_head, print_row
+from measuring import collection_rows, collection_system, print_head, print_row
 
 import psbd
+
+CASES = {
+    "petsc_cg_jacobi": ("cg", "jacobi"),
+    "petsc_gmres_ilu0": ("gmres", "ilu"),
+    "petsc_bicgstab_ilu0": ("bicgstab", "ilu"),
+}
 
 
 def main() -> None:
@@ -21,15 +25,15 @@ def main() -> None:
     options = parser.parse_args()
     ctx = psbd.Context(device=options.device)
     if ctx.rank == 0:
-        print_head(ctx, "Matrix", "Format", "PETSc", "psbd", "Relative residual")
-    for row in csv.DictReader((options.folder / "INDEX.tsv").read_text().splitlines(), delimiter="\t"):
-        if row["spd"] == "yes":
-            A = psbd.read_matrix(options.folder / f"{row['name']}.mtx.gz", ctx)
-            x = psbd.Vector.from_global(np.random.default_rng(0).random(A.shape[1]), A.col_desc)
-            result = psbd.solve(A, A @ x, "cg", "jacobi")
+        print_head(ctx, "Matrix", *(f"{method} with {name}: PETSc, psbd" for method, name in CASES.values()))
+    for row in collection_rows(options.folder):
+        if any(row[column].isdigit() for column in CASES):
+            (A, b), cells = collection_system(options.folder, row["name"], ctx), []
+            for column, choices in CASES.items():
+                result = psbd.solve(A, b, *choices, check=False) if row[column].isdigit() else None
+                cells.append(f"{row[column]}, {result.iterations if result.converged else 'fails'}" if result else "")
             if ctx.rank == 0:
-                residual = f"{result.relative_residual:.1e}"
-                print_row(row["name"], A.format, row["petsc_cg_jacobi"], result.iterations, residual)
+                print_row(row["name"], *cells)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,13 @@
 """What the benchmarks share."""
 
+import csv
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 import psbd
 
@@ -47,6 +51,16 @@ def peer_matrix(name: str, ctx: psbd.Context) -> Any:
     else:
         from scipy.sparse import csr_matrix
     return csr_matrix((csr.values, csr.columns, csr.row_offsets), csr.shape)
+
+
+def collection_rows(folder: Path) -> list[dict[str, str]]:
+    return list(csv.DictReader((folder / "INDEX.tsv").read_text().splitlines(), delimiter="\t"))
+
+
+def collection_system(folder: Path, name: str, ctx: psbd.Context) -> tuple[psbd.Matrix, psbd.Vector]:
+    """Return a collection's matrix, and its product with a random vector."""
+    A = psbd.read_matrix(folder / f"{name}.mtx.gz", ctx)
+    return A, A @ psbd.Vector.from_global(np.random.default_rng(0).random(A.shape[1]), A.col_desc)
 
 
 def print_row(*cells: object) -> None:

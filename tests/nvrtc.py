@@ -43,7 +43,8 @@ def shadowing_the_cpu(passed):
             mark.touch()
 
     def bind_both(self, kernel, *arguments):
-        if kernel not in compilations:
+        runs_on_the_host = kernel.call and kernel.call.twin.module.endswith(".host")
+        if kernel not in compilations and not runs_on_the_host:
             compilations[kernel] = pool.submit(check, kernel)
         return bind(self, kernel, *arguments)
 

@@ -78,6 +78,33 @@ def general_matrix(rng, n, dtype):
     return sp.csr_array(random_matrix(rng, (n, n), 4 * n, dtype) + sp.diags_array(5 + 4 * rng.random(n))).astype(dtype)
 
 
+def matrix_for(method, rng, n, dtype):
+    """One that the method solves with Jacobi."""
+    if psbd.krylov.METHODS[method].needs_definite:
+        return definite_matrix(rng, n, dtype)
+    return general_matrix(rng, n, dtype)
+
+
+def convection(n, speed=0.5):
+    """On an n x n grid. Its ILU(0) is not exact."""
+    line = sp.diags_array([-1 - speed, 2, -1 + speed], offsets=[-1, 0, 1], shape=(n, n))
+    return sp.csr_array(sp.kronsum(line, line))
+
+
+def dense_form(M):
+    """The matrix of a preconditioner that is set up, on every rank."""
+    units = np.eye(M.desc.size, dtype=M.dtype)
+    return np.column_stack([whole(M @ psbd.Vector.from_global(unit, M.desc)) for unit in units])
+
+
+def assert_honest(S, b, result):
+    residual = true_residual(S, b, result.x)
+    assert np.isfinite(whole(result.x)).all()
+    assert result.converged == (result.reason == "converged") == (result.relative_residual <= result.rtol)
+    assert residual <= 1.01 * result.rtol if result.converged else residual > 0.99 * result.rtol
+    assert len(result.history) == result.iterations + 1
+
+
 def laplacian(n):
     return sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(n, n), format="csr")
 

@@ -48,6 +48,23 @@ def test_the_report_says_which_b_and_which_device(ctx, command, files):
             assert out.count(text) == 1
 
 
+def test_the_report_lists_what_auto_tried(ctx, command, folder):
+    if ctx.rank == 0:
+        scipy.io.mmwrite(folder / "A.mtx", np.diag([1.0, 2, 3, 4]) - 0.9)
+    attempts = json.loads(command(folder / "A.mtx", "--json")[1])["attempts"]
+    assert [(a["method"], a["reason"]) for a in attempts] == [("cg", "indefinite"), ("minres", "converged")]
+    assert command(folder / "A.mtx")[1].count("tried    CG() with Jacobi(): indefinite") == 1
+
+
+def test_the_stopping_rule_can_be_chosen(command):
+    usual, backward, absolute = (
+        json.loads(command("poisson3d:6", "--json", *options)[1])
+        for options in ([], ["--criterion", "backward", "--rtol", "1e-2"], ["--atol", "1"])
+    )
+    assert backward["error"] <= 1e-2 < backward["relative_residual"]
+    assert 0 < absolute["iterations"] < usual["iterations"]
+
+
 def test_no_convergence_exits_1_and_keeps_an_earlier_x(ctx, command, files):
     *_, matrix, earlier = files
     status, out, _ = command(matrix, "--maxiter", "2", "--output", earlier)

@@ -5,18 +5,29 @@ import psbd
 from psbd.backend.base import in_turn
 from psbd.backend.kernel import Kernel, Statement
 from psbd.fusion import dot
-from psbd.krylov.method import Workspace
+from psbd.krylov.workspace import Operators, Workspace
 from tests import nvrtc
 from tests.support import definite_matrix, host
 
 
+def recorded_iteration(ctx, method, rng):
+    A = psbd.Matrix.from_global(definite_matrix(rng, 40, float), ctx, "csr")
+    operators = Operators(A.record, psbd.Jacobi().set_up(A).stage().record)
+    work = Workspace(A.row_desc, A.dtype, operators, operators)
+    psbd.krylov.METHODS[method]().record(work)
+    return work.steps["iteration"]
+
+
 @pytest.mark.serial
-@pytest.mark.parametrize(("options", "kernels"), [(psbd.CG(), 3), (psbd.BiCGSTAB(), 5), (psbd.GMRES(), 5)])
-def test_an_iteration_is_a_few_kernels_that_a_graph_can_hold(ctx, options, kernels, rng):
-    A = psbd.Matrix.from_global(definite_matrix(rng, 40, float), ctx, "hll")
-    work = Workspace(A, psbd.Jacobi().set_up(A), A.dtype)
-    options.record(work)
-    assert [step.capturable for step in work.steps["iteration"]] == [True] * kernels
+@pytest.mark.parametrize(("method", "kernels"), [("cg", 3), ("cg1", 2), ("bicgstab", 5), ("gmres", 4)])
+def test_an_iteration_is_a_few_kernels_that_a_graph_can_hold(ctx, method, kernels, rng):
+    assert [step.capturable for step in recorded_iteration(ctx, method, rng)] == [True] * kernels
+
+
+@pytest.mark.mpi(min_size=2)
+def test_an_iteration_has_a_fixed_number_of_reductions(ctx, method, rng):
+    expected = {"cg1": 1, "richardson": 1, "minres": 3, "bicgstab": 3, "gcr": 3, "bicgstabl": 5}.get(method, 2)
+    assert sum(step.phase == "reductions" for step in recorded_iteration(ctx, method, rng)) == expected
 
 
 @pytest.mark.serial

@@ -240,12 +240,13 @@ def test_unknown_names_and_unfit_operands_are_refused(ctx):
             call()
 
 
-def test_memory_is_freed_without_the_garbage_collector(ctx, method):
+@pytest.mark.parametrize("choices", [("auto", "auto"), ("bicg", "ilu"), ("gmres", "schwarz")], ids="-".join)
+def test_memory_is_freed_without_the_garbage_collector(ctx, choices):
     def use():
         A, b = system(ctx, laplacian(30), np.ones(30))
-        solver = psbd.Solver(A, method)
+        solver = psbd.Solver(A, *choices)
         x = solver.solve(A @ b).x
-        (driver,) = solver._prepared._drivers.values()
+        (driver,) = solver._climber._standing[1]._idle.values()
         return [weakref.ref(item) for item in (A.blocks.owned, A.blocks, driver._work, driver._work.program, x)]
 
     use()  # compilers leave cycles of their own, which hold their callers' frames

@@ -123,6 +123,7 @@ def test_new_values_reach_no_other_matrix(ctx, format):
     assert A.T.norm(1) == 2
 
 
+@pytest.mark.parametrize("method", ["cg", "bicg", "gmres"])
 def test_solvers_follow_new_values(ctx, method):
     S, b = laplacian(20) + sp.eye_array(20), np.ones(20)
     A, B = system(ctx, S, b)

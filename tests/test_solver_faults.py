@@ -6,83 +6,120 @@ import scipy.linalg
 import scipy.sparse as sp
 
 import psbd
-from tests.support import definite_matrix, laplacian, random_matrix, random_values, system, true_residual, whole
+from tests.support import (
+    assert_honest,
+    laplacian,
+    launch,
+    matrix_for,
+    random_matrix,
+    random_values,
+    system,
+    true_residual,
+    whole,
+)
 
-
-def assert_honest(S, b, result):
-    residual = true_residual(S, b, result.x)
-    assert np.isfinite(whole(result.x)).all()
-    assert result.converged == (result.reason == "converged") == (result.relative_residual <= result.rtol)
-    assert residual <= 1.01 * result.rtol if result.converged else residual > 0.99 * result.rtol
+EACH_ONCE = [
+    *((method, "none") for method in psbd.krylov.METHODS),
+    *(("cg", preconditioner) for preconditioner in psbd.precond.PRECONDITIONERS if preconditioner != "none"),
+]
 
 
 def test_the_iteration_limit_is_not_success(ctx):
     S, b = scipy.linalg.hilbert(48), np.ones(48)
     with pytest.raises(psbd.ConvergenceError, match="Raise maxiter") as caught:
-        psbd.solve(*system(ctx, S, b), psbd.GMRES(restart=2), maxiter=3)
+        psbd.solve(*system(ctx, S, b), psbd.GMRES(restart=2), "none", maxiter=3)
     result = caught.value.result
     assert (result.converged, result.reason, result.iterations) == (False, "iteration_limit", 3)
     assert result.relative_residual == pytest.approx(true_residual(S, b, result.x))
 
 
-def test_single_precision_does_not_claim_nine_digits(ctx, method):
+def test_auto_does_not_claim_nine_digits_of_single_precision_nor_climb_for_them(ctx):
     A, b = psbd.gallery.problem("poisson3d:10", ctx, dtype="float32")
-    result = psbd.solve(A, b, method, rtol=1e-9, check=False)
+    result = psbd.solve(A, b, rtol=1e-9, check=False)
+    assert [attempt.reason for attempt in result.attempts] == ["stagnated"] * 2
+    assert result.relative_residual == pytest.approx(true_residual(whole(A), whole(b), result.x), rel=1e-6)
+
+
+def test_single_precision_does_not_claim_nine_digits(ctx, method):
+    A, b = psbd.gallery.problem("poisson3d:3", ctx, "csr", "float32")
+    result = psbd.solve(A, b, method, "jacobi", rtol=1e-9, check=False)
     assert result.reason == "stagnated"
     assert result.iterations < 500
     assert result.relative_residual == pytest.approx(true_residual(whole(A), whole(b), result.x), rel=1e-6)
 
 
 def test_a_zero_tolerance_ends(ctx, method, rng):
-    S, b = definite_matrix(rng, 40, float), rng.random(40)
-    result = psbd.solve(*system(ctx, S, b), method, rtol=0, check=False)
+    S, b = matrix_for(method, rng, 40, float), rng.random(40)
+    result = psbd.solve(*system(ctx, S, b), method, "jacobi", rtol=0, check=False)
     assert result.reason == "stagnated"
     assert true_residual(S, b, result.x) < 1e-14
 
 
 def test_nothing_to_do_takes_no_iteration(ctx, method):
     A, x = system(ctx, laplacian(8), np.arange(8.0))
-    exact = psbd.solve(A, A @ x, method, x0=x)
-    zero = psbd.solve(A, psbd.Vector.zeros(A.row_desc), method, x0=x)
+    exact = psbd.solve(A, A @ x, method, "none", x0=x)
+    zero = psbd.solve(A, psbd.Vector.zeros(A.row_desc), method, "none", x0=x)
     assert [(r.converged, r.iterations, r.relative_residual) for r in (exact, zero)] == [(True, 0, 0)] * 2
     assert (whole(exact.x).tolist(), whole(zero.x).tolist()) == (list(range(8)), [0] * 8)
-    assert psbd.solve(A, x, method, maxiter=0, check=False).reason == "iteration_limit"
+    assert psbd.solve(A, x, method, "none", maxiter=0, check=False).reason == "iteration_limit"
 
 
-def test_the_identity_takes_one_iteration(ctx, method, preconditioner, dtype, rng):
-    b = random_values(rng, 9, dtype)
-    result = psbd.solve(*system(ctx, sp.eye_array(9, dtype=dtype), b), method, preconditioner)
+@pytest.mark.parametrize("choices", EACH_ONCE, ids="-".join)
+def test_the_identity_is_solved_at_once(ctx, choices, rng):
+    b = rng.random(9)
+    result = psbd.solve(*system(ctx, sp.eye_array(9), b), *choices)
     assert result.iterations == 1
     np.testing.assert_allclose(whole(result.x), b, rtol=1e-5)
 
 
 def test_a_swap_is_solved_or_named_as_a_breakdown(ctx, method):
     S, b = np.array([[0.0, 1], [1, 0]]), [1.0, 0]
-    result = psbd.solve(*system(ctx, S, b), method, check=False)
-    assert result.reason == {"cg": "indefinite", "bicgstab": "breakdown", "gmres": "converged"}[method]
+    result = psbd.solve(*system(ctx, S, b), method, "none", maxiter=200, check=False)
+    others = dict.fromkeys(["cg", "cg1", "fcg"], "indefinite") | dict.fromkeys(
+        ["minres", "gmres", "fgmres"], "converged"
+    )
+    assert result.reason == (others | {"richardson": "diverged"}).get(method, "breakdown")
     assert_honest(S, b, result)
 
 
-def test_full_gmres_ends_within_n_steps(ctx, rng):
+@pytest.mark.parametrize("kind", [psbd.GMRES, psbd.FGMRES, psbd.GCR])
+def test_full_gmres_ends_within_n_steps(ctx, kind, rng):
     S, b = random_values(rng, (20, 20), complex), random_values(rng, 20, complex)
-    result = psbd.solve(*system(ctx, S, b), psbd.GMRES(restart=10**6), "none")
+    result = psbd.solve(*system(ctx, S, b), kind(restart=10**6), "none")
     assert result.iterations <= 20
     assert_honest(S, b, result)
 
 
 def test_restarted_gmres_reports_that_it_stands_still(ctx):
-    result = psbd.solve(*system(ctx, np.roll(np.eye(10), 1, 0), np.eye(10)[0]), psbd.GMRES(restart=3), check=False)
+    result = psbd.solve(
+        *system(ctx, np.roll(np.eye(10), 1, 0), np.eye(10)[0]), psbd.GMRES(restart=3), "none", check=False
+    )
     assert (result.reason, result.relative_residual) == ("stagnated", 1)
 
 
 def assert_tiny_systems_solve(ctx, method, preconditioner, format):
     for n in range(3):
-        A, b = system(ctx, np.eye(n) + np.ones((n, n)), np.full(n, n + 1.0), format)
+        A, b = system(ctx, np.eye(n) / 2 + np.ones((n, n)) / 4, np.full(n, 0.5 + n / 4), format)
         assert whole(psbd.solve(A, b, method, preconditioner).x).tolist() == pytest.approx([1] * n)
 
 
-def test_more_ranks_than_rows_with_every_method(ctx, method, preconditioner):
-    assert_tiny_systems_solve(ctx, method, preconditioner, "auto")
+@pytest.mark.parametrize("choices", EACH_ONCE, ids="-".join)
+def test_more_ranks_than_rows_with_every_method_and_preconditioner(ctx, choices):
+    assert_tiny_systems_solve(ctx, *choices, "auto")
+
+
+@pytest.mark.serial
+def test_three_rows_on_four_ranks_with_every_preconditioner(device):
+    program = f"""if True:
+        import numpy as np, psbd
+        A = psbd.Matrix.from_global(np.eye(3) + 1, psbd.Context(device="{device}"))
+        for name in psbd.precond.PRECONDITIONERS:
+            x = psbd.solve(A, psbd.Vector.from_global([7, 8, 9], A.row_desc), "cg", name).x.gather()
+            x is None or print(name, *x.round(6))
+    """
+    run = launch("-c", program, ranks=4)
+    assert run.returncode == 0, run.stderr
+    assert {f"{name} 1.0 2.0 3.0" for name in psbd.precond.PRECONDITIONERS} <= set(run.stdout.splitlines())
 
 
 def test_more_ranks_than_rows_in_every_format(ctx, format):
@@ -91,8 +128,9 @@ def test_more_ranks_than_rows_in_every_format(ctx, format):
 
 @pytest.mark.parametrize(("size", "dtype"), [(1e-290, "float64"), (1e290, "float64"), (1e-30, "float32")])
 def test_the_size_of_b_does_not_matter(ctx, method, size, dtype):
-    result = psbd.solve(*system(ctx, laplacian(6).astype(dtype), np.full(6, 2 * size, dtype)), method)
-    np.testing.assert_allclose(whole(result.x) / size, [6, 10, 12, 12, 10, 6], rtol=1e-4)
+    S, x = laplacian(6) + 4 * sp.eye_array(6), np.arange(1.0, 7)
+    result = psbd.solve(*system(ctx, S.astype(dtype), (size * (S @ x)).astype(dtype)), method, "jacobi")
+    np.testing.assert_allclose(whole(result.x) / size, x, rtol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -105,8 +143,10 @@ def test_the_size_of_b_does_not_matter(ctx, method, size, dtype):
     ],
     ids=["zero", "singular", "x overflows", "x underflows"],
 )
+@pytest.mark.parametrize("method", ["auto", *psbd.krylov.METHODS])
 def test_a_system_without_a_solution_fails_with_a_finite_x(ctx, method, S, b):
-    result = psbd.solve(*system(ctx, S, b), method, maxiter=300, check=False)
+    light = "jacobi" if np.diag(S).all() else "none"
+    result = psbd.solve(*system(ctx, S, b), method, "auto" if method == "auto" else light, maxiter=60, check=False)
     assert not result.converged
     assert np.isfinite(whole(result.x)).all()
     assert np.isfinite(result.relative_residual)
@@ -114,11 +154,11 @@ def test_a_system_without_a_solution_fails_with_a_finite_x(ctx, method, S, b):
 
 def test_no_claim_is_false_on_random_hard_systems(ctx, method, rng):
     outcomes = set()
-    for _ in range(25):
+    for least in range(-7, 3):
         n = int(rng.integers(2, 25))
-        S = random_matrix(rng, (n, n), 2 * n, float) + sp.diags_array(10.0 ** rng.uniform(-6, 2, n))
+        S = random_matrix(rng, (n, n), 2 * n, float) + sp.diags_array(10.0 ** rng.uniform(least, 3, n))
         S, b = (S + S.T if rng.random() < 0.5 else S), rng.random(n)
-        result = psbd.solve(*system(ctx, S, b), method, maxiter=30, rtol=1e-6, check=False)
+        result = psbd.solve(*system(ctx, S, b), method, "jacobi", maxiter=20, rtol=1e-6, check=False)
         assert_honest(S, b, result)
         outcomes.add(result.converged)
     assert outcomes == {True, False}
@@ -129,6 +169,14 @@ def test_a_missing_diagonal_on_one_rank_is_one_error_on_all(ctx, format):
     S[8, 8] = 0
     with pytest.raises(psbd.InputError, match="of row 8"):
         psbd.solve(*system(ctx, S, np.ones(9), format), preconditioner="jacobi")
+
+
+@pytest.mark.parametrize("preconditioner", ["l1-jacobi", "ilu", "ic", "ilut", "ainv", "schwarz", "lu"])
+def test_a_missing_diagonal_on_one_rank_is_no_obstacle_to_the_others(ctx, preconditioner):
+    S = laplacian(9).tolil()
+    S[0, 0] = S[8, 8] = 0
+    result = psbd.solve(*system(ctx, S, np.ones(9)), "gmres", preconditioner)
+    assert true_residual(S.tocsr(), np.ones(9), result.x) <= 1e-8
 
 
 def test_bad_arguments_are_refused_on_every_rank(ctx):
@@ -148,11 +196,36 @@ def test_bad_arguments_are_refused_on_every_rank(ctx):
         ({"rtol": float("nan")}, "rtol must be"),
         ({"rtol": -1 if last else 1e-3}, "rtol must be"),
         ({"maxiter": 2.5}, "maxiter must be"),
+        ({"atol": -1}, "atol must be"),
+        ({"criterion": "forward"}, "unknown criterion 'forward': choose from rhs, initial, backward"),
+        ({"callback": 3 if last else print}, "callback must be a function"),
+        ({"preconditioner": psbd.ILU}, r"write ILU\(\)"),
+        ({"preconditioner": psbd.Matrix.from_global(np.eye(5), ctx)}, "preconditioner has 5 entries"),
     ]:
         with pytest.raises(psbd.InputError, match=message):
             psbd.solve(**{"A": A, "b": b, **arguments})
-    with pytest.raises(psbd.InputError, match="restart must be"):
-        psbd.GMRES(restart=0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "message"),
+    [
+        (psbd.GMRES, {"restart": 0}, "restart must be an integer of at least 1"),
+        (psbd.BiCGSTABL, {"degree": 9}, "degree must be an integer from 1 to 8"),
+        (psbd.Richardson, {"damping": 0}, "damping must be a finite number above 0"),
+        (psbd.Chebyshev, {"bounds": (2, 1)}, "the smaller first"),
+        (psbd.Chebyshev, {"bounds": 2}, "two numbers"),
+        (psbd.ILU, {"fill": 1.5}, "fill must be an integer from 0 to 16"),
+        (psbd.ILU, {"sweeps": -1}, "sweeps must be"),
+        (psbd.ILUT, {"drop": float("nan")}, "drop must be"),
+        (psbd.AINV, {"power": 0}, "power must be"),
+        (psbd.Schwarz, {"solver": psbd.Jacobi()}, "solver must be a psbd.ILU"),
+        (psbd.LU, {"max_entries": 0}, "max_entries must be"),
+        (psbd.Auto, {"lu": "no"}, "lu must be True or False"),
+    ],
+)
+def test_bad_options_are_refused(kind, options, message):
+    with pytest.raises(psbd.InputError, match=message):
+        kind(**options)
 
 
 @pytest.mark.mpi(min_size=2)
@@ -166,6 +239,6 @@ def test_options_that_differ_between_ranks_are_refused(ctx):
 
 def test_auto_never_ends_worse_than_it_began(ctx):
     S, b = laplacian(200), np.ones(200)  # CG's residual first grows
-    assert psbd.solve(*system(ctx, S, b), "cg", maxiter=3, check=False).relative_residual > 1
+    assert psbd.solve(*system(ctx, S, b), "cg", "jacobi", maxiter=3, check=False).relative_residual > 1
     result = psbd.solve(*system(ctx, S, b), maxiter=3, check=False)
     assert result.relative_residual == true_residual(S, b, result.x) == 1

@@ -2,17 +2,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import scipy.io
 import scipy.sparse as sp
 import scipy.sparse.linalg as spla
 
 import psbd
 from tests.support import (
-    DATA,
-    collection,
     definite_matrix,
     general_matrix,
     laplacian,
+    matrix_for,
     random_values,
     system,
     true_residual,
@@ -20,9 +18,11 @@ from tests.support import (
 )
 
 
+@pytest.mark.parametrize(
+    ("dtype", "preconditioner"), [(np.dtype("float64"), "jacobi"), (np.dtype("complex64"), "ilu")], ids=str
+)
 def test_solutions_match_a_dense_solve(ctx, method, preconditioner, dtype, rng):
-    S = (definite_matrix if method == "cg" else general_matrix)(rng, 150, dtype)
-    b = random_values(rng, 150, dtype)
+    S, b = matrix_for(method, rng, 150, dtype), random_values(rng, 150, dtype)
     result = psbd.solve(*system(ctx, S, b), method, preconditioner)
     rtol = 1e-5 if dtype.char in "fF" else 1e-8
     exact = np.linalg.solve(S.toarray().astype(complex), b)
@@ -35,19 +35,77 @@ def test_solutions_match_a_dense_solve(ctx, method, preconditioner, dtype, rng):
     assert result.history[[0, -1]].tolist() == [1, result.relative_residual]
 
 
-@pytest.mark.parametrize("dtype", [float, complex])
-def test_iterates_are_scipys(ctx, method, preconditioner, dtype, rng):
-    S = (definite_matrix if method == "cg" else general_matrix)(rng, 120, dtype)
-    b, steps = random_values(rng, 120, dtype), 8
-    M = sp.diags_array(1 / S.diagonal() if preconditioner == "jacobi" else np.ones(120))
-    if method == "gmres":  # SciPy preconditions it on the left
-        expected = M @ spla.gmres(S @ M, b, rtol=0, restart=4, maxiter=2)[0]
-    else:
-        expected = getattr(spla, method)(S, b, rtol=0, maxiter=steps, M=M)[0]
-    options = psbd.GMRES(restart=4) if method == "gmres" else method
-    result = psbd.solve(*system(ctx, S, b), options, preconditioner, rtol=0, maxiter=steps, check=False)
+def least_residual(S, M, b, steps, weights=1):
+    """The x in M times the Krylov space whose weighted residual is least."""
+    powers = [np.linalg.matrix_power((S @ M).toarray(), k) @ b for k in range(steps)]
+    space = M @ np.linalg.qr(np.column_stack(powers))[0]
+    return space @ np.linalg.lstsq((S @ space) * np.reshape(weights, (-1, 1)), weights * b)[0]
+
+
+def expected_iterate(method, S, M, b, steps):
+    if method in ("gmres", "fgmres", "gcr"):
+        x = least_residual(S, M, b, steps // 2)
+        return x + least_residual(S, M, b - S @ x, steps // 2)
+    if method == "minres":
+        return least_residual(S, M, b, steps, np.sqrt(M.diagonal().real))
+    if method == "richardson":
+        error = np.eye(b.size) - 0.8 * (S @ M).toarray()
+        return 0.8 * M @ sum(np.linalg.matrix_power(error, k) @ b for k in range(steps))
+    same = {"cg1": "cg", "fcg": "cg", "bicgstabl": "bicgstab"}
+    return getattr(spla, same.get(method, method))(S, b, rtol=0, maxiter=steps, M=M)[0]
+
+
+def test_iterates_are_the_textbooks(ctx, method, rng):
+    S, b, steps = matrix_for(method, rng, 120, complex), random_values(rng, 120, complex), 6
+    kind = psbd.krylov.METHODS[method]
+    options = {
+        name: value for name, value in {"restart": 3, "degree": 1, "damping": 0.8}.items() if hasattr(kind, name)
+    }
+    result = psbd.solve(*system(ctx, S, b), kind(**options), "jacobi", rtol=0, maxiter=steps, check=False)
     assert (result.reason, result.iterations) == ("iteration_limit", steps)
+    expected = expected_iterate(method, S, sp.diags_array(1 / S.diagonal()), b, steps)
     np.testing.assert_allclose(whole(result.x), expected, rtol=1e-8, atol=1e-12)
+
+
+def test_each_estimate_in_the_history_is_that_iterates_residual(ctx, method, rng):
+    A, b = system(ctx, matrix_for(method, rng, 60, float), rng.random(60))
+    solver = psbd.Solver(A, method, "jacobi")
+    ends = [solver.solve(b, maxiter=steps, check=False).relative_residual for steps in range(1, 5)]
+    np.testing.assert_allclose(solver.solve(b, maxiter=5, check=False).history[1:5], ends, rtol=1e-9)
+
+
+def test_a_higher_degree_copes_with_eigenvalues_near_the_imaginary_axis(ctx, rng):
+    S, b = sp.diags_array([-1, 0.1, 1], offsets=[-1, 0, 1], shape=(200, 200), format="csr"), rng.random(200)
+    A, B = system(ctx, S, b)
+    plain, higher = (psbd.solve(A, B, psbd.BiCGSTABL(degree), "jacobi", 1e-5, 150, check=False) for degree in (1, 3))
+    assert true_residual(S, b, higher.x) <= 1e-5 < true_residual(S, b, plain.x)
+
+
+@pytest.mark.parametrize("kind", [psbd.GMRES, psbd.FGMRES])
+def test_gmres_stays_accurate_on_an_ill_conditioned_system(ctx, kind):
+    S, b = sp.diags_array(np.r_[1e-10, np.arange(2.0, 81)], format="csr"), np.ones(80)  # classical Gram-Schmidt stalls
+    result = psbd.solve(*system(ctx, S, b), kind(restart=80), "none", 0, maxiter=80, check=False)
+    x = whole(result.x)
+    assert np.linalg.norm(b - S @ x) <= 1e-15 * 80 * np.linalg.norm(x)
+
+
+def test_minres_solves_what_cg_calls_indefinite(ctx, rng):
+    S, b = laplacian(20) - 1.5 * sp.eye_array(20), rng.random(20)
+    A, B = system(ctx, S, b)
+    for method in ("cg", "cg1", "fcg"):
+        with pytest.raises(psbd.ConvergenceError, match=r"indefinite.*minres") as caught:
+            psbd.solve(A, B, method)
+        assert caught.value.result.reason == "indefinite"
+    assert true_residual(S, b, psbd.solve(A, B, "minres", "jacobi").x) <= 1e-8
+
+
+@pytest.mark.parametrize("method", ["cg", "cg1", "fcg", "minres"])
+def test_a_negative_definite_matrix_takes_a_preconditioner_of_either_sign(ctx, method, rng):
+    S, b = -definite_matrix(rng, 30, float), rng.random(30)
+    A, B = system(ctx, S, b)
+    positive, negative = (psbd.solve(A, B, method, psbd.Jacobi().set_up(A, definite)) for definite in (True, False))
+    assert positive.iterations == negative.iterations
+    assert true_residual(S, b, negative.x) <= 1e-8
 
 
 def test_every_format_solves_and_repeats_bit_for_bit(ctx, format, rng):
@@ -55,7 +113,7 @@ def test_every_format_solves_and_repeats_bit_for_bit(ctx, format, rng):
     S[0], S[:, 0], S[0, 0] = 0.01, 0.01, 9  # a row that csr-adaptive splits
     b = rng.random(2100)
     A, B = system(ctx, S, b, format)
-    first, second = (psbd.solve(A, B, "cg") for _ in range(2))
+    first, second = (psbd.solve(A, B, "cg", "jacobi") for _ in range(2))
     assert true_residual(S.tocsr(), b, first.x) <= 1e-8
     assert np.array_equal(first.history, second.history)
 
@@ -69,12 +127,13 @@ def test_a_long_history_is_whole(ctx):
 
 
 def test_a_solver_is_reused_and_repeats_bit_for_bit(ctx, method, rng):
-    A, b = psbd.gallery.problem("poisson3d:18", ctx)
-    solver, S = psbd.Solver(A, method), whole(A)
+    S = matrix_for(method, rng, 5000, float)
+    A, b = system(ctx, S, rng.random(5000), "csr")
+    solver = psbd.Solver(A, method, "jacobi", rtol=1e-4)
     first = solver.solve(b)
     kept = whole(first.x)
     other = random_values(rng, b.size, float)
-    assert true_residual(S, other, solver.solve(psbd.Vector.from_global(other, A.row_desc), rtol=1e-11).x) <= 1e-11
+    assert true_residual(S, other, solver.solve(psbd.Vector.from_global(other, A.row_desc), rtol=1e-6).x) <= 1e-6
     again = solver.solve(b)
     assert np.array_equal(again.history, first.history)
     assert np.array_equal(whole(again.x), kept)
@@ -106,23 +165,39 @@ def test_threads_that_share_a_matrix_get_their_own_answers(ctx):
     np.testing.assert_allclose(sizes, size * np.arange(1, 25))
 
 
-def test_values_changed_between_solves_are_used(ctx, method):
+def test_a_right_hand_side_changed_between_solves_is_used(ctx):
     A, b = system(ctx, laplacian(10), np.ones(10))
-    solver = psbd.Solver(A, method)
+    solver = psbd.Solver(A)
     first = whole(solver.solve(b).x)
     b.local *= -3
     np.testing.assert_allclose(whole(solver.solve(b).x), -3 * first)
-    A, b = system(ctx, 2 * laplacian(10), np.ones(10))
-    np.testing.assert_allclose(whole(psbd.solve(A, b, method).x), first / 2)
+
+
+def test_several_right_hand_sides_share_one_set_up(ctx, rng, monkeypatch):
+    analysed, analyse = [], psbd.ILU.analyse
+    monkeypatch.setattr(psbd.ILU, "analyse", lambda *arguments: analysed.append(1) or analyse(*arguments))
+    S, sides = general_matrix(rng, 40, float), rng.random((40, 3))
+    A = psbd.Matrix.from_global(S, ctx)
+    B = psbd.MultiVector.from_global(sides, A.row_desc)
+    results = psbd.solve(A, B, "bicgstab", "ilu")
+    assert len(analysed) == 1
+    np.testing.assert_allclose(np.column_stack([whole(r.x) for r in results]), spla.spsolve(S, sides), atol=1e-7)
+
+    guesses = [results[0].x, 0 * B[1], results[2].x]
+    with pytest.raises(psbd.ConvergenceError, match="right-hand side 1, counting from 0") as caught:
+        psbd.solve(A, list(B), "bicgstab", "ilu", maxiter=1, x0=guesses)
+    assert [(r.converged, r.iterations) for r in caught.value.results] == [(True, 0), (False, 1), (True, 0)]
+    with pytest.raises(psbd.InputError, match="3 right-hand sides, but x0 holds 2"):
+        psbd.solve(A, B, x0=guesses[:2])
 
 
 def test_a_first_guess_is_used_and_left_unchanged(ctx, method, rng):
-    S, b = definite_matrix(rng, 80, float), rng.random(80)
+    S, b = matrix_for(method, rng, 80, float), rng.random(80)
     A, B = system(ctx, S, b)
     guess = np.linalg.solve(S.toarray(), b) + 1e-6
     x0 = psbd.Vector.from_global(guess, A.col_desc)
-    result = psbd.solve(A, B, method, x0=x0)
-    assert 0 < result.iterations < psbd.solve(A, B, method).iterations
+    result = psbd.solve(A, B, method, "jacobi", x0=x0)
+    assert 0 < result.iterations < psbd.solve(A, B, method, "jacobi").iterations
     assert result.history[0] == pytest.approx(true_residual(S, b, x0))
     assert np.array_equal(whole(x0), guess)
     assert np.array_equal(whole(B), b)
@@ -141,39 +216,10 @@ def test_a_solve_on_a_scrambled_descriptor(ctx, rng):
     assert true_residual(S, b, psbd.solve(builder.assemble(), psbd.Vector.from_global(b, desc)).x) <= 1e-8
 
 
-def test_a_solve_follows_the_current_stream(ctx, method):
+@pytest.mark.parametrize("choices", [("cg", "jacobi"), ("bicgstab", "ilu"), ("gmres", "lu")], ids="-".join)
+def test_a_solve_follows_the_current_stream(ctx, choices):
     if ctx.device != "cuda":
         pytest.skip("needs a GPU")
     with ctx.backend.xp.cuda.Stream(non_blocking=True):
-        A, b = psbd.gallery.problem("poisson3d:20", ctx)
-        assert true_residual(whole(A), whole(b), psbd.solve(A, b, method).x) <= 1e-8
-
-
-def test_auto_suits_the_matrix(ctx, rng):
-    definite = definite_matrix(rng, 50, float)
-    badly_scaled = sp.block_diag([1e9 * definite, general_matrix(rng, 50, float)])
-    for S, expected in [
-        (definite, ("cg", "jacobi")),
-        (-definite, ("cg", "jacobi")),
-        (definite_matrix(rng, 50, complex), ("cg", "jacobi")),
-        (general_matrix(rng, 50, float), ("gmres", "jacobi")),
-        (badly_scaled, ("gmres", "jacobi")),
-        (sp.csr_array([[0.0, 1], [1, 0]]), ("gmres", "none")),
-        (laplacian(20) - 1.5 * sp.eye_array(20), ("gmres", "jacobi")),  # CG finds out that it is indefinite
-    ]:
-        b = rng.random(S.shape[0])
-        result = psbd.solve(*system(ctx, S, b), rtol=1e-6)
-        assert (result.method, result.preconditioner) == expected
-        assert true_residual(S, b, result.x) <= 1e-6
-        assert len(result.history) == result.iterations + 1
-
-
-@pytest.mark.parametrize("row", collection("matrices", lambda row: row["spd"] == "yes"))
-def test_definite_matrices_take_about_petscs_iterations(ctx, row):
-    path = DATA / "matrices" / f"{row['name']}.mtx.gz"
-    A, S = psbd.read_matrix(path, ctx), scipy.io.mmread(path).tocsr()
-    b = S @ np.random.default_rng(0).random(S.shape[0])
-    result = psbd.solve(A, psbd.Vector.from_global(b, A.row_desc), "cg", "jacobi")
-    assert true_residual(S, b, result.x) <= 1e-8
-    if row["petsc_cg_jacobi"]:
-        assert result.iterations == pytest.approx(int(row["petsc_cg_jacobi"]), rel=0.05, abs=1)
+        A, b = psbd.gallery.problem("poisson3d:12", ctx)
+        assert true_residual(whole(A), whole(b), psbd.solve(A, b, *choices).x) <= 1e-8

@@ -86,7 +86,8 @@ def test_a_process_without_mpi_sends_to_itself():
     assert transport.swap(np.arange(3), np.array([3]), np.array([3])).tolist() == [0, 1, 2]
 
 
-def test_ranks_with_different_kernels_iterate_equally_often(ctx, method):
+@pytest.mark.parametrize("choices", [("cg", "jacobi"), ("bicgstab", "ilu"), ("gmres", "schwarz")], ids="-".join)
+def test_ranks_with_different_kernels_iterate_equally_often(ctx, choices):
     """Only the last two ranks are coupled, so any others launch fewer kernels."""
     n = 6 * ctx.size
     S = laplacian(n).tolil()
@@ -94,7 +95,7 @@ def test_ranks_with_different_kernels_iterate_equally_often(ctx, method):
         S[cut, cut - 1] = S[cut - 1, cut] = 0
     S = S.tocsr()
     S.eliminate_zeros()
-    x = psbd.solve(*system(ctx, S, S @ np.arange(n)), method).x
+    x = psbd.solve(*system(ctx, S, S @ np.arange(n)), *choices).x
     assert host(x.local) == pytest.approx(x.desc.owned, abs=1e-5)
 
 

@@ -50,7 +50,7 @@ def test_new_values_are_used_without_a_new_analysis(ctx, format, rng, monkeypatc
     A = from_matrix(S, format, ctx.device)
     solver = A.triangular_solver()
     first = host(solver.solve(b))
-    monkeypatch.delattr(psbd.formats.TriangularSolver, "_arrange")
+    monkeypatch.delattr(psbd.formats.TriangularSolver, "_reorder")
     A.set_values(4 * S.data)
     assert_close(solver.solve(b), first / 4, float)
     A.set_values(0 * S.data)

@@ -1,4 +1,4 @@
-"""Row p of the strict triangle is row `order[p]` of the matrix, and depends only on rows that come before it."""
+"""Row `order[p]` has the entries `begins[p]` to `ends[p]`, and depends only on rows that come before it."""
 
 from typing import Any
 
@@ -6,10 +6,15 @@ from psbd.backend.prelude import add_term, index, twin
 
 
 @twin
-def find_levels(order: Any, row_offsets: Any, columns: Any, ticket: Any, levels: Any, n: int) -> None:
+def mark_unsolved(results: Any, n: int) -> None:
+    """One thread has nothing to wait for."""
+
+
+@twin
+def find_levels(order: Any, begins: Any, ends: Any, columns: Any, lanes: int, ticket: Any, levels: Any, n: int) -> None:
     for position in range(n):
         highest = 0
-        for k in range(row_offsets[position], row_offsets[position + 1]):
+        for k in range(begins[position], ends[position]):
             highest = max(highest, levels[columns[k]])
         levels[order[position]] = highest + 1
 
@@ -17,18 +22,21 @@ def find_levels(order: Any, row_offsets: Any, columns: Any, ticket: Any, levels:
 @twin
 def substitute(
     order: Any,
-    row_offsets: Any,
+    begins: Any,
+    ends: Any,
     columns: Any,
+    lanes: int,
+    ticket: Any,
     values: Any,
     diagonal: Any,
     b: Any,
     alpha: Any,
-    flags: Any,
     x: Any,
     n: int,
 ) -> None:
     for position in range(n):
-        row, total = index(order[position]), x.dtype.type(0)
-        for k in range(index(row_offsets[position]), index(row_offsets[position + 1])):
-            total = add_term(total, x, row, columns[k], values[k])
-        x[row] = (alpha * b[row] - total) / diagonal[row]
+        row = index(order[position])
+        rest = alpha * b[row]
+        for k in range(index(begins[position]), index(ends[position])):
+            rest = add_term(rest, x, row, columns[k], -values[k])
+        x[row] = rest if diagonal is None else rest / diagonal[row]

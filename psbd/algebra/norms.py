@@ -36,4 +36,4 @@ def norm(A: Blocks, order: float | str) -> float:
 def _widened(A: Blocks, absolute: bool) -> CSR:
     csr = merged(A)
     values = reductions.magnitudes(csr.values) if absolute else csr.values.astype(widened(csr.dtype), copy=False)
-    return CSR(A.backend, csr.shape, csr.row_offsets, csr.columns, values)
+    return csr.with_values(values)

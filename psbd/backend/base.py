@@ -83,10 +83,10 @@ class Backend(ABC):
         """Return the grid for the early kernel of a split loop, and how many parts it leaves of each sum."""
 
     @abstractmethod
-    def replay(self, steps: Sequence[Step]) -> tuple[Launch, int]:
-        """Return a function that runs `steps` several times as cheaply as this device can, and how many times.
+    def replay(self, steps: Sequence[Step]) -> Launch:
+        """Return a function that runs `steps` as cheaply as this device can: up to 96 times, or 8 if they communicate.
 
-        If the steps communicate, all ranks must call it, and the number of times is the same for all.
+        If they do, all ranks must call it, and the number of times is the same for all.
         """
 
     def runner(self, steps: Sequence[Step], unobserved: Launch | None = None) -> Launch:

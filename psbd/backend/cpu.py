@@ -33,8 +33,8 @@ class CpuBackend(Backend):
     def early_grid(self, grid: Grid) -> tuple[Grid, int]:
         return grid, 1
 
-    def replay(self, steps: Sequence[Step]) -> tuple[Launch, int]:
-        return in_turn(steps), 1
+    def replay(self, steps: Sequence[Step]) -> Launch:
+        return in_turn(steps)
 
     def stopwatch(self) -> Callable[[], Callable[[], float]]:
         began = time.perf_counter()

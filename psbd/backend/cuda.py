@@ -64,7 +64,7 @@ class CudaBackend(Backend):
         threads = grid.threads // min(4, max(1, waves // 4))
         return grid._replace(threads=threads), max(1, -(-threads // grid.block)) * grid.block // 32
 
-    def replay(self, steps: Sequence[Step]) -> tuple[Launch, int]:
+    def replay(self, steps: Sequence[Step]) -> Launch:
         return self._graphs.replay(steps)
 
     @contextmanager

@@ -30,19 +30,19 @@ class Graphs:
         self._capturing = Lock()
         self._stream = cupy.cuda.Stream(non_blocking=True)  # the default stream cannot be captured
 
-    def replay(self, steps: Sequence[Step]) -> tuple[Launch, int]:
-        """Return a function that runs `steps` several times, and how many times."""
+    def replay(self, steps: Sequence[Step]) -> Launch:
+        """Return a function that runs `steps` several times."""
         if all(step.capturable for step in steps):
             copies = max(1, GRAPH_KERNELS // len(steps))
             launches = max(1, GRAPH_LAUNCHES * GRAPH_KERNELS // (copies * len(steps)))
             if any(step.communicates for step in steps):
                 copies, launches = COMMUNICATING_COPIES, COMMUNICATING_LAUNCHES
-            return in_turn([self._graph(list(steps) * copies)] * launches), copies * launches
+            return in_turn([self._graph(list(steps) * copies)] * launches)
         pieces: list[Step] = []
         for capturable, group in groupby(steps, key=lambda step: step.capturable):
             piece = list(group)
             pieces += [self._graph(piece)] if capturable and len(piece) > 1 else piece
-        return in_turn(pieces), 1
+        return in_turn(pieces)
 
     def _graph(self, steps: Sequence[Step]) -> Step:
         launch_all = in_turn(steps)

@@ -44,6 +44,8 @@ template <class R> DEVICE Complex<R> divide(Complex<R> numerator, Complex<R> den
     return {product.real / size, product.imag / size};
 }
 
+template <class R> DEVICE R divide(R numerator, R denominator) { return numerator / denominator; }
+
 template <class T> DEVICE T conjugate(T a) { return a; }
 template <class R> DEVICE Complex<R> conjugate(Complex<R> a) { return a.conjugate(); }
 
@@ -188,6 +190,23 @@ template <int COUNT, class Visit> DEVICE void each_entry(int64 n, const Visit& v
             for (int64 last = i; last < n; last += THREADS) visit_together<1>(last, visit);
         }
     }
+}
+
+// Kernels in which rows wait for other rows.
+
+// `thread_in_grid` with the blocks numbered in the order in which they start, so that a thread can wait for any
+// earlier one. The ticket is zero before and after a launch.
+DEVICE int64 thread_by_arrival(uint32* ticket) {
+    __shared__ uint32 block;
+    if (threadIdx.x == 0) block = atomicInc(ticket, gridDim.x - 1);
+    __syncthreads();
+    return int64(block) * THREADS + threadIdx.x;
+}
+
+// Another block's result, which must not come from this multiprocessor's cache.
+template <class R> DEVICE R fresh(const R* address) { return *static_cast<const volatile R*>(address); }
+template <class R> DEVICE Complex<R> fresh(const Complex<R>* address) {
+    return {fresh(&address->real), fresh(&address->imag)};
 }
 
 // A loop in two kernels: see Split in kernel.py.

@@ -3,20 +3,24 @@
 import argparse
 import json
 import time
+from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from psbd import io
+from psbd.attempts import Attempt
 from psbd.cli import loading
 from psbd.context import Context
 from psbd.errors import InputError
 from psbd.formats import FORMAT_NAMES
 from psbd.halo import TRANSPORTS
-from psbd.krylov import METHODS
+from psbd.krylov import CRITERIA, METHODS
 from psbd.matrix import Matrix
+from psbd.options import DEFAULT_MAXITER, Limits, checked_method, checked_preconditioner
 from psbd.precond import PRECONDITIONERS
-from psbd.solver import DEFAULT_MAXITER, check_options, solve
+from psbd.solver import solve
 from psbd.vector import Vector
 
 
@@ -28,6 +32,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     loading.add_choice(parser, "format", *FORMAT_NAMES, "hll:HACK_SIZE")
     loading.add_choice(parser, "transport", *TRANSPORTS)
     parser.add_argument("--rtol", type=float, help="stop at |b - Ax| <= RTOL |b| (default: 1e-8, or 1e-5 in single)")
+    parser.add_argument("--atol", type=float, help="also stop at |b - Ax| <= ATOL (default: 0)")
+    loading.add_choice(parser, "criterion", *CRITERIA)
     parser.add_argument("--maxiter", type=int, help=f"the most iterations (default: {DEFAULT_MAXITER})")
     parser.add_argument("--output", metavar="FILE", help="write x as a Matrix Market file, if the solve converges")
     parser.add_argument("--profile", action="store_true", help="print the time and the traffic of each phase")
@@ -36,9 +42,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     ctx = Context(device=options.device, transport=options.transport)
-    settings = options.method, options.preconditioner, options.rtol, options.maxiter
     with ctx.comm.agreement():  # before any long work
-        check_options(*settings)
+        choices = checked_method(options.method), checked_preconditioner(options.preconditioner)
+        limits = Limits(options.rtol, options.maxiter, options.atol, options.criterion).checked()
         if options.output is not None and ctx.rank == 0:
             _check_output(options)
 
@@ -47,7 +53,7 @@ def run(options: argparse.Namespace) -> int:
         A, b, rhs = _load(options, ctx)
         ctx.backend.synchronize()
         load_seconds = time.perf_counter() - began
-        result = solve(A, b, *settings, check=False)
+        result = solve(A, b, *choices, check=False, **limits._asdict())
     written = result.converged and options.output is not None
     if written:
         io.write_vector(options.output, result.x)
@@ -67,11 +73,15 @@ def run(options: argparse.Namespace) -> int:
         "method": result.method,
         "preconditioner": result.preconditioner,
         "rtol": result.rtol,
+        "atol": result.atol,
+        "criterion": result.criterion,
         "converged": result.converged,
         "reason": result.reason,
         "iterations": result.iterations,
         "relative_residual": result.relative_residual,
+        "error": result.error,
         "message": result.message,
+        "attempts": [asdict(attempt) for attempt in result.attempts],
         "load_seconds": load_seconds,
         "setup_seconds": result.setup_seconds,
         "solve_seconds": result.solve_seconds,
@@ -79,7 +89,7 @@ def run(options: argparse.Namespace) -> int:
         "profile": profile.phases if profile else None,
     }
     if ctx.rank == 0:
-        print(json.dumps(report) if options.json else _readable(report, options.output))
+        print(json.dumps(report) if options.json else _readable(report, result.attempts, options.output))
         if profile and not options.json:
             print(f"\n{profile}")
     return 0 if result.converged else 1
@@ -102,7 +112,7 @@ def _load(options: argparse.Namespace, ctx: Context) -> tuple[Matrix, Vector, st
     return A, Vector(ctx.backend.xp.ones(A.row_desc.local_size, A.dtype), A.row_desc), "all ones"
 
 
-def _readable(report: dict[str, Any], output: str | None) -> str:
+def _readable(report: dict[str, Any], attempts: Sequence[Attempt], output: str | None) -> str:
     lines = [
         "matrix   {matrix}: {rows:,} rows, {nonzeros:,} nonzeros, {dtype}, format {format}",
         "b        {rhs}",
@@ -114,4 +124,6 @@ def _readable(report: dict[str, Any], output: str | None) -> str:
     ]
     if output is not None:
         lines.append("x        " + ("written to {output}" if report["converged"] else "not written"))
-    return "\n".join(lines).format_map(report)
+    tried = [f"tried    {attempt}" for attempt in attempts if len(attempts) > 1]
+    lines = [line.format_map(report) for line in lines]
+    return "\n".join([*lines[:5], *tried, *lines[5:]])

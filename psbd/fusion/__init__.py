@@ -3,9 +3,21 @@
 from psbd.fusion.basis import Basis
 from psbd.fusion.norms import SafeNorm, dot, norm, squared_norm
 from psbd.fusion.program import AllSum, Program
-from psbd.fusion.routines import Routines
+from psbd.fusion.routines import Routines, run_twin
 from psbd.fusion.twins import Late, Rows, Scratch, Several, Source, as_argument
-from psbd.fusion.values import Buffer, Deferred, Input, Value, Variable, as_value, hypot, select, sqrt, widened
+from psbd.fusion.values import (
+    Buffer,
+    Deferred,
+    Input,
+    Temporary,
+    Value,
+    Variable,
+    as_value,
+    hypot,
+    select,
+    sqrt,
+    widened,
+)
 
 __all__ = [
     "AllSum",
@@ -21,6 +33,7 @@ __all__ = [
     "Scratch",
     "Several",
     "Source",
+    "Temporary",
     "Value",
     "Variable",
     "as_argument",
@@ -28,6 +41,7 @@ __all__ = [
     "dot",
     "hypot",
     "norm",
+    "run_twin",
     "select",
     "sqrt",
     "squared_norm",

@@ -19,7 +19,7 @@ class Basis:
         self._pitch = Input(INT64, pitch)
         self._program.backend.require_memory(count * pitch * model.dtype.itemsize, f"a basis of {count} vectors")
         self._vectors = self._program.empty(count * pitch, model.dtype)
-        self._products = self._program.empty(2 * count, widened(model.dtype))
+        self._products = self._program.empty(2 * count + 1, widened(model.dtype))
 
     def __getitem__(self, position: Operand) -> Value:
         return self._vectors[self._entries(position)]
@@ -35,7 +35,7 @@ class Basis:
         return rows
 
     def project(self, w: Buffer, count: Value) -> "Projections":
-        """Take the inner products of the first `count` vectors with `w` and with the last of them, in one reduction."""
+        """Take the inner products of `w` and the first `count` vectors that `Projections` has, in one reduction."""
         arguments = (self._vectors, self._pitch, count, w)
         self._program.sums_by(Twin(_KERNELS, "project"), arguments, self._span, self._products)
         return Projections(self._products)
@@ -50,10 +50,15 @@ class Projections:
     def __init__(self, products: Buffer) -> None:
         self._products = products
 
+    @property
+    def squared_norm(self) -> Value:
+        """dot(w, w)."""
+        return self._products[0].real
+
     def of_vector(self, k: Value) -> Value:
         """Return dot(basis[k], w)."""
-        return self._products[2 * k]
+        return self._products[2 * k + 1]
 
     def of_last(self, k: Value) -> Value:
         """Return dot(basis[k], basis[count - 1])."""
-        return self._products[2 * k + 1]
+        return self._products[2 * k + 2]

@@ -1,20 +1,20 @@
 """Records statements in order, and cuts them into kernels and communications."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, TypeAlias
 
-from psbd.backend import Array, Backend, DType, Launch, Step
+from psbd.backend import Array, Backend, DType, Launch, Phase, Step
 from psbd.backend.kernel import Cell, Grid, Twin
 from psbd.backend.steps import in_turn
 from psbd.fusion.draft import Draft, Footprint, written_place
 from psbd.fusion.twins import as_argument
-from psbd.fusion.values import FLOAT64, INT64, Buffer, Operand, Value, Variable, as_value
+from psbd.fusion.values import FLOAT64, INT64, Buffer, Operand, Temporary, Value, Variable, as_value
 
 # Given an array of this rank's sums and an array for the totals, returns the step that adds them over the ranks.
 AllSum: TypeAlias = Callable[[Array, Array], Step]
 
-_SLOTS = 128  # for variables, and as many again for sums
+_SLOTS = 256  # for variables, and as many again for sums
 
 
 class Program:
@@ -32,10 +32,11 @@ class Program:
         self._state = self._zeros(2 * _SLOTS, FLOAT64)
         self._local_sums = self._zeros(2 * _SLOTS, FLOAT64) if all_sum else self._state
         self._constants: dict[int, Cell] = {}
+        self._temporaries: dict[Hashable, Cell] = {}
         self._variable_slots = 0
         self._sum_slots = self._finished_sum_slots = _SLOTS
         self._steps: list[Step] = []
-        self._guard: Value | None = None
+        self._guard: Variable | None = None
         self._draft = Draft(None)
         self._depth = 0
         self._is_apart = False
@@ -52,6 +53,12 @@ class Program:
         self.nbytes += size * dtype.itemsize
         return self.buffer(self.backend.xp.empty(size, dtype))
 
+    def temporary(self, key: Hashable, size: int, dtype: DType) -> Temporary:
+        """Return memory that all callers with one key share. It holds a value until the next of them writes it."""
+        if (key, dtype) not in self._temporaries:
+            self._temporaries[key, dtype] = self.empty(size, dtype).cell
+        return Temporary(self, self._temporaries[key, dtype])
+
     def variable(self, dtype: DType = FLOAT64) -> Variable:
         """Return a new scalar, zero at first: int64, float64 or complex128."""
         variable = Variable(self, self._state, self._variable_slots, dtype)
@@ -66,12 +73,13 @@ class Program:
         variable[:] = value
         return variable
 
-    def stored(self, value: Value) -> Buffer:
-        """Return a vector as an array, writing it to a new one unless it is one."""
+    def stored(self, value: Value, key: Hashable = None) -> Buffer:
+        """Return a vector as an array. Unless it is one, it is written to a new one, or to a key's `temporary`."""
         if isinstance(value, Buffer):
             return value
         assert value.span is not None
-        buffer = self.empty(value.span.length, value.dtype)
+        size = value.span.length
+        buffer = self.empty(size, value.dtype) if key is None else self.temporary(key, size, value.dtype)
         buffer[:] = value
         return buffer
 
@@ -81,8 +89,8 @@ class Program:
         return [complex(*state[v.slot : v.slot + 2]) if v.is_complex else float(state[v.slot]) for v in variables]
 
     @contextmanager
-    def section(self, unless: Value | None = None) -> Iterator[list[Step]]:
-        """Record the enclosed statements into the list that is yielded. Its kernels do nothing if `unless` holds."""
+    def section(self, unless: Variable | None = None) -> Iterator[list[Step]]:
+        """Record the enclosed statements into the list that is yielded. Its kernels do nothing once `unless` is set."""
         self._steps, self._guard, self._draft = [], unless, Draft(unless)
         try:
             yield self._steps
@@ -143,6 +151,16 @@ class Program:
         self._cut()
         self._steps.append(step)
 
+    def add_function(self, function: Launch, phase: Phase) -> None:
+        """Record a call on the host. Like a kernel, it is left out once the section's `unless` is set."""
+        backend, state, slot = self.backend, self._state.data, None if self._guard is None else self._guard.slot
+
+        def run() -> None:
+            if slot is None or not backend.to_host(state)[slot]:
+                function()
+
+        self.add_step(Step(run, capturable=False, phase=phase))
+
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
         """Run the enclosed scalar statements only if `condition` holds."""
@@ -165,9 +183,10 @@ class Program:
         self._draft.control("end")
 
     def _call(self, twin: Twin, arguments: Sequence[Any], output: Cell, span: Cell, grid: Grid, partials: int) -> None:
-        self._finish_sums()
+        values = [as_argument(argument) for argument in arguments]
+        self._await_sums([leaf for value in values for leaf in value.leaves()])
         self._cut()
-        self._draft.call(twin, [as_argument(argument) for argument in arguments], output, span, grid, partials)
+        self._draft.call(twin, values, output, span, grid, partials)
         self._cut()
 
     def _begin_scalar(self, *values: Value) -> None:
@@ -181,13 +200,16 @@ class Program:
         if self._depth:
             raise RuntimeError("only scalar statements can stand in a condition or a loop")
         nodes = value.leaves() + ([] if target is None else target.leaves())
-        if any(isinstance(node, Variable) and node.slot >= self._finished_sum_slots for node in nodes):
-            self._finish_sums()
-            self._cut()
+        self._await_sums(nodes)
         footprint = Footprint(nodes, target)
         if not self._draft.admits(span, nodes, footprint):
             self._cut()
         self._draft.extend_loop(span, footprint)
+
+    def _await_sums(self, nodes: Sequence[Value]) -> None:
+        if any(isinstance(node, Variable) and node.slot >= self._finished_sum_slots for node in nodes):
+            self._finish_sums()
+            self._cut()
 
     def _finish_sums(self) -> None:
         waiting = slice(self._finished_sum_slots, self._sum_slots)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from psbd.backend import Backend
+from psbd.backend import Array, Backend
+from psbd.backend.kernel import Grid, Twin
 from psbd.fusion.program import AllSum, Program
 from psbd.fusion.values import Buffer, Input, Variable
 
@@ -35,6 +36,14 @@ class Routines:
         if key not in self._recorded:
             self._recorded[key] = _Routine(Program(self._backend, self._all_sum), record, arguments)
         return self._recorded[key]
+
+
+def run_twin(backend: Backend, twin: Twin, arguments: Sequence[Any], output: Array, grid: Grid | None = None) -> None:
+    """Launch a twin once, as `Program.call` would record it."""
+    program = Program(backend)
+    with program.section() as steps:
+        program.call(twin, arguments, program.buffer(output), grid)
+    backend.runner(steps)()
 
 
 class _Routine:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from psbd.backend import Array, DType, Phase, Step
 from psbd.backend.kernel import Cell, Grid, Twin
-from psbd.fusion.values import BOOL, INT64, Address, Buffer, Input, Leaf, Reads, Value
+from psbd.fusion.values import BOOL, FLOAT64, INT64, Address, Buffer, Input, Leaf, Reads, Value
 
 
 class Scratch(Leaf):
@@ -81,14 +81,14 @@ class Rows(Value):
 def as_argument(argument: Any) -> Value:
     """Return what a twin is passed for a buffer, a scalar, a plain array or None.
 
-    An int becomes a parameter, where `as_value` writes it into the code, so one kernel serves all its values.
+    A number becomes a parameter, where `as_value` writes it into the code, so one kernel serves all its values.
     """
     if isinstance(argument, Buffer):
         return Address(argument)
     if isinstance(argument, Value):
         return argument
-    if isinstance(argument, int):
-        return Input(INT64, argument)
+    if isinstance(argument, int | float):
+        return Input(INT64 if isinstance(argument, int) else FLOAT64, argument)
     if argument is None:
         return Value("None", BOOL)
     return Leaf(Cell(argument, argument.dtype, is_array=True), argument.dtype)

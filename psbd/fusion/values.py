@@ -230,6 +230,10 @@ class Buffer(Place):
             self._program.assign(self if isinstance(key, slice) else self[key], as_value(value))
 
 
+class Temporary(Buffer):
+    """A buffer that other statements use too. See `Program.temporary`."""
+
+
 class Address(Leaf):
     """A buffer that is read at any positions, not entry by entry."""
 

@@ -1,11 +1,44 @@
 """Krylov methods, and the driver that runs them and checks their claims."""
 
+from psbd.krylov.bicg import CGS, BiCG
 from psbd.krylov.bicgstab import BiCGSTAB
-from psbd.krylov.cg import CG
-from psbd.krylov.driver import Driver, Reason
-from psbd.krylov.gmres import GMRES
+from psbd.krylov.bicgstabl import BiCGSTABL
+from psbd.krylov.cg import CG, CG1, FCG
+from psbd.krylov.driver import Driver, NoFiniteStartError
+from psbd.krylov.gmres import FGMRES, GCR, GMRES
 from psbd.krylov.method import Method
+from psbd.krylov.minres import MINRES
+from psbd.krylov.progress import Callback, Progress
+from psbd.krylov.richardson import Richardson
+from psbd.krylov.stopping import CRITERIA, Reason, Rule
+from psbd.krylov.workspace import Operators
 
-__all__ = ["CG", "GMRES", "METHODS", "BiCGSTAB", "Driver", "Method", "Reason"]
+__all__ = [
+    "CG",
+    "CG1",
+    "CGS",
+    "CRITERIA",
+    "FCG",
+    "FGMRES",
+    "GCR",
+    "GMRES",
+    "METHODS",
+    "MINRES",
+    "BiCG",
+    "BiCGSTAB",
+    "BiCGSTABL",
+    "Callback",
+    "Driver",
+    "Method",
+    "NoFiniteStartError",
+    "Operators",
+    "Progress",
+    "Reason",
+    "Richardson",
+    "Rule",
+]
 
-METHODS: dict[str, type[Method]] = {method.name: method for method in (CG, BiCGSTAB, GMRES)}
+METHODS: dict[str, type[Method]] = {
+    method.name: method
+    for method in (CG, CG1, FCG, MINRES, BiCG, CGS, BiCGSTAB, BiCGSTABL, GMRES, FGMRES, GCR, Richardson)
+}

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from psbd.fusion import dot, norm, select, squared_norm
-from psbd.krylov.method import Method, Stop, Workspace
+from psbd.krylov.method import Method
+from psbd.krylov.workspace import Stop, Workspace
 
 
 @dataclass(frozen=True)

@@ -1,35 +1,22 @@
 """Runs a recorded method, and believes only the true residual."""
 
 import math
-from collections.abc import Callable
-from enum import StrEnum
-from threading import Lock
-from typing import NamedTuple
 
 import numpy as np
 
 from psbd.backend import Array, DType
 from psbd.fusion import Buffer, Input, SafeNorm, Value, Variable, as_value, squared_norm, widened
-from psbd.krylov.method import HISTORY, Method, Stop, Workspace
-from psbd.matrix import Matrix
+from psbd.krylov.method import Method
+from psbd.krylov.progress import Progress
+from psbd.krylov.stopping import Reason, Standing
+from psbd.krylov.workspace import HISTORY, Operators, Stop, Workspace
+from psbd.operators import Linear
 
 _PATIENCE = 3  # cycles in a row without progress, before the solve has stagnated
 
 
-class Reason(StrEnum):
-    """Why a solve ended."""
-
-    CONVERGED = "converged"
-    ITERATION_LIMIT = "iteration_limit"
-    STAGNATED = "stagnated"
-    BREAKDOWN = "breakdown"
-    INDEFINITE = "indefinite"
-    DIVERGED = "diverged"
-
-
-class Outcome(NamedTuple):
-    reason: Reason
-    history: list[float]  # relative residuals: the first, then one an iteration; the first and last are true ones
+class NoFiniteStartError(Exception):
+    """b or the first residual has no finite norm."""
 
 
 class Driver:
@@ -40,20 +27,22 @@ class Driver:
     are one case, the size of b does not matter, and a cycle that ends in NaN leaves x as it was.
     """
 
-    def __init__(self, A: Matrix, method: Method, precondition: Callable[[Value], Value], dtype: DType) -> None:
-        work = self._work = Workspace(A, precondition, dtype)
+    def __init__(
+        self, A: Linear, method: Method, dtype: DType, operators: Operators, adjoints: Operators | None = None
+    ) -> None:
+        work = self._work = Workspace(A.row_desc, dtype, operators, adjoints)
         program, real, number = work.program, np.dtype("float64"), np.float64(1)
-        self._r, self._correction = work.r.cell.data, work.x.cell.data
+        r, self._correction = work.r.cell.data, work.x.cell.data
         wide = widened(dtype)
-        self._residual = self._r if dtype == wide else program.empty(self._r.size, wide).cell.data
+        self._residual = r if dtype == wide else program.empty(r.size, wide).cell.data
         self._scale, self._target, self._limit = Input(real), Input(real), Input(real)
 
         def measure(b: Buffer, x: Buffer, residual: Buffer) -> list[Variable]:
-            A.blocks.record(x, residual, alpha=as_value(-1.0), plus=b)
+            A.record(x, residual, alpha=as_value(-1.0), plus=b)
             return [*SafeNorm(residual).sums, *SafeNorm(b).sums, squared_norm(x * 0)]
 
-        self._measure = A.routines.prepare(measure, self._r, self._r, self._residual)
-        self._correct = A.ctx.routines.prepare(_correct, self._r, self._r, number)
+        self._measure = A.routines.prepare(measure, r, r, self._residual)
+        self._correct = A.ctx.routines.prepare(_correct, r, r, number)
         with program.section() as prepare:
             work.r[:] = (work.r if dtype == wide else program.buffer(self._residual)) * self._scale
             work.x[:] = 0
@@ -62,86 +51,101 @@ class Driver:
         method.record(work)
 
         self._start = program.backend.runner(prepare + work.steps["start"])
+        self._step = program.backend.runner(work.steps["iteration"])
         self._finish = program.backend.runner(work.steps["finish"])
-        self._lock = Lock()  # solvers of one matrix may share a driver
         self.nbytes = program.nbytes
 
     def capture(self) -> None:
         """Prepare the replay of the iteration, before the first solve. Collective."""
         backend, steps = self._work.program.backend, self._work.steps["iteration"]
-        replay, self._batch = backend.replay(steps)
-        self._iterate = backend.runner(steps, replay)
+        self._replay = backend.runner(steps, backend.replay(steps))
 
-    def solve(self, b: Array, x: Array, rtol: float, maxiter: int) -> Outcome:
-        """Improve `x` in place until |b - A x| <= rtol |b|, in at most `maxiter` iterations. Collective.
+    def solve(self, progress: Progress) -> Reason:
+        """Improve `progress.x` in place, and return why that ended. Collective, and so is `NoFiniteStartError`."""
+        first = self._assess(progress, progress.x, self._residual)
+        if not (math.isfinite(progress.b_norm) and math.isfinite(first.residual)):
+            raise NoFiniteStartError
+        if progress.b_norm == 0:
+            progress.x.fill(0)
+        progress.stand_at(first)
+        progress.start = first
 
-        Every rank raises OverflowError if b or the first residual has no finite norm.
-        """
-        with self._lock:
-            return self._cycles(b, x, rtol, maxiter)
-
-    def _cycles(self, b: Array, x: Array, rtol: float, maxiter: int) -> Outcome:
-        residual, b_norm = self._norms(b, x)
-        if not (math.isfinite(b_norm) and math.isfinite(residual)):
-            raise OverflowError("the norm of b, or of b - A x0, overflows double precision: scale the system down")
-        if b_norm == 0:
-            x.fill(0)
-            return Outcome(Reason.CONVERGED, [0.0])
-
-        history, best, stalls, aim, stop = [residual / b_norm], residual, 0, rtol, Stop.RUNNING
-        while history[-1] > rtol:
+        best, stalls, margin, stop = first.residual, 0, 1.0, Stop.RUNNING
+        while not progress.standing.is_converged:
+            if progress.ending is Reason.STOPPED:
+                return Reason.STOPPED
             if stop == Stop.INDEFINITE:
-                return Outcome(Reason.INDEFINITE, history)
-            if len(history) > maxiter:
-                return Outcome(Reason.ITERATION_LIMIT, history)
+                return Reason.INDEFINITE
+            if not progress.iterations_left:
+                return Reason.ITERATION_LIMIT
             if stalls == _PATIENCE:
-                return Outcome(Reason.BREAKDOWN if stop == Stop.BREAKDOWN else Reason.STAGNATED, history)
+                return Reason.BREAKDOWN if stop == Stop.BREAKDOWN else Reason.STAGNATED
+            if progress.ending:
+                return progress.ending
 
-            before = history[-1]
-            stop, estimates = self._cycle(x, residual, aim / before, maxiter + 1 - len(history))
-            history += [before * estimate for estimate in estimates]
-            residual, _ = self._norms(b, self._correction)
-            if stop == Stop.DIVERGED or not math.isfinite(residual):
-                history[-1] = before
-                return Outcome(Reason.DIVERGED, history)
-            x[:] = self._correction
-            history[-1] = residual / b_norm
+            stop = self._cycle(progress, margin)
+            self._make_candidate(progress.x)
+            standing = None if stop == Stop.DIVERGED else self._assess(progress, self._correction, self._residual)
+            if standing is None or not math.isfinite(standing.residual):
+                progress.stand_at(progress.standing)
+                return Reason.DIVERGED
+            progress.x[:] = self._correction
+            progress.stand_at(standing)
 
             # Restarts may creep. A cycle that claimed success, or broke down, must gain more than rounding could.
-            stalls = 0 if residual < best * (1 - 1e-6 if stop == Stop.RESTART else 0.9) else stalls + 1
-            best = min(best, residual)
+            stalls = 0 if standing.residual < best * (1 - 1e-6 if stop == Stop.RESTART else 0.9) else stalls + 1
+            best = min(best, standing.residual)
             if stop == Stop.TARGET:
-                aim /= 4  # leave room for the rounding that made the claim false
-        return Outcome(Reason.CONVERGED, history)
+                margin /= 4  # leave room for the rounding that made the claim false
+        return Reason.CONVERGED
 
-    def _cycle(self, x: Array, residual: float, reduction: float, limit: int) -> tuple[Stop, list[float]]:
-        """Iterate until the method stops. Return why, and its residual norms relative to `residual`.
-
-        The correction's memory then holds the candidate for the next x.
-        """
-        work = self._work
+    def _cycle(self, progress: Progress, margin: float) -> Stop:
+        """Iterate until the method stops, or the host has a reason to."""
+        work, residual = self._work, progress.standing.residual
         scale = 2.0 ** -min(max(math.frexp(residual)[1], -1000), 1000)
-        first = residual * scale
+        first, relative = residual * scale, progress.history[-1]
         self._scale.set(scale)
-        self._target.set(first * max(reduction, work.epsilon))  # a recurrence means nothing below that
-        self._limit.set(min(limit, 2**53))
+        # A recurrence means nothing below epsilon.
+        self._target.set(first * max(progress.standing.reduction * margin, work.epsilon))
+        self._limit.set(min(progress.iterations_left, 2**53))
         self._start()
-        norms: list[float] = []
-        status = 0
-        while not status:
-            self._iterate()
-            status, count = map(int, work.program.read(work.status, work.iterations))
-            if status or count + self._batch > len(norms) + HISTORY:
-                ring = work.program.backend.to_host(work.history.cell.data)
-                norms += (ring[np.arange(len(norms), count) % HISTORY] / first).tolist()
-        self._finish()
-        self._correct(self._correction, x, np.float64(1 / scale))
-        return Stop(status), norms
 
-    def _norms(self, b: Array, x: Array) -> tuple[float, float]:
-        """Compute the residual, and return its norm and that of b. The first is NaN if x is not finite."""
-        sums = self._measure(b, x, self._residual)
-        return SafeNorm.of(*sums[:3]) + sums[6], SafeNorm.of(*sums[3:6])
+        iterate = self._step if progress.is_stepwise else self._replay
+        seen, next_trial = 0, relative * max(0.1, progress.standing.reduction)
+        while True:
+            iterate()
+            status, count = map(int, work.program.read(work.status, work.iterations))
+            if status or progress.is_due(count - seen) or 2 * (count - seen) >= HISTORY:
+                ring = work.program.backend.to_host(work.history.cell.data)
+                with np.errstate(over="ignore"):
+                    progress.extend((ring[np.arange(seen, count) % HISTORY] / first * relative).tolist())
+                seen = count
+            if status or progress.ending:
+                return Stop(status)
+            if progress.rule.needs_x and progress.history[-1] <= next_trial:
+                trial = self._try_out(progress)
+                if trial.is_converged:
+                    return Stop.RUNNING
+                next_trial = progress.history[-1] * max(0.1, trial.reduction)
+
+    def _try_out(self, progress: Progress) -> Standing:
+        """Assess the iterate in mid-cycle, and leave the method's vectors alone."""
+        self._finish()
+        candidate = self._correction.copy()
+        self._correct(candidate, progress.x, 1 / self._scale.cell.data)
+        return self._assess(progress, candidate, self._residual.copy())
+
+    def _make_candidate(self, x: Array) -> None:
+        """Put the next x into the correction's memory."""
+        self._finish()
+        self._correct(self._correction, x, 1 / self._scale.cell.data)
+
+    def _assess(self, progress: Progress, x: Array, residual: Array) -> Standing:
+        """Fill `residual` with b - A x, and judge it. If b is zero, x is taken to be zero too."""
+        sums = self._measure(progress.b, x, residual)
+        progress.b_norm = SafeNorm.of(*sums[3:6])
+        norm = (SafeNorm.of(*sums[:3]) if progress.b_norm else 0.0) + sums[6]  # NaN if x is not finite
+        return progress.rule.assess(norm, progress.b_norm, residual, x, progress.b)
 
 
 def _correct(correction: Buffer, x: Buffer, factor: Value) -> None:

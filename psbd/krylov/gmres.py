@@ -1,105 +1,143 @@
-"""The restarted generalised minimal residual method."""
+"""The restarted methods that minimise the residual of any nonsingular matrix. All are preconditioned on the right."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from psbd import checks
-from psbd.fusion import Basis, Buffer, Value, as_argument, hypot, norm, select
-from psbd.krylov.method import Method, Stop, Workspace
+from psbd.fusion import Basis, Buffer, Value, dot, hypot, norm
+from psbd.krylov.method import Method
+from psbd.krylov.subspace import OrthonormalBasis, Triangle
+from psbd.krylov.workspace import Stop, Workspace
 
 
 @dataclass(frozen=True)
-class GMRES(Method):
-    """GMRES (Saad and Schultz, 1986), preconditioned on the right, for any nonsingular matrix.
+class Restarted(Method):
+    """A method that goes on from the true residual every `restart` iterations."""
 
-    It restarts from the true residual every `restart` iterations, and holds that many vectors.
-
-    The orthogonalisation is modified Gram-Schmidt in block form. Its coefficients h solve (I + L) h = V* w, where L
-    is the strictly lower triangle of V* V. So an iteration reads the basis twice and has two reductions, whatever
-    its number.
-    """
-
-    name = "gmres"
+    is_flexible: ClassVar[bool] = False  # whether it keeps the preconditioned vectors, in a second basis
     restart: int = 30
 
     def __post_init__(self) -> None:
         checks.whole_number(self.restart, "restart", least=1)
 
+    @property
+    def vectors(self) -> int:
+        return self.restart * (1 + self.is_flexible) + 5
+
+    def length(self, work: Workspace) -> int:
+        return max(1, min(int(self.restart), work.size))
+
+
+@dataclass(frozen=True)
+class GMRES(Restarted):
+    """GMRES (Saad and Schultz, 1986).
+
+    A vector is multiplied before it is normalised, and joins the basis in the product's kernel, which saves a pass.
+    """
+
+    name = "gmres"
+
     def record(self, work: Workspace) -> None:
-        A, M, x, w, program = work.A, work.M, work.x, work.r, work.program
-        length = max(1, min(int(self.restart), work.size))
-        V, m = Basis(program, w, length), as_argument(length)
-        h, L = work.table(length), work.table(length**2)
-        least_squares = _LeastSquares(work, length)
-        j, height, total = least_squares.columns, work.real(), work.scalar()
+        A, M, w, length = work.A, work.M, work.r, self.length(work)
+        (t,), height = work.vectors(1), work.real()
+        V, least_squares = OrthonormalBasis(work, length), _LeastSquares(work, length)
+        Z = Basis(work.program, w, length) if self.is_flexible else None
+        j = least_squares.columns
 
         with work.start():
+            z = M.stored(w)
             height[:] = norm(w)
-            least_squares.start(height)
+            j[:], least_squares.g[0] = 0, height
 
         with work.iteration():
-            v = w * (1 / height)
-            V[j] = v
-            w[:] = A @ (M @ v)
-
-            projections = V.project(w, j + 1)
-            for i in program.range(j + 1):
-                L[j * m + i] = projections.of_last(i).conj()
-            for i in program.range(j + 1):
-                total[:] = projections.of_vector(i)
-                for k in program.range(i):
-                    total -= L[i * m + k] * h[k]
-                h[i] = total
-
-            w -= V.combine(h, j + 1)
-            height[:] = norm(w)
-            least_squares.add_column(h, height)
-            work.stop_if(j >= m, Stop.RESTART)
+            t[:] = A @ z
+            V.vectors[j] = w * (1 / height)
+            if Z:
+                Z[j] = z * (1 / height)
+            size, rest = V.remove_from(t, j + 1, w)
+            M.stored(w)
+            least_squares.add_column(V.coefficients, size * rest, size, 1 / height)
+            height[:] = rest
+            work.stop_if(least_squares.is_full, Stop.RESTART)
 
         with work.finish():
-            least_squares.solve(h)
-            x[:] = M @ V.combine(h, j)
+            y = least_squares.solution()
+            work.x[:] = (Z or V.vectors).combine(y, j)
+            if not Z:
+                work.x[:] = M.once(work.x)
 
 
-class _LeastSquares:
-    """min |beta e1 - H y| for a Hessenberg matrix H that grows by columns, kept triangular by Givens rotations."""
+@dataclass(frozen=True)
+class FGMRES(GMRES):
+    """Flexible GMRES (Saad, 1993), for a preconditioner that varies."""
 
-    def __init__(self, work: Workspace, m: int) -> None:
-        self._work, self._m = work, as_argument(m)
-        self._R, self._g = work.table(m * m), work.table(m + 1)
-        self._cosines, self._sines = work.table(m), work.table(m)
-        self.columns = work.counter()
+    name = "fgmres"
+    is_flexible = True
 
-    def start(self, beta: Value) -> None:
-        self.columns[:] = 0
-        self._g[0] = beta
 
-    def add_column(self, h: Buffer, below: Value) -> None:
-        """Append the column h with `below` under it, and judge the residual that is left."""
-        work, program, m, j = self._work, self._work.program, self._m, self.columns
-        R, g, cosines, sines = self._R, self._g, self._cosines, self._sines
-        pivot, largest = program.let(h[0]), program.let(below)
+@dataclass(frozen=True)
+class GCR(Restarted):
+    """Generalised conjugate residuals (Eisenstat, Elman and Schultz, 1983), also for a preconditioner that varies.
+
+    Only the products are orthogonalised. Their directions are kept as they come, and combined at a restart.
+    """
+
+    name = "gcr"
+    is_flexible = True
+
+    def record(self, work: Workspace) -> None:
+        A, M, r, program, length = work.A, work.M, work.r, work.program, self.length(work)
+        t, w = work.vectors(2)
+        V, Z, triangle = OrthonormalBasis(work, length), Basis(program, r, length), Triangle(work, length)
+        j = triangle.columns
+
+        with work.start():
+            j[:] = 0
+
+        with work.iteration():
+            z = M.stored(r)
+            t[:] = A @ z
+            Z[j] = z
+            size, rest = V.remove_from(t, j, w)
+            along = dot(w, r)
+            work.stop_if(rest <= work.epsilon, Stop.BREAKDOWN)
+            for i in program.range(j):
+                triangle[i] = V.coefficients[i]
+            triangle[j], triangle.g[j] = size * rest, along / rest
+
+            V.vectors[j] = w * (1 / rest)
+            r -= (along / rest / rest) * w
+            work.judge(norm(r))
+            j += 1
+            work.stop_if(triangle.is_full, Stop.RESTART)
+
+        with work.finish():
+            work.x[:] = Z.combine(triangle.solution(), j)
+
+
+class _LeastSquares(Triangle):
+    """min |g - H y| for a Hessenberg matrix H that grows by columns, kept triangular by Givens rotations."""
+
+    def __init__(self, work: Workspace, length: int) -> None:
+        super().__init__(work, length)
+        self._cosines, self._sines = work.table(length), work.table(length)
+
+    def add_column(self, h: Buffer, below: Value, size: Value, factor: Value) -> None:
+        """Append `factor` times h with `below` under it, whose norm is `size`, and judge the residual that is left."""
+        work, program, j = self._work, self._work.program, self.columns
+        g, cosines, sines = self.g, self._cosines, self._sines
+        pivot = program.let(h[0])
         for i in program.range(j):
-            R[j * m + i] = cosines[i].conj() * pivot + sines[i] * h[i + 1]
+            self[i] = (cosines[i].conj() * pivot + sines[i] * h[i + 1]) * factor
             pivot[:] = cosines[i] * h[i + 1] - sines[i] * pivot
-            largest[:] = select(abs(R[j * m + i]) > largest, abs(R[j * m + i]), largest)
         diagonal = program.let(hypot(abs(pivot), below))
-        is_singular = diagonal <= work.epsilon * largest
+        is_singular = diagonal <= work.epsilon * size
         work.stop_if(is_singular, Stop.BREAKDOWN)
         with program.when(~is_singular):
-            R[j * m + j] = diagonal
+            self[j] = diagonal * factor
             cosines[j] = pivot / diagonal
             sines[j] = below / diagonal
             g[j + 1] = -sines[j] * g[j]
             g[j] = cosines[j].conj() * g[j]
             j += 1
             work.judge(abs(g[j]))
-
-    def solve(self, y: Buffer) -> None:
-        program, m, j = self._work.program, self._m, self.columns
-        total = self._work.scalar()
-        for done in program.range(j):
-            i = j - 1 - done
-            total[:] = self._g[i]
-            for k in program.range(done):
-                total -= self._R[(i + 1 + k) * m + i] * y[i + 1 + k]
-            y[i] = total / self._R[i * m + i].real

@@ -1,8 +1,27 @@
 """Preconditioners."""
 
-from psbd.precond.base import Identity, Preconditioner
-from psbd.precond.jacobi import Jacobi
+from psbd.precond.base import Identity, Inverse, Preconditioner
+from psbd.precond.block import AINV, IC, ILU, ILUT
+from psbd.precond.chebyshev import Chebyshev
+from psbd.precond.jacobi import Jacobi, L1Jacobi
+from psbd.precond.subdomains import LU, Schwarz
 
-__all__ = ["PRECONDITIONERS", "Identity", "Jacobi", "Preconditioner"]
+__all__ = [
+    "AINV",
+    "IC",
+    "ILU",
+    "ILUT",
+    "LU",
+    "PRECONDITIONERS",
+    "Chebyshev",
+    "Identity",
+    "Inverse",
+    "Jacobi",
+    "L1Jacobi",
+    "Preconditioner",
+    "Schwarz",
+]
 
-PRECONDITIONERS: dict[str, type[Preconditioner]] = {kind.name: kind for kind in (Identity, Jacobi)}
+PRECONDITIONERS: dict[str, type[Preconditioner]] = {
+    kind.name: kind for kind in (Identity, Jacobi, L1Jacobi, Chebyshev, ILU, IC, ILUT, AINV, Schwarz, LU)
+}

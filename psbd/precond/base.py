@@ -1,12 +1,24 @@
-"""What a preconditioner is."""
+"""What a preconditioner is, before and after its set-up."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from functools import partial
+from typing import ClassVar, TypeAlias
 
+import numpy as np
+
+from psbd import checks
+from psbd.backend import DType, Phase
+from psbd.blocks import Blocks
+from psbd.factors.stages import Chain, Stage
 from psbd.fusion import Value
 from psbd.matrix import Matrix
+from psbd.operators import Linear, LinearOperator
+from psbd.traits import Traits
+from psbd.vector import Vector
+
+Refresh: TypeAlias = Callable[[], Stage]  # builds a preconditioner from a matrix's present values. Collective
 
 
 @dataclass(frozen=True)
@@ -17,11 +29,25 @@ class Preconditioner(ABC):
     is_light: ClassVar[bool] = False  # whether it holds at most a vector, so that a small matrix may keep it
 
     @abstractmethod
-    def set_up(self, A: Matrix) -> Callable[[Value], Value]:
-        """Return the function that records its application to a vector. Collective.
+    def analyse(self, A: Blocks, definite: bool) -> Refresh:
+        """Do what depends on the pattern alone. With `definite`, a Hermitian matrix must get a definite result.
 
-        An elementwise expression costs no kernel of its own, since it is fused into the method's kernels.
+        Collective.
         """
+
+    def entries(self, nonzeros: int) -> float:
+        """Return about how many entries it stores for this many of the matrix. `auto` plans its memory by it."""
+        return 0
+
+    def set_up(self, A: Matrix, definite: bool | None = None) -> "Inverse":
+        """Build it for a matrix. By default it is `definite` if the matrix looks Hermitian and definite. Collective."""
+        comm = checks.instance(A, Matrix, "A").ctx.comm
+        with comm.agreement():
+            A.blocks.require_square("a preconditioner")
+        comm.same((self, definite), "the preconditioner")
+        with A.ctx.backend.phase(Phase.SET_UP):
+            definite = Traits.of(A).may_be_definite if definite is None else bool(definite)
+            return Inverse(self.name, A.blocks, self.analyse(A.blocks, definite), definite)
 
 
 @dataclass(frozen=True)
@@ -31,5 +57,56 @@ class Identity(Preconditioner):
     name = "none"
     is_light = True
 
-    def set_up(self, A: Matrix) -> Callable[[Value], Value]:
-        return lambda r: r
+    def analyse(self, A: Blocks, definite: bool) -> Refresh:
+        return Chain
+
+
+class Inverse:
+    """A preconditioner that is set up. It follows its matrix's values. `M @ r` applies it, which is collective."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, name: str, source: Blocks | LinearOperator, refresh: Refresh, definite: bool = False) -> None:
+        self.name, self.desc, self.is_definite = name, source.row_desc, definite
+        self.dtype: DType = source.dtype
+        self._source, self._refresh, self._version = source, refresh, -1
+        self.stage()
+
+    @classmethod
+    def given(cls, M: Linear) -> "Inverse":
+        """Return the preconditioner that multiplies by a user's matrix or operator."""
+        source = M.blocks if isinstance(M, Matrix) else M
+        return cls("matrix" if isinstance(M, Matrix) else "function", source, partial(Multiplication, source))
+
+    def stage(self) -> Stage:
+        """Return what applies it: the same object, until the matrix has new values. Collective."""
+        if self._version != self._source.version:
+            with self.desc.ctx.backend.phase(Phase.SET_UP):
+                self._stage, self._routines = self._refresh(), self.desc.ctx.new_routines()
+            self._version = self._source.version
+        return self._stage
+
+    def __matmul__(self, r: Vector) -> Vector:
+        self.desc.require_equal(checks.instance(r, Vector, "r").desc, "r", "the preconditioner's rows")
+        stage, given = self.stage(), r.local.astype(np.promote_types(self.dtype, r.dtype), copy=False)
+        out = self.desc.ctx.backend.xp.empty_like(given)
+        self._routines.run(stage.record_into, given, out)
+        return Vector(out, self.desc)
+
+    def __repr__(self) -> str:
+        return f"<psbd.Inverse: {self.name}, {self.desc.size} rows on {self.desc.ctx.device}>"
+
+
+class Multiplication(Stage):
+    """The product with a distributed matrix or a user's operator."""
+
+    def __init__(self, A: Blocks | LinearOperator) -> None:
+        self._A = A
+
+    def record(self, r: Value) -> Value:
+        out = self.result_for(r, self._A.row_desc.local_size, self._A.dtype)
+        self._A.record(self.stored(r), out)
+        return out
+
+    def adjoint(self) -> Stage:
+        return Multiplication(Matrix(self._A).H.blocks if isinstance(self._A, Blocks) else self._A.H)

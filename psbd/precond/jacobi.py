@@ -1,15 +1,16 @@
-"""Division by the diagonal."""
+"""Division by a diagonal matrix."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from psbd import checks
+from psbd.algebra.norms import row_sums
+from psbd.backend import Array
+from psbd.blocks import Blocks
 from psbd.errors import InputError
-from psbd.fusion import Value
-from psbd.matrix import Matrix
-from psbd.precond.base import Preconditioner
+from psbd.factors.stages import Scaling, Stage
+from psbd.precond.base import Preconditioner, Refresh
 
 
 @dataclass(frozen=True)
@@ -19,13 +20,47 @@ class Jacobi(Preconditioner):
     name = "jacobi"
     is_light = True
 
-    def set_up(self, A: Matrix) -> Callable[[Value], Value]:
-        with A.ctx.comm.agreement(), np.errstate(all="ignore"):
-            diagonal = A.diagonal().local
-            inverse = 1 / diagonal
-            if (row := checks.first_non_finite(inverse)) is not None:
-                raise InputError(
-                    f"Jacobi cannot divide by the diagonal entry {diagonal[row].item()} of row "
-                    f"{A.row_desc.owned[row]}, counting from 0: use preconditioner 'none'"
+    def analyse(self, A: Blocks, definite: bool) -> Refresh:
+        def refresh() -> Stage:
+            inverse = inverse_diagonal(A, self.name)
+            return Scaling(abs(inverse) if definite else inverse)
+
+        return refresh
+
+
+@dataclass(frozen=True)
+class L1Jacobi(Preconditioner):
+    """The inverse of each row's sum of magnitudes, with the diagonal's sign (Baker and others, 2011).
+
+    It takes zeros on the diagonal, and with it Richardson's iteration converges on any positive definite matrix.
+    """
+
+    name = "l1-jacobi"
+    is_light = True
+
+    def analyse(self, A: Blocks, definite: bool) -> Refresh:
+        def refresh() -> Stage:
+            sums = row_sums(A, absolute=True).local
+            with A.ctx.comm.agreement(), np.errstate(all="ignore"):
+                diagonal, sums = A.owned.diagonal(), sums.astype(np.finfo(A.dtype).dtype)
+                signs = 1 if definite else A.backend.xp.where(diagonal != 0, diagonal / abs(diagonal), 1)
+                return Scaling(
+                    _inverse(A, signs * sums, f"{self.name} cannot divide by the sum", "the matrix is singular")
                 )
-        return lambda r: r.program.constant(inverse) * r
+
+        return refresh
+
+
+def inverse_diagonal(A: Blocks, name: str) -> Array:
+    """Return the diagonal's inverse for the preconditioner of this name. Collective."""
+    with A.ctx.comm.agreement(), np.errstate(all="ignore"):
+        return _inverse(A, A.owned.diagonal(), f"{name} cannot divide by the diagonal entry", "use ilu or l1-jacobi")
+
+
+def _inverse(A: Blocks, diagonal: Array, complaint: str, advice: str) -> Array:
+    inverse = 1 / diagonal
+    if (row := checks.first_non_finite(inverse)) is not None:
+        raise InputError(
+            f"{complaint} {diagonal[row].item()} of row {A.row_desc.owned[row]}, counting from 0: {advice}"
+        )
+    return inverse

@@ -1,0 +1,129 @@
+"""Takes a solve up a ladder of choices, until one converges."""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from psbd.backend import DType
+from psbd.choice import Ladder, Rung
+from psbd.errors import InputError
+from psbd.krylov import Progress, Reason
+from psbd.operators import Linear
+from psbd.precond import Inverse
+from psbd.preparation import Preparation
+from psbd.vector import Vector, scrambled
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One method and preconditioner that a solve tried."""
+
+    method: str
+    preconditioner: str
+    options: str  # both, with their options
+    reason: Reason
+    iterations: int = 0
+    relative_residual: float | None = None  # at its end, unless it was not set up
+    obstacle: str | None = None  # why it was not set up
+
+    @classmethod
+    def of(cls, rung: Rung, reason: Reason, **outcome: Any) -> "Attempt":
+        method, M = rung
+        return cls(method.name, M.name, f"{method} with {M.name if isinstance(M, Inverse) else M}", reason, **outcome)
+
+    def __str__(self) -> str:
+        if self.obstacle:
+            return f"{self.options}: not set up, since {self.obstacle}"
+        return f"{self.options}: {self.reason} at {self.relative_residual:.2e} after {self.iterations} iterations"
+
+
+class Climber:
+    """Holds the set-up of one rung at a time. A solve starts where the last one converged. Collective."""
+
+    def __init__(self, A: Linear, ladder: Ladder, dtype: DType) -> None:
+        self._A, self._ladder = A, ladder
+        self._standing: tuple[Rung, Preparation] | None = None
+        self._first = ladder.rungs[0]
+        self._skipped: list[Attempt] = []  # reported by the next solve
+        self.setup_seconds = 0.0  # all that were spent so far
+        errors = []
+        for rung in ladder.rungs:
+            if isinstance(outcome := self._step_on(rung, dtype), Preparation):
+                self._first = rung
+                return
+            errors.append(outcome)
+            self._skipped.append(Attempt.of(rung, Reason.NOT_SET_UP, obstacle=str(outcome)))
+        raise errors[0]
+
+    def solve(self, progress: Progress) -> list[Attempt]:
+        """Improve `progress.x`. With more than one rung, an attempt that makes it worse is undone."""
+        attempts, self._skipped = self._skipped, []
+        rungs = self._ladder.current(self._A)
+        first = rungs.index(self._first) if self._first in rungs else 0
+        waiting = [*rungs[first:], *rungs[:first]]
+        slow: dict[Rung, float] = {}  # each with the iterations that it would still have taken
+        floors, errors = 0, []
+        while waiting or slow:
+            if not waiting:  # nothing stronger is left, so the quickest gets the rest
+                waiting, slow = [min(reversed(slow), key=slow.__getitem__)], {}
+            rung = waiting.pop(0)
+            if not isinstance(outcome := self._step_on(rung, progress.x.dtype), Preparation):
+                errors.append(outcome)
+                attempts.append(Attempt.of(rung, Reason.NOT_SET_UP, obstacle=str(outcome)))
+                continue
+            began, guess = progress.iterations, progress.x.copy() if len(rungs) > 1 else None
+            progress.begin_attempt(self._patience(progress) if waiting or slow else math.inf)
+            reason = outcome.run(self._A, progress)
+            del outcome  # so that its memory is free for the next rung
+            iterations = progress.iterations - began
+            attempts.append(Attempt.of(rung, reason, iterations=iterations, relative_residual=progress.history[-1]))
+
+            if reason is Reason.CONVERGED:
+                self._first = rung
+                break
+            if reason is Reason.TOO_SLOW:
+                slow[rung] = progress.iterations_needed()
+            if reason is Reason.INDEFINITE:
+                waiting = [other for other in waiting if other.method != rung.method]
+                slow = {other: needed for other, needed in slow.items() if other.method != rung.method}
+            if reason is Reason.STAGNATED and (waiting or slow):
+                floors += self._is_at_floor(progress)  # once may be the fault of a wild x
+            if guess is not None and progress.standing.residual > progress.start.residual:
+                progress.x[:] = guess
+                progress.stand_at(progress.start)
+            if reason in (Reason.ITERATION_LIMIT, Reason.STOPPED) or floors == 2:
+                break
+        if not progress.history:
+            raise errors[0]
+        return attempts
+
+    def _patience(self, progress: Progress) -> float:
+        """A sound method takes up to about √n iterations on a mesh, and may show little progress in the first ones."""
+        return min(100 + math.sqrt(self._A.shape[0]), max(50, progress.iterations_left / 3))
+
+    def _step_on(self, rung: Rung, dtype: DType) -> Preparation | Exception:
+        """Return a rung's set-up for the matrix's present values, or what prevents it."""
+        began, A = time.perf_counter(), self._A
+        try:
+            if not self._standing or self._standing[0] != rung:
+                is_shared = self._standing and self._standing[0].preconditioner == rung.preconditioner
+                earlier = self._standing[1].inverse if self._standing and is_shared else None
+                self._standing = None
+                self._standing = rung, Preparation.of(A, *self._ladder.fitted(A, rung), earlier)
+            if self._standing[1].update(A, dtype):
+                A.ctx.backend.synchronize()
+                self.setup_seconds += time.perf_counter() - began
+            return self._standing[1]
+        except (InputError, MemoryError) as error:
+            self._standing = None
+            self.setup_seconds += time.perf_counter() - began
+            return (InputError if isinstance(error, InputError) else MemoryError)(str(error))  # without its frames
+
+    def _is_at_floor(self, progress: Progress) -> bool:
+        """Whether the residual is no larger than what the rounding of x leaves."""
+        desc, x = self._A.row_desc, progress.x
+        noise = self._A @ Vector((x * scrambled(desc, 3)).astype(x.dtype), desc)
+        return progress.standing.residual <= 4 * float(np.finfo(x.dtype).eps) * noise.norm()

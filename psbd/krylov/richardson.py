@@ -1,0 +1,30 @@
+"""The stationary iteration."""
+
+from dataclasses import dataclass
+
+from psbd import checks
+from psbd.fusion import as_argument, norm
+from psbd.krylov.method import Method
+from psbd.krylov.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Richardson(Method):
+    """x += damping M (b - A x). It converges only if the preconditioner alone is a good enough inverse."""
+
+    name = "richardson"
+    damping: float = 1.0
+
+    def __post_init__(self) -> None:
+        checks.magnitude(self.damping, "damping", may_be_zero=False)
+
+    def record(self, work: Workspace) -> None:
+        x, r, damping = work.x, work.r, as_argument(float(self.damping))
+        z, q = work.vectors(2)
+
+        with work.iteration():
+            z[:] = damping * work.M.once(r)
+            q[:] = work.A @ z
+            x += z
+            r -= q
+            work.judge(norm(r))

@@ -1,0 +1,165 @@
+"""What a Krylov method is given to work with."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from psbd.backend import DType, Step
+from psbd.backend.kernel import Cell
+from psbd.descriptor import Descriptor
+from psbd.fusion import Buffer, Deferred, Temporary, Value, Variable, select, widened
+
+HISTORY = 256  # residual norms that the device holds until the host reads them. A replay fills less than half
+_DIVERGED = 1e15  # growth of the residual that leaves no correct digit
+
+
+class Stop(IntEnum):
+    """Why a run of iterations ended."""
+
+    RUNNING = 0
+    TARGET = 1  # the recurrence claims to have reached its target
+    LIMIT = 2
+    RESTART = 3  # the method wants to go on from the true residual
+    BREAKDOWN = 4
+    INDEFINITE = 5
+    DIVERGED = 6
+
+
+class Operators(NamedTuple):
+    """How to record a matrix's product into a buffer, and a preconditioner's result, which may be in temporaries."""
+
+    multiply: Callable[[Buffer, Buffer], None]
+    precondition: Callable[[Value], Value]
+
+
+class Workspace:
+    """The operators, vectors and scalars of one recorded method.
+
+    At the start `x` is zero and the norm of `r` is near 1. The method may overwrite `r`. `q[:] = A @ p` records a
+    product, and `M @ r` is the preconditioned vector. `AH` and `MH` are their adjoints, for a method that needs them.
+    """
+
+    def __init__(self, desc: Descriptor, dtype: DType, operators: Operators, adjoints: Operators | None = None) -> None:
+        self.program = desc.ctx.program()
+        self.dtype = dtype
+        self.size, self._local_size = desc.size, desc.local_size
+        self.epsilon = float(np.finfo(dtype).eps)
+        self.A, self.M = _Product(operators.multiply), _Preconditioning(operators.precondition)
+        self._preconditioners = [self.M]
+        if adjoints:
+            self.AH, self.MH = _Product(adjoints.multiply), _Preconditioning(adjoints.precondition)
+            self._preconditioners.append(self.MH)
+        self.x, self.r = self.vectors(2)
+
+        self.status, self.iterations, self.limit = (self.counter() for _ in range(3))
+        self.target = self.real()
+        self.history = self.program.empty(HISTORY, np.dtype("float64"))
+        self.steps: dict[str, list[Step]] = {"start": [], "iteration": [], "finish": []}
+
+    def vectors(self, count: int) -> list[Buffer]:
+        return [self.program.empty(self._local_size, self.dtype) for _ in range(count)]
+
+    def scalar(self) -> Variable:
+        """Return a double-precision scalar, complex if the vectors are."""
+        return self.program.variable(widened(self.dtype))
+
+    def real(self) -> Variable:
+        return self.program.variable()
+
+    def counter(self) -> Variable:
+        return self.program.variable(np.dtype("int64"))
+
+    def table(self, size: int) -> Buffer:
+        """Return an array of scalars, of which every rank holds the same copy."""
+        dtype = widened(self.dtype)
+        self.program.backend.require_memory(size * dtype.itemsize, f"a table of {size:,} scalars")
+        return self.program.empty(size, dtype)
+
+    @contextmanager
+    def start(self) -> Iterator[None]:
+        """Record what precedes the first iteration."""
+        with self.program.section() as self.steps["start"]:
+            yield
+
+    @contextmanager
+    def iteration(self) -> Iterator[None]:
+        """Record what is repeated. After a stop, the scalar statements that directly follow still run, and no more."""
+        with self.program.section(unless=self.status) as self.steps["iteration"]:
+            carried = [(M, r) for M in self._preconditioners for r in M.known()]
+            yield
+            for M, r in carried:  # what the first iteration finds in place, each must leave for the next
+                M.stored(r)
+
+    @contextmanager
+    def finish(self) -> Iterator[None]:
+        """Record what brings `x` up to date: after a stop, or between two iterations, which must go on unharmed."""
+        with self.program.section() as self.steps["finish"]:
+            for M in self._preconditioners:
+                M.forget()
+            yield
+
+    def stop_if(self, condition: Value, stop: Stop) -> None:
+        """Stop iterating if `condition` holds. The first stop counts."""
+        self.status[:] = select(condition & ~self.status, int(stop), self.status)
+
+    def judge(self, residual_norm: Value) -> None:
+        """Count an iteration that has left this residual norm, and stop if that is enough."""
+        residual_norm = self.program.let(residual_norm)
+        self.history[self.iterations % HISTORY] = residual_norm
+        self.iterations += 1
+        self.stop_if(residual_norm <= self.target, Stop.TARGET)
+        self.stop_if(~(residual_norm < _DIVERGED), Stop.DIVERGED)
+        self.stop_if(self.iterations >= self.limit, Stop.LIMIT)
+
+
+class _Product:
+    def __init__(self, multiply: Callable[[Buffer, Buffer], None]) -> None:
+        self._multiply = multiply
+
+    def __matmul__(self, x: Value) -> Deferred:
+        stored = x.program.stored(x, "operand")
+        return Deferred(lambda out: self._multiply(stored, out))
+
+
+class _Preconditioning:
+    """An elementwise preconditioner is an expression, fused into each kernel that uses it.
+
+    Any other is applied once to each state of a vector, and keeps one result for each vector.
+    """
+
+    def __init__(self, precondition: Callable[[Value], Value]) -> None:
+        self._precondition = precondition
+        self._results: dict[Cell, Buffer] = {}
+        self._versions: dict[Buffer, int] = {}
+
+    def __matmul__(self, r: Buffer) -> Value:
+        if self._versions.get(r) == r.version:
+            return self._results[r.cell]
+        z = self.once(r)
+        return self._keep(r, z) if any(isinstance(leaf, Temporary) for leaf in z.leaves()) else z
+
+    def stored(self, r: Buffer) -> Buffer:
+        """Return `M @ r` as an array."""
+        z = self @ r
+        return z if isinstance(z, Buffer) else self._keep(r, z)
+
+    def once(self, r: Value) -> Value:
+        """Return M r without keeping it, so it must be used before M is next applied."""
+        return self._precondition(r).astype(r.dtype)
+
+    def known(self) -> list[Buffer]:
+        """Return the vectors whose results are up to date."""
+        return [r for r, version in self._versions.items() if r.version == version]
+
+    def forget(self) -> None:
+        self._versions.clear()
+
+    def _keep(self, r: Buffer, z: Value) -> Buffer:
+        if r.cell not in self._results:
+            self._results[r.cell] = r.program.empty(r.cell.length, r.dtype)
+        self._results[r.cell][:] = z
+        self._versions[r] = r.version
+        return self._results[r.cell]

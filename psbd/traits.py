@@ -1,0 +1,49 @@
+"""What a few products tell about a square matrix or operator."""
+
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from psbd.matrix import Matrix
+from psbd.operators import Linear
+from psbd.vector import Vector, scrambled
+
+_known: WeakKeyDictionary[Matrix, tuple[int, "Traits"]] = WeakKeyDictionary()  # each with the version that it is for
+
+
+class Traits(NamedTuple):
+    """An operator's diagonal is not known, and counts as positive."""
+
+    is_hermitian: bool  # whether u* A v equals (A u)* v for two scrambled vectors
+    has_full_diagonal: bool
+    has_one_sign: bool  # on the diagonal
+
+    @property
+    def may_be_definite(self) -> bool:
+        return self.is_hermitian and self.has_one_sign
+
+    @classmethod
+    def of(cls, A: Linear) -> "Traits":
+        """Collective."""
+        if not isinstance(A, Matrix):
+            return cls(_is_hermitian(A, 1.0), True, True)
+        if A not in _known or _known[A][0] != A.version:
+            diagonal = A.diagonal().local
+            counts = (diagonal == 0, diagonal.real <= 0, diagonal.real >= 0)
+            zeros, not_positive, not_negative = (A.ctx.comm.sum(int(wrong.sum())) for wrong in counts)
+            # Scaled to a unit diagonal, so that large rows do not hide the asymmetry of small ones.
+            sizes = A.row_sums(absolute=True).local if zeros else abs(diagonal).astype(np.float64)
+            weights = 1 / np.sqrt(A.ctx.backend.xp.where(sizes > 0, sizes, 1))
+            _known[A] = A.version, cls(_is_hermitian(A, weights), not zeros, not (not_positive and not_negative))
+        return _known[A][1]
+
+
+def _is_hermitian(A: Linear, weights: object) -> bool:
+    u, v = (Vector(weights * scrambled(A.row_desc, seed), A.row_desc) for seed in (1, 2))
+    if not isinstance(A, Matrix):  # a function may take its own type alone
+        u, v = (Vector(x.local.astype(A.dtype), A.row_desc) for x in (u, v))
+    Au, Av = A @ u, A @ v
+    tolerance = 1e-10 + 10 * float(np.finfo(A.dtype).eps)
+    with np.errstate(all="ignore"):
+        return abs(u.dot(Av) - Au.dot(v)) <= tolerance * Vector(weights * Av.local, A.row_desc).norm()
