@@ -87,7 +87,7 @@ def matrix_for(method, rng, n, dtype):
 
 def convection(n, speed=0.5):
     """On an n x n grid. Its ILU(0) is not exact."""
-    line = sp.diags_array([-1 - speed, 2, -1 + speed], offsets=[-1, 0, 1], shape=(n, n))
+    line = sp.diags_array([-1 - speed, 2.0, -1 + speed], offsets=[-1, 0, 1], shape=(n, n))
     return sp.csr_array(sp.kronsum(line, line))
 
 

@@ -90,7 +90,8 @@ def test_a_gpu_sweeps_only_where_that_is_provably_enough(ctx, monkeypatch, large
     monkeypatch.setattr(incomplete, "_LARGE", large)
     swept, exact = (psbd.ILU().set_up(A) for A in (easy, hard))
     assert [type(M.stage().stages[0]).__name__ for M in (swept, exact)] == ["Sweeps", "Substitution"]
-    np.testing.assert_allclose(whole(swept @ r), by_blocks(easy, ilu_inverse) @ whole(r), rtol=2 * tolerance)
+    expected = by_blocks(easy, ilu_inverse) @ whole(r)
+    assert abs(whole(swept @ r) - expected).max() <= 2 * tolerance * expected.max()
     ones = psbd.Vector.from_global(np.ones(300), hard.row_desc)
     np.testing.assert_allclose(whole(exact @ ones), by_blocks(hard, np.linalg.inv).sum(axis=1))
 

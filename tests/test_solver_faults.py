@@ -158,7 +158,7 @@ def test_no_claim_is_false_on_random_hard_systems(ctx, method, rng):
         n = int(rng.integers(2, 25))
         S = random_matrix(rng, (n, n), 2 * n, float) + sp.diags_array(10.0 ** rng.uniform(least, 3, n))
         S, b = (S + S.T if rng.random() < 0.5 else S), rng.random(n)
-        result = psbd.solve(*system(ctx, S, b), method, "jacobi", maxiter=20, rtol=1e-6, check=False)
+        result = psbd.solve(*system(ctx, S, b), method, "jacobi", maxiter=12, rtol=1e-6, check=False)
         assert_honest(S, b, result)
         outcomes.add(result.converged)
     assert outcomes == {True, False}

@@ -40,15 +40,16 @@ class Stage(ABC):
 
 
 class Chain(Stage):
-    """Stages, applied from the first to the last."""
+    """Stages, applied from the first to the last. The result has the operand's type, so it is alike on all ranks."""
 
     def __init__(self, *stages: Stage) -> None:
         self.stages = stages
 
     def record(self, r: Value) -> Value:
+        dtype = r.dtype
         for stage in self.stages:
             r = stage.record(r)
-        return r
+        return r.astype(dtype)
 
     def adjoint(self) -> Stage:
         return Chain(*[stage.adjoint() for stage in reversed(self.stages)])
