@@ -11,7 +11,7 @@ from psbd.backend.kernel import Grid, Twin
 from psbd.errors import InputError
 from psbd.formats.base import Format
 from psbd.formats.operator import Operator
-from psbd.formats.runs import lanes_for, narrowed
+from psbd.formats.runs import lanes_for, narrowed, offsets_of, runs_and_places
 from psbd.fusion import Buffer, Program, Scratch, Value, as_value
 
 _KERNELS = "psbd.formats.kernels.triangular"
@@ -48,6 +48,7 @@ class TriangularSolver(Operator):
         self._reorder((self.order if numbers is None else xp.argsort(numbers))[::step])
         if self.backend.asynchronous:
             self._reorder(xp.argsort(self._find_levels()[self.order], kind="stable"))
+            self._pack()
         self._values = xp.empty(strict.nnz, self.dtype)
         self._diagonal = None if unit_diagonal else xp.empty(n, self.dtype)
         self._version = -1
@@ -92,6 +93,14 @@ class TriangularSolver(Operator):
 
     def _reorder(self, positions: Array) -> None:
         self.order, self._begins, self._ends = (a[positions] for a in (self.order, self._begins, self._ends))
+
+    def _pack(self) -> None:
+        """Store the rows in the order in which they are solved."""
+        offsets = narrowed(offsets_of(self.backend, self._ends - self._begins), self._places.size)
+        positions, slots = runs_and_places(self.backend, offsets)
+        taken = self._begins[positions] + slots
+        self._places, self._columns = self._places[taken], self._columns[taken]
+        self._begins, self._ends = offsets[:-1], offsets[1:]
 
     def _numbered(self, rows: Array) -> Array:
         return rows if self._numbers is None else self._numbers[rows]

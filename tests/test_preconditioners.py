@@ -82,7 +82,7 @@ def test_sweeps_are_the_start_of_the_neumann_series(ctx):
     np.testing.assert_allclose(dense_form(psbd.ILU(sweeps=2).set_up(A)), by_blocks(A, expected), atol=1e-4)
 
 
-@pytest.mark.parametrize(("large", "tolerance"), [(10**5, 0.002), (1, 0.15)])
+@pytest.mark.parametrize(("large", "tolerance"), [(10**5, 0.002), (1, 0.1)])
 def test_a_gpu_sweeps_only_where_that_is_provably_enough(ctx, monkeypatch, large, tolerance, rng):
     easy, hard = (psbd.Matrix.from_global(S, ctx) for S in (convection(9) + 2 * sp.eye_array(81), laplacian(300)))
     r = psbd.Vector.from_global(rng.random(81), easy.row_desc)
@@ -94,6 +94,17 @@ def test_a_gpu_sweeps_only_where_that_is_provably_enough(ctx, monkeypatch, large
     assert abs(whole(swept @ r) - expected).max() <= 2 * tolerance * expected.max()
     ones = psbd.Vector.from_global(np.ones(300), hard.row_desc)
     np.testing.assert_allclose(whole(exact @ ones), by_blocks(hard, np.linalg.inv).sum(axis=1))
+
+
+@pytest.mark.parametrize(
+    "make", [lambda rng: convection(9), lambda rng: general_matrix(rng, 30, float)], ids=["grid", "any"]
+)
+def test_many_sweeps_are_exact_and_follow_new_values(ctx, make, rng):
+    A = psbd.Matrix.from_global(make(rng), ctx)
+    M, r = psbd.ILU(sweeps=20).set_up(A), psbd.Vector.from_global(rng.random(A.shape[0]), A.row_desc)
+    for _ in range(2):
+        np.testing.assert_allclose(whole(M @ r), by_blocks(A, ilu_inverse) @ whole(r), rtol=0, atol=1e-3)
+        A.scale(r + 1)
 
 
 def test_ainv_inverts_each_factor_on_its_pattern(ctx, rng):
@@ -222,8 +233,8 @@ def test_bad_pivots_never_become_nan(ctx, preconditioner, rng):
     neumann = laplacian(12) - sp.diags_array(np.r_[1.0, np.zeros(10), 1])
     scales = sp.diags_array(10.0 ** rng.uniform(-3, 3, 12))
     for S in [
-        sp.block_diag([[[1e-20, 1], [1, 1]]] * 6),
-        sp.block_diag([[[1, 1, 0], [1, 1, 1], [0, 1, 1.0]]] * 3),
+        sp.block_diag([sp.csr_array([[1e-20, 1], [1, 1]])] * 6),
+        sp.block_diag([sp.csr_array([[1, 1, 0], [1, 1, 1], [0, 1, 1.0]])] * 3),
         sp.block_array([[laplacian(12), C.T], [C, None]]),
         scales @ general_matrix(rng, 12, float)[rng.permutation(12)],
         neumann,
@@ -233,7 +244,7 @@ def test_bad_pivots_never_become_nan(ctx, preconditioner, rng):
 
 
 def test_new_values_with_a_zero_pivot_are_matched_anew(ctx):
-    S = sp.block_diag([[[2, 1], [1, 2.0]]] * 6).tocoo()
+    S = sp.block_diag([sp.csr_array([[2, 1], [1, 2.0]])] * 6).tocoo()
     A = psbd.Matrix.from_global(S, ctx)
     M = psbd.ILU().set_up(A, definite=False)
     A.updater(S.row, S.col, "overwrite").set(2 - S.data)

@@ -89,6 +89,14 @@ def test_gmres_stays_accurate_on_an_ill_conditioned_system(ctx, kind):
     assert np.linalg.norm(b - S @ x) <= 1e-15 * 80 * np.linalg.norm(x)
 
 
+def test_a_long_basis_of_long_vectors(ctx, rng):
+    """Longer than one pass of a GPU's projection takes, in either direction."""
+    n = 1_500_000 if ctx.device == "cuda" and ctx.size == 1 else 5000
+    eigenvalues, b = np.resize(np.linspace(1, 1000, 70), n), rng.random(n)
+    result = psbd.solve(*system(ctx, sp.diags_array(eigenvalues), b, "csr"), psbd.GMRES(75), "none", 0, 70, check=False)
+    np.testing.assert_allclose(whole(result.x), b / eigenvalues, atol=1e-12)
+
+
 def test_minres_solves_what_cg_calls_indefinite(ctx, rng):
     S, b = laplacian(20) - 1.5 * sp.eye_array(20), rng.random(20)
     A, B = system(ctx, S, b)

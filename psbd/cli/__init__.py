@@ -1,6 +1,7 @@
 """The `psbd` command."""
 
 import argparse
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ class _Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command on this rank, and return its exit status."""
+    # Open MPI gives each rank a terminal. Numba would write a colour code to it at exit, behind the JSON.
+    os.environ.setdefault("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", "1")
     parser = _Parser(prog="psbd", description="Distributed sparse linear solves on GPUs.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     solve.declare(commands.add_parser("solve", help="solve A x = b", description=solve.__doc__))

@@ -23,7 +23,7 @@ _SHIFTS = [1e-4 * 4**k for k in range(12)]  # of the diagonal, against its row
 # From this many rows on, memory traffic decides the time. So sweeps are few and in single precision, although that
 # takes some more iterations. Below it they are cheap, and must be nearly exact.
 _LARGE = 100_000
-_ROUGH, _FINE = 0.15, 0.002
+_ROUGH, _FINE = 0.1, 0.002
 
 
 class Recipe(NamedTuple):

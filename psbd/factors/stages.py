@@ -108,20 +108,25 @@ class Substitution(Stage):
 
 
 class Sweeps(Stage):
-    """I - N + N² ... up to the power `count`, which approaches inv(I + N). It works in the precision of N."""
+    """I - N + N² ... up to the power `count`, which approaches inv(I + N).
 
-    def __init__(self, N: Format, count: int) -> None:
-        self._N, self._count = N, count
+    `quick` is N in the storage and the precision to work in.
+    """
+
+    def __init__(self, N: CSR, quick: Operator, count: int) -> None:
+        self._N, self._quick, self._count = N, quick, count
 
     def record(self, r: Value) -> Value:
-        y = given = self.stored(r.with_precision_of(self._N.dtype))
+        N = self._quick
+        y = given = self.stored(r.with_precision_of(N.dtype))
         for sweep in range(self._count):
-            y, earlier = self.result_for(given, self._N.shape[0], self._N.dtype, sweep % 2), y
-            self._N.record(earlier, y, as_value(-1.0), given)
+            y, earlier = self.result_for(given, N.shape[0], N.dtype, sweep % 2), y
+            N.record(earlier, y, as_value(-1.0), given)
         return y
 
     def adjoint(self) -> Stage:
-        return Sweeps(formats.build(_adjoint(self._N), "auto"), self._count)
+        N = _adjoint(self._N)
+        return Sweeps(N, formats.build(N.with_values(N.values.astype(self._quick.dtype)), "auto"), self._count)
 
 
 def _adjoint(matrix: Format) -> CSR:

@@ -8,6 +8,7 @@ from psbd import formats
 from psbd.backend import Array, DType
 from psbd.backend.kernel import Grid, Twin
 from psbd.factors import patterns
+from psbd.factors.diagonals import Diagonals
 from psbd.factors.stages import Stage, Substitution, Sweeps
 from psbd.formats import CSR, Format
 from psbd.formats.runs import lanes_for, narrowed
@@ -21,7 +22,8 @@ class Triangle:
 
     def __init__(self, N: CSR, lower: bool) -> None:
         self.N, self._lower = N, lower
-        self._converted: Format | None = None
+        self._converted: Diagonals | Format | None = None
+        self._inverses: dict[int, tuple[Triangle, patterns.Placement]] = {}
 
     def set_values(self, values: Array) -> None:
         self.N.values = values
@@ -39,10 +41,11 @@ class Triangle:
     def inverse_by_sweeps(self, count: int, dtype: DType) -> Stage:
         values = self.N.values.astype(dtype)
         if self._converted is None or self._converted.dtype != dtype:
-            self._converted = formats.build(self.N.with_values(values), "auto")
+            N = self.N.with_values(values)
+            self._converted = Diagonals.of(N) or formats.build(N, "auto")
         else:
             self._converted.set_values(values)
-        return Sweeps(self._converted, count)
+        return Sweeps(self.N, self._converted, count)
 
     def sweeps_for(self, tolerance: float) -> int | None:
         """Return how many sweeps leave a relative residual of at most `tolerance` for any vector, if a few do.
@@ -64,16 +67,17 @@ class Triangle:
 
     def sparse_inverse(self, power: int) -> "Triangle":
         """Return I + W, where I - W is the left inverse on the pattern of N's powers up to `power`."""
-        if "_inverse" not in vars(self):
+        if power not in self._inverses:
             pattern = patterns.of_powers(self.N, power)
-            self._inverse = Triangle(pattern.with_values(pattern.values), self._lower)
-            self._placement = patterns.Placement(self.N, pattern)
-        N, W, values, size = self.N, self._inverse.N, self._placement(self.N.values), self.N.shape[0]
+            inverse = Triangle(pattern.with_values(pattern.values), self._lower)
+            self._inverses[power] = inverse, patterns.Placement(self.N, pattern)
+        inverse, placement = self._inverses[power]
+        N, W, values, size = self.N, inverse.N, placement(self.N.values), self.N.shape[0]
         lanes = lanes_for(N.nnz, size)
         arguments = W.row_offsets, W.columns, lanes, size, int(self._lower), N.row_offsets, N.columns, N.values
         run_twin(N.backend, Twin("psbd.factors.kernels", "invert"), arguments, values, Grid(lanes * size))
-        self._inverse.set_values(values)
-        return self._inverse
+        inverse.set_values(values)
+        return inverse
 
     @cached_property
     def _substitution(self) -> Substitution:

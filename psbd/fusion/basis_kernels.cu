@@ -5,59 +5,95 @@ DEVICE void combine_rows(const T* vectors, int64 pitch, int count, const Wide* c
                          const Visit& visit) {
     for (int64 i = thread_in_grid(); i < n; i += threads_in_grid()) {
         const auto finish = visit(i);
+        const T* entry = vectors + i;
+        const Wide* coefficient = coefficients;
         Sum total = {};
-#pragma unroll 8
-        for (int k = 0; k < count; ++k)
-            total = total + Convert<Sum>::from(coefficients[k]) * streamed(vectors + k * pitch + i);
+        in_batches<8>(count, [&](auto size, int left) {
+            constexpr int SIZE = decltype(size)::value;
+            T entries[SIZE];
+#pragma unroll
+            for (int k = 0; k < SIZE; ++k) entries[k] = k < left ? streamed(entry + k * pitch) : T{};
+#pragma unroll
+            for (int k = 0; k < SIZE; ++k)
+                if (k < left) total = total + Convert<Sum>::from(coefficient[k]) * entries[k];
+            entry += SIZE * pitch;
+            coefficient += SIZE;
+        });
         finish(total);
     }
 }
 
-DEVICE float64 sum_in_all_lanes(float64 value) {
-#pragma unroll
-    for (int distance = WARP / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(ALL_LANES, value, distance);
-    return value;
+DEVICE float64 shuffle_xor(float64 a, int lanes) { return __shfl_xor_sync(ALL_LANES, a, lanes); }
+DEVICE complex128 shuffle_xor(complex128 a, int lanes) {
+    return {shuffle_xor(a.real, lanes), shuffle_xor(a.imag, lanes)};
 }
-DEVICE complex128 sum_in_all_lanes(complex128 a) { return {sum_in_all_lanes(a.real), sum_in_all_lanes(a.imag)}; }
+
+// Return the warp's sum of value k in the k-th of COUNT equal groups of lanes. In each step a lane passes on half of its
+// values and keeps the others, so all of them take few more shuffles than one.
+template <class T, int COUNT> DEVICE T sums_by_group(T (&values)[COUNT]) {
+#pragma unroll
+    for (int distance = WARP / 2; distance > 0; distance /= 2) {
+        const int half = COUNT * distance / WARP;
+        const bool is_upper = threadIdx.x & distance;
+        if (!half) values[0] = values[0] + shuffle_xor(values[0], distance);
+#pragma unroll
+        for (int k = 0; k < COUNT / 2; ++k) {
+            if (k >= half) continue;
+            const T low = values[k], high = values[k + half];
+            values[k] = select(is_upper, high, low) + shuffle_xor(select(is_upper, low, high), distance);
+        }
+    }
+    return values[0];
+}
 
 // A thread holds its entries of w and of the last vector in registers while the basis streams by, so each vector is
-// read once. Lane k of every warp keeps the sums of vector k; a longer basis takes several passes.
+// read once. A basis of more than MOST vectors takes several passes.
 template <class T, class Wide>
 DEVICE void project(const T* vectors, int64 pitch, int count, const T* w, Wide* products, int64 n, float64* scratch) {
-    constexpr int ENTRIES = 64 / sizeof(Wide);
-    __shared__ Wide of_warp[WARPS][2 * WARP];
+    constexpr int ENTRIES = 32 / sizeof(Wide), BATCH = 4;
+    constexpr int MOST = 64, GROUP = WARP / (2 * BATCH);
+    __shared__ Wide of_warp[WARPS][2 * MOST];
     const int lane = threadIdx.x % WARP;
-    Wide* partials = partial_sums<Wide>(scratch);
-    for (int first = 0; first == 0 || first < count; first += WARP) {
-        const int members = min(WARP, count - first);
-        Wide kept_w = {}, kept_last = {}, with_itself[1] = {};
+    Wide *partials = partial_sums<Wide>(scratch), *own = of_warp[threadIdx.x / WARP];
+    for (int first = 0; first == 0 || first < count; first += MOST) {
+        const int members = min(MOST, count - first);
+        for (int k = lane; k < 2 * MOST; k += WARP) own[k] = {};
+        __syncwarp();
+        Wide with_itself[1] = {};
         for (int64 tile = int64(blockIdx.x) * THREADS * ENTRIES; tile < n; tile += threads_in_grid() * ENTRIES) {
             const int64 start = tile + threadIdx.x;
             const int left = min(n - start, int64(THREADS * ENTRIES));
-            const auto load = [&](const T* vector, Wide (&entries)[ENTRIES]) {
+            const auto load = [&](const T* vector, bool exists, T (&entries)[ENTRIES]) {
 #pragma unroll
                 for (int e = 0; e < ENTRIES; ++e)
-                    entries[e] = Convert<Wide>::from(e * THREADS < left ? vector[start + e * THREADS] : T{});
+                    entries[e] = exists && e * THREADS < left ? vector[start + e * THREADS] : T{};
             };
-            Wide of_w[ENTRIES], of_last[ENTRIES];
-            load(w, of_w);
-            load(count ? vectors + (count - 1) * pitch : w, of_last);
+            T of_w[ENTRIES], of_last[ENTRIES];
+            load(w, true, of_w);
+            load(vectors + (count - 1) * pitch, count > 0, of_last);
+#pragma unroll 1
+            for (int done = 0; done < members; done += BATCH) {
+                T entries[BATCH][ENTRIES];
+                Wide sums[2 * BATCH] = {};
 #pragma unroll
-            for (int e = 0; e < ENTRIES; ++e) with_itself[0] = with_itself[0] + conjugate(of_w[e]) * of_w[e];
-            for (int k = members - 1; k >= 0; --k) {
-                Wide entries[ENTRIES], with_w = {}, with_last = {};
-                load(vectors + (first + k) * pitch, entries);
+                for (int k = 0; k < BATCH; ++k)
+                    load(vectors + (first + done + k) * pitch, done + k < members, entries[k]);
 #pragma unroll
-                for (int e = 0; e < ENTRIES; ++e) {
-                    with_w = with_w + conjugate(entries[e]) * of_w[e];
-                    with_last = with_last + conjugate(entries[e]) * of_last[e];
+                for (int j = 0; j < BATCH * ENTRIES; ++j) {
+                    const int k = j / ENTRIES, e = j % ENTRIES;
+                    const Wide entry = conjugate(Convert<Wide>::from(entries[k][e]));
+                    sums[2 * k] = sums[2 * k] + entry * Convert<Wide>::from(of_w[e]);
+                    sums[2 * k + 1] = sums[2 * k + 1] + entry * Convert<Wide>::from(of_last[e]);
                 }
-                with_w = sum_in_all_lanes(with_w), with_last = sum_in_all_lanes(with_last);
-                if (lane == k) kept_w = kept_w + with_w, kept_last = kept_last + with_last;
+                const Wide total = sums_by_group(sums);
+                if (lane % GROUP == 0) own[2 * done + lane / GROUP] = own[2 * done + lane / GROUP] + total;
+            }
+#pragma unroll
+            for (int e = 0; e < ENTRIES; ++e) {
+                const Wide entry = Convert<Wide>::from(of_w[e]);
+                with_itself[0] = with_itself[0] + conjugate(entry) * entry;
             }
         }
-        of_warp[threadIdx.x / WARP][2 * lane] = kept_w;
-        of_warp[threadIdx.x / WARP][2 * lane + 1] = kept_last;
         block_sums(with_itself);
         if (threadIdx.x == 0) partials[blockIdx.x] = with_itself[0];
         if (threadIdx.x < 2 * members) {
