@@ -103,7 +103,7 @@ def _layout(backend: Backend, hack_offsets: Array, offsets: Array, masks: Array)
     xp = backend.xp
     widths = xp.repeat(hack_offsets[1:] - hack_offsets[:-1], HACK)
     starts = narrowed(offsets_of(backend, widths), HACK * masks.size)
-    rows = narrowed(run_of_each(backend, starts), HACK * (masks.size + widths.size))
+    rows = narrowed(run_of_each(backend, starts), widths.size)
     pieces = xp.arange(rows.size, dtype=starts.dtype) - (starts[:-1] - xp.repeat(hack_offsets[:-1], HACK))[rows]
     kept = xp.flatnonzero(masks.view(np.int32)[pieces] >> (rows & HACK - 1) & 1)
     rows, pieces = rows[kept], pieces[kept]

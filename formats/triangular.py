@@ -15,6 +15,8 @@ from psbd.formats.runs import lanes_for, narrowed, offsets_of, runs_and_places
 from psbd.fusion import Buffer, Program, Scratch, Value, as_value
 
 _KERNELS = "psbd.formats.kernels.triangular"
+# Of a row that waits for others. With fewer, so many rows wait at once that their polling slows those that work.
+FEWEST_WAITING_LANES = 8
 
 
 class TriangularSolver(Operator):
@@ -82,7 +84,7 @@ class TriangularSolver(Operator):
         program, dtype = x.program, np.result_type(self.dtype, x.dtype, out.dtype)
         solution = out if plus is None and out.dtype == dtype else program.empty(self.shape[0], dtype)
         factor = (as_value(1.0) if alpha is None else alpha).astype(dtype)
-        lanes = lanes_for(4 * self._values.size, self.shape[0])  # about an entry each, since the wait is what counts
+        lanes = max(FEWEST_WAITING_LANES, lanes_for(6 * self._values.size, self.shape[0]))  # at most an entry each
         self._record_in_order("substitute", lanes, (self._values, self._diagonal, x, factor), solution)
         if solution is not out:
             out[:] = solution if plus is None else solution + plus

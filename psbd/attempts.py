@@ -46,11 +46,10 @@ class Climber:
     def __init__(self, A: Linear, ladder: Ladder, dtype: DType) -> None:
         self._A, self._ladder = A, ladder
         self._standing: tuple[Rung, Preparation] | None = None
-        self._first = ladder.rungs[0]
         self._skipped: list[Attempt] = []  # reported by the next solve
         self.setup_seconds = 0.0  # all that were spent so far
         errors = []
-        for rung in ladder.rungs:
+        for rung in ladder.current(A):
             if isinstance(outcome := self._step_on(rung, dtype), Preparation):
                 self._first = rung
                 return

@@ -21,8 +21,8 @@ _FIRM, _STRONG = ILUT(), ILUT(drop=1e-6, fill=20)
 class Auto:
     """`auto` with limits. It can stand for the method, the preconditioner or both.
 
-    With `lu=False` it never factorises exactly. `memory` bounds the bytes that a rank's solver may take, and is by
-    default half of what is free. The first choice that suits the matrix is made whatever memory is free.
+    With `lu=False` it never factorises exactly. `memory` bounds the bytes that a rank's solver may take. By default
+    the bound is half of what is free, and holds for all but the lightest choices.
     """
 
     lu: bool = True
@@ -41,7 +41,7 @@ class Rung(NamedTuple):
 
 
 class Ladder:
-    """The choices to try in turn, from cheap to strong. What the user chose stands in all of them. Collective."""
+    """The choices to try in turn, from cheap to strong. What the user chose stands in all. Methods are collective."""
 
     def __init__(self, A: Linear, method: Method | Auto, preconditioner: Preconditioner | Inverse | Auto) -> None:
         limits = [item for item in (method, preconditioner) if isinstance(item, Auto)]
@@ -52,7 +52,6 @@ class Ladder:
         if self._M is None and not isinstance(A, Matrix):
             self._M = Identity()
         self._version = -1
-        self.current(A)
 
     def current(self, A: Linear) -> list[Rung]:
         """Return the rungs for the matrix's present values."""
@@ -61,15 +60,16 @@ class Ladder:
                 rungs = _rungs(A, Traits.of(A), self._may_use_lu)
             else:
                 rungs = [Rung(method, self._M) for method in ([self._method] if self._method else _methods(A, self._M))]
-            self.rungs = list(dict.fromkeys(Rung(self._method or method, M) for method, M in rungs))
+            self._rungs = list(dict.fromkeys(Rung(self._method or method, M) for method, M in rungs))
             self._version = A.version
-        return self.rungs
+        return self._rungs
 
     def fitted(self, A: Linear, rung: Rung) -> Rung:
         """Return a rung within the bound on memory, or raise InputError. The user's own choices are not counted."""
-        if self._memory is None and rung == self.rungs[0]:
-            return rung
         ctx, (method, M), itemsize = A.ctx, rung, widened(A.dtype).itemsize
+        is_light = self._M is not None or (isinstance(M, Preconditioner) and M.is_light)
+        if self._memory is None and is_light and (self._method or method.vectors <= GMRES().vectors):
+            return rung
         entry = 48 + 5 * itemsize  # of the factors, with their copies during the set-up
         needed = 0.0 if self._method else method.vectors * A.row_desc.local_size * itemsize
         if self._M is None and isinstance(A, Matrix) and isinstance(M, Preconditioner):

@@ -11,6 +11,7 @@ from psbd.factors.patterns import rows_of
 from psbd.factors.triangle import Triangle
 from psbd.formats import CSR
 from psbd.formats.runs import lanes_for, narrowed
+from psbd.formats.triangular import FEWEST_WAITING_LANES
 from psbd.fusion import Scratch, run_twin
 
 _MOST_ROUNDS = 8
@@ -73,7 +74,7 @@ class Elimination:
 
     def _eliminated(self, values: Array, order: Array, earlier: Array) -> Array:
         size, factors = self._shape[0], values.copy()
-        lanes = lanes_for(self._above.size, size)
+        lanes = max(lanes_for(self._above.size, size), FEWEST_WAITING_LANES if earlier is None else 1)
         flags = Scratch(self._backend.xp.zeros(size + 1 if earlier is None else 1, np.uint32))
         arguments = self._offsets, self._columns, self.diagonals, lanes, size, order, flags, earlier
         run_twin(self._backend, Twin("psbd.factors.kernels", "eliminate"), arguments, factors, Grid(lanes * size))

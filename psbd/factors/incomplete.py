@@ -126,7 +126,9 @@ class IncompleteFactoriser:
             return [triangle.exact_inverse() for triangle in triangles]
         if self._definite:
             sweeps = [max(sweeps)] * 2
-        if not given and tolerance == _ROUGH:
+        if self._arrangement:  # whose scaling may take a vector out of single precision's range
+            dtype = widened(dtype)
+        elif not given and tolerance == _ROUGH:
             dtype = np.dtype("complex64" if dtype.kind == "c" else "float32")
         return [triangle.inverse_by_sweeps(count, dtype) for triangle, count in zip(triangles, sweeps, strict=True)]
 
