@@ -7,6 +7,6 @@ import environment
 if __name__ == "__main__":
     environment.prepare("test", *([] if environment.cuda_extra() else ["nvrtc"]))
     pytest = ["-m", "pytest", "-q", *sys.argv[1:]]
-    environment.run("python", *pytest, cwd=environment.ROOT)
+    environment.run("python", *pytest, "--numprocesses=2", cwd=environment.ROOT)
     for ranks in ("2", "3"):
         environment.run("mpiexec", "-n", ranks, "python", *pytest, "--with-mpi", cwd=environment.ROOT, timeout=1200)

@@ -89,5 +89,6 @@ def test_the_offline_compiler_rejects_a_broken_kernel():
         return Kernel((), "", (), None, None, (), (), 0, (Statement("let", "a", value),))
 
     assert nvrtc.cubin(kernel("sqrt(2.0)")).startswith(b"\x7fELF")
-    with pytest.raises(AssertionError, match="undefined"):
-        nvrtc.cubin(kernel("no_such_function(2.0)"))
+    for is_wanted in (True, False):
+        with pytest.raises(AssertionError, match="undefined"):
+            nvrtc.cubin(kernel("no_such_function(2.0)"), is_wanted)

@@ -40,6 +40,7 @@ def test_auto_does_not_claim_nine_digits_of_single_precision_nor_climb_for_them(
     assert result.relative_residual == pytest.approx(true_residual(whole(A), whole(b), result.x), rel=1e-6)
 
 
+@pytest.mark.serial
 def test_single_precision_does_not_claim_nine_digits(ctx, method):
     A, b = psbd.gallery.problem("poisson3d:3", ctx, "csr", "float32")
     result = psbd.solve(A, b, method, "jacobi", rtol=1e-9, check=False)
@@ -126,6 +127,7 @@ def test_more_ranks_than_rows_in_every_format(ctx, format):
     assert_tiny_systems_solve(ctx, "cg", "jacobi", format)
 
 
+@pytest.mark.serial
 @pytest.mark.parametrize(("size", "dtype"), [(1e-290, "float64"), (1e290, "float64"), (1e-30, "float32")])
 def test_the_size_of_b_does_not_matter(ctx, method, size, dtype):
     S, x = laplacian(6) + 4 * sp.eye_array(6), np.arange(1.0, 7)

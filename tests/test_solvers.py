@@ -55,6 +55,7 @@ def expected_iterate(method, S, M, b, steps):
     return getattr(spla, same.get(method, method))(S, b, rtol=0, maxiter=steps, M=M)[0]
 
 
+@pytest.mark.serial
 def test_iterates_are_the_textbooks(ctx, method, rng):
     S, b, steps = matrix_for(method, rng, 120, complex), random_values(rng, 120, complex), 6
     kind = psbd.krylov.METHODS[method]
