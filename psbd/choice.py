@@ -90,7 +90,7 @@ def _rungs(A: Linear, traits: Traits, may_use_lu: bool) -> list[Rung]:
     firm, strong = (Schwarz(*pair) if A.ctx.size > 1 else pair[1] for pair in ((1, _FIRM), (3, _STRONG)))
     rungs = []
     if traits.may_be_definite:
-        rungs += [Rung(CG(), M) for M in (Jacobi(), IC(), *early, firm, strong)]
+        rungs += [Rung(CG(), M) for M in (Jacobi(), IC(), *early, firm, *exact, strong)]
     if traits.is_hermitian and traits.has_full_diagonal:
         rungs += [Rung(MINRES(), Jacobi())]
     rungs += [Rung(BiCGSTAB(), ILU()), *(Rung(GMRES(50), M) for M in (*early, firm, *exact)), Rung(GMRES(150), strong)]

@@ -243,6 +243,11 @@ def test_bad_pivots_never_become_nan(ctx, preconditioner, rng):
         assert true_residual(S, b, psbd.solve(*system(ctx, S, b), "gmres", preconditioner).x) <= 1e-8
 
 
+def test_ilut_keeps_the_mesh_of_a_strong_convection(ctx):
+    S, b = convection(40, speed=8.0), np.ones(1600)
+    assert psbd.solve(*system(ctx, S, b), "gmres", "ilut").iterations < 30
+
+
 def test_new_values_with_a_zero_pivot_are_matched_anew(ctx):
     S = sp.block_diag([sp.csr_array([[2, 1], [1, 2.0]])] * 6).tocoo()
     A = psbd.Matrix.from_global(S, ctx)

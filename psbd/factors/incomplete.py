@@ -1,6 +1,7 @@
 """An incomplete factorisation that survives bad pivots, as a stage."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -46,14 +47,12 @@ class IncompleteFactoriser:
 
     def __call__(self, A: CSR) -> Stage:
         dtype, A = A.dtype, A.with_values(A.values.astype(widened(A.dtype), copy=False))
-        is_new = not self._is_analysed
         with np.errstate(all="ignore"):
-            if is_new:
-                self._analyse(A, self._recipe.is_arranged)
+            if not self._is_analysed:
+                self._analyse(A, must_match=False)
             outcome = self._attempt(A, 0.0, dtype)
-            may_match = not (self._definite or self._needs_shift or (is_new and self._arrangement))
-            if isinstance(outcome, int) and may_match:
-                self._analyse(A, arranged=True)
+            if isinstance(outcome, int) and not (self._definite or self._needs_shift):
+                self._analyse(A, must_match=True)
                 outcome = self._attempt(A, 0.0, dtype)
             self._needs_shift = isinstance(outcome, int)
             for shift in _SHIFTS if self._needs_shift else ():
@@ -72,11 +71,11 @@ class IncompleteFactoriser:
             )
         return self._arrangement.around(outcome) if self._arrangement else outcome
 
-    def _analyse(self, A: CSR, arranged: bool) -> None:
-        self._is_analysed, self._arrangement = False, None
-        if arranged:
-            banded = self._recipe.is_arranged
-            self._arrangement = Arrangement.symmetric(A) if self._definite else Arrangement.matched(A, banded)
+    def _analyse(self, A: CSR, must_match: bool) -> None:
+        self._is_analysed, self._arrangement, banded = False, None, self._recipe.is_arranged
+        if must_match or banded:
+            matched = partial(Arrangement.matched, banded=banded, trusts_diagonal=not must_match)
+            self._arrangement = Arrangement.symmetric(A) if self._definite else matched(A)
             A = self._arrangement.of(A)
         pattern = self._recipe.pattern(A, self._definite)
         self._placement, self._elimination = Placement(A, pattern), Elimination(pattern)
