@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from psbd import checks
+from psbd.algebra.norms import row_sums
 from psbd.backend import Array
 from psbd.blocks import Blocks
 from psbd.factors import patterns
 from psbd.factors.incomplete import IncompleteFactoriser, Recipe
+from psbd.factors.pieces import Factoriser, PieceFactoriser
 from psbd.factors.stages import Stage
 from psbd.formats import CSR
 from psbd.formats.runs import narrowed
 from psbd.precond.base import Preconditioner, Refresh
 
-Factoriser: TypeAlias = Callable[[CSR], Stage]  # for matrices of one pattern on one device
-Numbers: TypeAlias = Callable[[Array], Array]  # from its rows to global ones
+Numbers: TypeAlias = Callable[[Array], Array]  # from a factoriser's rows to global ones
 
 _MOST_LEVELS, _MOST_SWEEPS = 16, 100
 
@@ -29,14 +30,16 @@ class Factorisation(Preconditioner):
     def factoriser(self, definite: bool, numbers: Numbers) -> Factoriser: ...
 
     def analyse(self, A: Blocks, definite: bool) -> Refresh:
-        factorise = self.factoriser(definite, A.row_desc.map.to_global)
+        factorise = PieceFactoriser(self.factoriser(definite, A.row_desc.map.to_global))
         with A.ctx.comm.agreement():
             sorting, places = A.owned.sorted_layout()
             pattern = sorting.of_sorted(narrowed(places, A.owned.values.size))
 
         def refresh() -> Stage:
+            is_safe = definite or A.ctx.size == 1  # every piece of a definite matrix is definite
+            whole_rows = None if is_safe else row_sums(A, absolute=True).local
             with A.ctx.comm.agreement():
-                return factorise(pattern.with_values(A.owned.values[pattern.values]))
+                return factorise(pattern.with_values(A.owned.values[pattern.values]), whole_rows)
 
         return refresh
 

@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from psbd import checks
-from psbd.algebra import products, rows
+from psbd.algebra import norms, products, rows
 from psbd.algebra.overlap import Overlap
 from psbd.assembly import Triplets, assemble
 from psbd.blocks import Blocks
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
 from psbd.factors.complete import CompleteFactoriser, require_small
+from psbd.factors.pieces import Factoriser, PieceFactoriser
 from psbd.factors.stages import Chain, Product, Stage
 from psbd.formats import CSR, Sorting
 from psbd.index_maps import Indices
 from psbd.precond.base import Multiplication, Preconditioner, Refresh
-from psbd.precond.block import ILU, Factorisation, Factoriser, Numbers
+from psbd.precond.block import ILU, Factorisation, Numbers
 
 
 @dataclass(frozen=True)
@@ -48,15 +49,17 @@ class Schwarz(Preconditioner):
         places = backend.asarray(np.searchsorted(indices, overlap.indices))
         extension = _extension(A, indices)
         back: Stage = Multiplication(products.transposed(extension, False, "csr")) if definite else _own_part(extension)
-        factorise = self.solver.factoriser(definite, backend.asarray(indices).__getitem__)
+        factorise = PieceFactoriser(self.solver.factoriser(definite, backend.asarray(indices).__getitem__))
         sortings: list[Sorting] = []
 
         def refresh() -> Stage:
             matrix = overlap.matrix("csr")
+            whole_rows = None if definite else extension.apply(norms.row_sums(A, absolute=True).local)
             with comm.agreement():
                 if not sortings:
                     sortings.append(Sorting(backend, matrix.shape, *(places[a] for a in matrix.layout()[:2])))
-                return Chain(Multiplication(extension), factorise(sortings[0].matrix(matrix.values)), back)
+                inverse = factorise(sortings[0].matrix(matrix.values), whole_rows)
+                return Chain(Multiplication(extension), inverse, back)
 
         return refresh
 
