@@ -254,7 +254,7 @@ def test_ilut_keeps_the_mesh_of_a_strong_convection(ctx):
 
 
 def test_new_values_with_a_zero_pivot_are_matched_anew(ctx):
-    S = sp.block_diag([sp.csr_array([[2, 1], [1, 2.0]])] * 6).tocoo()
+    S = sp.block_diag([sp.csr_array([[2, 1], [1, 2.0]])] * 2 * ctx.size).tocoo()
     A = psbd.Matrix.from_global(S, ctx)
     M = psbd.ILU().set_up(A, definite=False)
     A.updater(S.row, S.col, "overwrite").set(2 - S.data)
