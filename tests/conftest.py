@@ -1,6 +1,7 @@
 """Every test runs on each device that is present, and on however many ranks pytest was started on."""
 
 import os
+import subprocess
 import sys
 import time
 from contextlib import nullcontext
@@ -32,6 +33,14 @@ def pytest_configure(config):
         config.pluginmanager.register(AbortOnFailure(config))
     if WORLD.rank > 0:
         config.get_terminal_writer()._file = open(os.devnull, "w")  # noqa: PTH123, SIM115
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """Open MPI has added this process's identity to the environment. Workers that inherit it cannot run mpiexec."""
+    inherited = subprocess.check_output([sys.executable, "-c", "import os; print(*os.environ)"], text=True)
+    for name in set(inherited.split()) - set(os.environ):
+        os.unsetenv(name)
 
 
 def pytest_report_header(config):

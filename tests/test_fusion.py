@@ -67,7 +67,7 @@ def test_neighbouring_sums_share_one_message(ctx):
     with program.section() as steps:
         total = program.let(dot(x, x) + dot(y, y))
     in_turn(steps)()
-    assert sum(not step.capturable for step in steps) == (ctx.size > 1)
+    assert sum(step.phase == "reductions" for step in steps) == (ctx.size > 1)
     assert program.read(total) == [sum(20 + 20 * rank for rank in range(ctx.size))]
 
 
