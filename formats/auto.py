@@ -8,7 +8,7 @@ import numpy as np
 from psbd.formats import hdia
 from psbd.formats.csr import CSR
 from psbd.formats.hll import HLL
-from psbd.formats.runs import offsets_of, round_up, runs_and_places, scattered
+from psbd.formats.runs import distinct, offsets_of, round_up, runs_and_places, scattered
 
 _HDIA_PADDING = 1.15  # up to here, padding costs less than HLL's indices
 _HLL_PADDING = 1.25  # up to here, HLL moves no more bytes than CSR
@@ -68,4 +68,4 @@ def _estimated_hdia_entries(csr: CSR) -> int:
     rows = backend.asarray(rows[rows < csr.shape[0]])
     which, slots = runs_and_places(backend, offsets_of(backend, csr.row_lengths[rows]))
     keys = hdia.piece_keys(rows[which], csr.columns[csr.row_offsets[rows[which]] + slots])
-    return hdia.HACK * hdia.distinct(backend, keys).size * csr.nnz // max(1, keys.size)
+    return hdia.HACK * distinct(backend, keys).size * csr.nnz // max(1, keys.size)

@@ -9,7 +9,7 @@ from psbd.backend.kernel import Twin
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import bits_at, narrowed, offsets_of, round_up, run_of_each, spread, starts_of_runs
+from psbd.formats.runs import bits_at, distinct, narrowed, offsets_of, round_up, run_of_each, spread
 from psbd.fusion import Rows, Source
 
 HACK = 32  # rows in a hack, one for each bit of a mask
@@ -91,11 +91,6 @@ def piece_keys(rows: Array, columns: Array) -> Array:
     keys -= rows
     keys += columns
     return keys
-
-
-def distinct(backend: Backend, keys: Array) -> Array:
-    keys = backend.xp.sort(keys)
-    return keys[starts_of_runs(backend, keys)]
 
 
 def _layout(backend: Backend, hack_offsets: Array, offsets: Array, masks: Array) -> tuple[Array, Array, Array]:

@@ -35,6 +35,12 @@ def starts_of_runs(backend: Backend, keys: Array) -> Array:
     return backend.xp.flatnonzero(is_new)
 
 
+def distinct(backend: Backend, keys: Array) -> Array:
+    """Return each key once, ascending."""
+    keys = backend.xp.sort(keys)
+    return keys[starts_of_runs(backend, keys)]
+
+
 def spread(backend: Backend, items: Array, positions: Array, size: int, padding: int = 0) -> Array:
     """Return an array of `size` entries, with `items` at `positions` and padding elsewhere."""
     array = backend.xp.full(size, padding, items.dtype)

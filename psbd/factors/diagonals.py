@@ -13,7 +13,7 @@ _MOST_PADDING = 1.3
 
 
 class Diagonals(Operator):
-    """Its product reads no index. With a triangle's short rows, HDIA spends a third of its time waiting for its own.
+    """Its product reads no index. HDIA must wait for its own, which a triangle's short rows do not hide.
 
     Padding multiplies entries of x by zero, so a NaN in x may spread further than in a format.
     """

@@ -8,7 +8,7 @@ from psbd import formats
 from psbd.backend import Array, cpu_backend
 from psbd.backend.kernel import Twin
 from psbd.formats import CSR
-from psbd.formats.runs import narrowed, offsets_of, run_of_each, starts_of_runs
+from psbd.formats.runs import distinct, narrowed, offsets_of, run_of_each
 from psbd.fusion import Scratch, run_twin
 
 
@@ -93,8 +93,7 @@ def keys_of(A: CSR) -> Array:
 
 def _union(A: CSR, parts: Sequence[Array]) -> Array:
     A.backend.require_memory(32 * sum(part.size for part in parts), "the pattern of a preconditioner")
-    keys = A.backend.xp.sort(A.backend.xp.concatenate(parts))
-    return keys[starts_of_runs(A.backend, keys)]
+    return distinct(A.backend, A.backend.xp.concatenate(parts))
 
 
 def _of_keys(A: CSR, keys: Array) -> CSR:

@@ -73,13 +73,12 @@ class Program:
         variable[:] = value
         return variable
 
-    def stored(self, value: Value, key: Hashable = None) -> Buffer:
-        """Return a vector as an array. Unless it is one, it is written to a new one, or to a key's `temporary`."""
+    def stored(self, value: Value, key: Hashable) -> Buffer:
+        """Return a vector as an array. Unless it is one, it is written to the key's `temporary`."""
         if isinstance(value, Buffer):
             return value
         assert value.span is not None
-        size = value.span.length
-        buffer = self.empty(size, value.dtype) if key is None else self.temporary(key, size, value.dtype)
+        buffer = self.temporary(key, value.span.length, value.dtype)
         buffer[:] = value
         return buffer
 
