@@ -1,6 +1,7 @@
 """Test data, and answers that do not come from psbd."""
 
 import csv
+import itertools
 import os
 import shutil
 import subprocess
@@ -16,6 +17,14 @@ import psbd
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = Path(os.environ.get("PSBD_TEST_DATA", ROOT.parent / "shared"))
+
+
+COMMON_METHODS = ["cg", "bicgstab", "gmres"]
+COMMON_IN_EVERY_TYPE = list(itertools.product(COMMON_METHODS, ["none", "jacobi"], psbd.checks.SCALAR_TYPES))
+# For tests whose kernels take too long to compile for every method on every rank count.
+METHODS_MOSTLY_SERIAL = [
+    pytest.param(method, marks=[] if method in COMMON_METHODS else pytest.mark.serial) for method in psbd.krylov.METHODS
+]
 
 
 def collection(name, keep):

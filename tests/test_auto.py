@@ -33,6 +33,7 @@ def test_the_first_choice_suits_the_matrix(ctx, rng):
         (sp.block_diag([definite, -definite]), ("minres", "jacobi")),
         (general_matrix(rng, 50, float), ("bicgstab", "ilu")),
         (sp.block_diag([1e9 * definite, general_matrix(rng, 50, float)]), ("bicgstab", "ilu")),
+        (sp.csr_array([[0.0, 1], [1, 0]]), ("bicgstab", "ilu")),
         (sp.block_diag([sp.csr_array([[0.0, 1], [1, 0]])] * 6), ("bicgstab", "ilu")),
     ]:
         b = rng.random(S.shape[0])

@@ -29,10 +29,14 @@ def test_the_default_solves_them_and_mostly_without_lu(ctx, row):
         assert true_residual(S, b, psbd.solve(A, B, psbd.Auto(lu=False)).x) <= 1e-8
 
 
-@pytest.mark.parametrize("row", collection("matrices", lambda row: row["petsc_cg_jacobi"].isdigit()))
-def test_cg_takes_about_petscs_iterations(ctx, row):
-    result = psbd.solve(*read(ctx, row)[2:], "cg", "jacobi")
-    assert result.iterations == pytest.approx(int(row["petsc_cg_jacobi"]), rel=0.05, abs=1)
+@pytest.mark.parametrize("row", collection("matrices", lambda row: row["spd"] == "yes"))
+def test_definite_matrices_take_about_petscs_iterations(ctx, row):
+    S, b, _, _ = read(ctx, row)
+    A = psbd.read_matrix(DATA / "matrices" / f"{row['name']}.mtx.gz", ctx)
+    result = psbd.solve(A, psbd.Vector.from_global(b, A.row_desc), "cg", "jacobi")
+    assert true_residual(S, b, result.x) <= 1e-8
+    if row["petsc_cg_jacobi"]:
+        assert result.iterations == pytest.approx(int(row["petsc_cg_jacobi"]), rel=0.05, abs=1)
 
 
 @pytest.mark.serial

@@ -10,8 +10,8 @@ from tests import nvrtc
 from tests.support import definite_matrix, host
 
 
-def recorded_iteration(ctx, method, rng):
-    A = psbd.Matrix.from_global(definite_matrix(rng, 40, float), ctx, "csr")
+def recorded_iteration(ctx, method, rng, format="csr"):
+    A = psbd.Matrix.from_global(definite_matrix(rng, 40, float), ctx, format)
     operators = Operators(A.record, psbd.Jacobi().set_up(A).stage().record)
     work = Workspace(A.row_desc, A.dtype, operators, operators)
     psbd.krylov.METHODS[method]().record(work)
@@ -21,7 +21,7 @@ def recorded_iteration(ctx, method, rng):
 @pytest.mark.serial
 @pytest.mark.parametrize(("method", "kernels"), [("cg", 3), ("cg1", 2), ("bicgstab", 5), ("gmres", 4)])
 def test_an_iteration_is_a_few_kernels_that_a_graph_can_hold(ctx, method, kernels, rng):
-    assert [step.capturable for step in recorded_iteration(ctx, method, rng)] == [True] * kernels
+    assert [step.capturable for step in recorded_iteration(ctx, method, rng, "hll")] == [True] * kernels
 
 
 @pytest.mark.mpi(min_size=2)

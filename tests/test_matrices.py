@@ -240,7 +240,9 @@ def test_unknown_names_and_unfit_operands_are_refused(ctx):
             call()
 
 
-@pytest.mark.parametrize("choices", [("auto", "auto"), ("bicg", "ilu"), ("gmres", "schwarz")], ids="-".join)
+@pytest.mark.parametrize(
+    "choices", [("auto", "auto"), ("bicgstab", "jacobi"), ("bicg", "ilu"), ("gmres", "schwarz")], ids="-".join
+)
 def test_memory_is_freed_without_the_garbage_collector(ctx, choices):
     def use():
         A, b = system(ctx, laplacian(30), np.ones(30))

@@ -7,6 +7,9 @@ import scipy.sparse as sp
 
 import psbd
 from tests.support import (
+    COMMON_IN_EVERY_TYPE,
+    COMMON_METHODS,
+    METHODS_MOSTLY_SERIAL,
     assert_honest,
     laplacian,
     launch,
@@ -40,9 +43,10 @@ def test_auto_does_not_claim_nine_digits_of_single_precision_nor_climb_for_them(
     assert result.relative_residual == pytest.approx(true_residual(whole(A), whole(b), result.x), rel=1e-6)
 
 
-@pytest.mark.serial
+@pytest.mark.parametrize("method", METHODS_MOSTLY_SERIAL)
 def test_single_precision_does_not_claim_nine_digits(ctx, method):
-    A, b = psbd.gallery.problem("poisson3d:3", ctx, "csr", "float32")
+    side = 3 if method == "richardson" else 10  # its iterations grow with the square of the side
+    A, b = psbd.gallery.problem(f"poisson3d:{side}", ctx, "csr", "float32")
     result = psbd.solve(A, b, method, "jacobi", rtol=1e-9, check=False)
     assert result.reason == "stagnated"
     assert result.iterations < 500
@@ -65,10 +69,12 @@ def test_nothing_to_do_takes_no_iteration(ctx, method):
     assert psbd.solve(A, x, method, "none", maxiter=0, check=False).reason == "iteration_limit"
 
 
-@pytest.mark.parametrize("choices", EACH_ONCE, ids="-".join)
-def test_the_identity_is_solved_at_once(ctx, choices, rng):
-    b = rng.random(9)
-    result = psbd.solve(*system(ctx, sp.eye_array(9), b), *choices)
+@pytest.mark.parametrize(
+    ("method", "preconditioner", "dtype"), sorted({*COMMON_IN_EVERY_TYPE, *((*pair, "float64") for pair in EACH_ONCE)})
+)
+def test_the_identity_takes_one_iteration(ctx, method, preconditioner, dtype, rng):
+    b = random_values(rng, 9, dtype)
+    result = psbd.solve(*system(ctx, sp.eye_array(9, dtype=dtype), b), method, preconditioner)
     assert result.iterations == 1
     np.testing.assert_allclose(whole(result.x), b, rtol=1e-5)
 
@@ -104,7 +110,7 @@ def assert_tiny_systems_solve(ctx, method, preconditioner, format):
         assert whole(psbd.solve(A, b, method, preconditioner).x).tolist() == pytest.approx([1] * n)
 
 
-@pytest.mark.parametrize("choices", EACH_ONCE, ids="-".join)
+@pytest.mark.parametrize("choices", sorted({*EACH_ONCE, *((name, "jacobi") for name in COMMON_METHODS)}), ids="-".join)
 def test_more_ranks_than_rows_with_every_method_and_preconditioner(ctx, choices):
     assert_tiny_systems_solve(ctx, *choices, "auto")
 
@@ -127,12 +133,11 @@ def test_more_ranks_than_rows_in_every_format(ctx, format):
     assert_tiny_systems_solve(ctx, "cg", "jacobi", format)
 
 
-@pytest.mark.serial
+@pytest.mark.parametrize("method", METHODS_MOSTLY_SERIAL)
 @pytest.mark.parametrize(("size", "dtype"), [(1e-290, "float64"), (1e290, "float64"), (1e-30, "float32")])
 def test_the_size_of_b_does_not_matter(ctx, method, size, dtype):
-    S, x = laplacian(6) + 4 * sp.eye_array(6), np.arange(1.0, 7)
-    result = psbd.solve(*system(ctx, S.astype(dtype), (size * (S @ x)).astype(dtype)), method, "jacobi")
-    np.testing.assert_allclose(whole(result.x) / size, x, rtol=1e-3)
+    result = psbd.solve(*system(ctx, laplacian(6).astype(dtype), np.full(6, 2 * size, dtype)), method, "jacobi")
+    np.testing.assert_allclose(whole(result.x) / size, [6, 10, 12, 12, 10, 6], rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +153,7 @@ def test_the_size_of_b_does_not_matter(ctx, method, size, dtype):
 @pytest.mark.parametrize("method", ["auto", *psbd.krylov.METHODS])
 def test_a_system_without_a_solution_fails_with_a_finite_x(ctx, method, S, b):
     light = "jacobi" if np.diag(S).all() else "none"
-    result = psbd.solve(*system(ctx, S, b), method, "auto" if method == "auto" else light, maxiter=60, check=False)
+    result = psbd.solve(*system(ctx, S, b), method, "auto" if method == "auto" else light, maxiter=300, check=False)
     assert not result.converged
     assert np.isfinite(whole(result.x)).all()
     assert np.isfinite(result.relative_residual)
@@ -156,11 +161,11 @@ def test_a_system_without_a_solution_fails_with_a_finite_x(ctx, method, S, b):
 
 def test_no_claim_is_false_on_random_hard_systems(ctx, method, rng):
     outcomes = set()
-    for least in range(-7, 3):
+    for low, high in [(-6, 2)] * 25 + [(low, 3) for low in range(-7, 3)]:
         n = int(rng.integers(2, 25))
-        S = random_matrix(rng, (n, n), 2 * n, float) + sp.diags_array(10.0 ** rng.uniform(least, 3, n))
+        S = random_matrix(rng, (n, n), 2 * n, float) + sp.diags_array(10.0 ** rng.uniform(low, high, n))
         S, b = (S + S.T if rng.random() < 0.5 else S), rng.random(n)
-        result = psbd.solve(*system(ctx, S, b), method, "jacobi", maxiter=12, rtol=1e-6, check=False)
+        result = psbd.solve(*system(ctx, S, b), method, "jacobi", maxiter=30, rtol=1e-6, check=False)
         assert_honest(S, b, result)
         outcomes.add(result.converged)
     assert outcomes == {True, False}

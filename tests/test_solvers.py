@@ -7,6 +7,8 @@ import scipy.sparse.linalg as spla
 
 import psbd
 from tests.support import (
+    COMMON_IN_EVERY_TYPE,
+    COMMON_METHODS,
     definite_matrix,
     general_matrix,
     laplacian,
@@ -17,11 +19,14 @@ from tests.support import (
     whole,
 )
 
+EVERY_METHOD_TWICE = [
+    (method, *rest) for method in psbd.krylov.METHODS for rest in [("jacobi", "float64"), ("ilu", "complex64")]
+]
 
-@pytest.mark.parametrize(
-    ("dtype", "preconditioner"), [(np.dtype("float64"), "jacobi"), (np.dtype("complex64"), "ilu")], ids=str
-)
+
+@pytest.mark.parametrize(("method", "preconditioner", "dtype"), sorted({*COMMON_IN_EVERY_TYPE, *EVERY_METHOD_TWICE}))
 def test_solutions_match_a_dense_solve(ctx, method, preconditioner, dtype, rng):
+    dtype = np.dtype(dtype)
     S, b = matrix_for(method, rng, 150, dtype), random_values(rng, 150, dtype)
     result = psbd.solve(*system(ctx, S, b), method, preconditioner)
     rtol = 1e-5 if dtype.char in "fF" else 1e-8
@@ -33,6 +38,22 @@ def test_solutions_match_a_dense_solve(ctx, method, preconditioner, dtype, rng):
     assert np.linalg.norm(whole(result.x) - exact) <= 100 * rtol * np.linalg.norm(exact)
     assert len(result.history) == result.iterations + 1
     assert result.history[[0, -1]].tolist() == [1, result.relative_residual]
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize("preconditioner", ["none", "jacobi"])
+@pytest.mark.parametrize("method", COMMON_METHODS)
+def test_iterates_are_scipys(ctx, method, preconditioner, dtype, rng):
+    S, b, steps = matrix_for(method, rng, 120, dtype), random_values(rng, 120, dtype), 8
+    M = sp.diags_array(1 / S.diagonal() if preconditioner == "jacobi" else np.ones(120))
+    if method == "gmres":  # SciPy preconditions it on the left
+        expected = M @ spla.gmres(S @ M, b, rtol=0, restart=4, maxiter=2)[0]
+    else:
+        expected = getattr(spla, method)(S, b, rtol=0, maxiter=steps, M=M)[0]
+    options = psbd.GMRES(restart=4) if method == "gmres" else method
+    result = psbd.solve(*system(ctx, S, b), options, preconditioner, rtol=0, maxiter=steps, check=False)
+    assert (result.reason, result.iterations) == ("iteration_limit", steps)
+    np.testing.assert_allclose(whole(result.x), expected, rtol=1e-8, atol=1e-12)
 
 
 def least_residual(S, M, b, steps, weights=1):
@@ -138,11 +159,11 @@ def test_a_long_history_is_whole(ctx):
 def test_a_solver_is_reused_and_repeats_bit_for_bit(ctx, method, rng):
     S = matrix_for(method, rng, 5000, float)
     A, b = system(ctx, S, rng.random(5000), "csr")
-    solver = psbd.Solver(A, method, "jacobi", rtol=1e-4)
+    solver = psbd.Solver(A, method, "jacobi")
     first = solver.solve(b)
     kept = whole(first.x)
     other = random_values(rng, b.size, float)
-    assert true_residual(S, other, solver.solve(psbd.Vector.from_global(other, A.row_desc), rtol=1e-6).x) <= 1e-6
+    assert true_residual(S, other, solver.solve(psbd.Vector.from_global(other, A.row_desc), rtol=1e-11).x) <= 1e-11
     again = solver.solve(b)
     assert np.array_equal(again.history, first.history)
     assert np.array_equal(whole(again.x), kept)
@@ -174,12 +195,15 @@ def test_threads_that_share_a_matrix_get_their_own_answers(ctx):
     np.testing.assert_allclose(sizes, size * np.arange(1, 25))
 
 
-def test_a_right_hand_side_changed_between_solves_is_used(ctx):
+@pytest.mark.parametrize("method", ["auto", *COMMON_METHODS])
+def test_values_changed_between_solves_are_used(ctx, method):
     A, b = system(ctx, laplacian(10), np.ones(10))
-    solver = psbd.Solver(A)
+    solver = psbd.Solver(A, method)
     first = whole(solver.solve(b).x)
     b.local *= -3
     np.testing.assert_allclose(whole(solver.solve(b).x), -3 * first)
+    A, b = system(ctx, 2 * laplacian(10), np.ones(10))
+    np.testing.assert_allclose(whole(psbd.solve(A, b, method).x), first / 2)
 
 
 def test_several_right_hand_sides_share_one_set_up(ctx, rng, monkeypatch):
