@@ -78,6 +78,9 @@ class AdaptiveCSR(Format):
     def _store(self, values: Array) -> None:
         self.values[:] = values
 
+    def _fill(self, csr: CSR) -> None:
+        self.values[:] = csr.values
+
 
 def _tasks(csr: CSR) -> tuple[Array, int]:
     """Return the tasks, and how many of them are pieces."""

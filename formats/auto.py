@@ -8,7 +8,7 @@ import numpy as np
 from psbd.formats import hdia
 from psbd.formats.csr import CSR
 from psbd.formats.hll import HLL
-from psbd.formats.runs import distinct, offsets_of, round_up, runs_and_places, scattered
+from psbd.formats.runs import distinct, round_up, run_of_each, scattered
 
 _HDIA_PADDING = 1.15  # up to here, padding costs less than HLL's indices
 _HLL_PADDING = 1.25  # up to here, HLL moves no more bytes than CSR
@@ -66,6 +66,6 @@ def _estimated_hdia_entries(csr: CSR) -> int:
     sample = np.unique((scattered(np.arange(_SAMPLED_HACKS)) * hacks).astype(np.int64))
     rows = (hdia.HACK * sample[:, None] + np.arange(hdia.HACK)).ravel()
     rows = backend.asarray(rows[rows < csr.shape[0]])
-    which, slots = runs_and_places(backend, offsets_of(backend, csr.row_lengths[rows]))
-    keys = hdia.piece_keys(rows[which], csr.columns[csr.row_offsets[rows[which]] + slots])
+    offsets, places = csr.places_of_rows(rows)
+    keys = hdia.piece_keys(rows[run_of_each(backend, offsets)], csr.columns[places])
     return hdia.HACK * distinct(backend, keys).size * csr.nnz // max(1, keys.size)

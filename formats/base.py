@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -41,7 +42,7 @@ class Format(Operator):
     values: Array  # one-dimensional; padding is zero
     wants_contiguous_vectors: ClassVar[bool] = False  # whether several vectors are worth a copy to column order
 
-    def __init__(self, csr: CSR) -> None:
+    def __init__(self, csr: Format) -> None:
         super().__init__(csr.backend, csr.shape, csr.dtype)
         self.nnz: int = csr.nnz
         self.version = 0  # how often the values have been replaced
@@ -189,10 +190,25 @@ class Format(Operator):
         rows, columns, places = self.layout()
         return rows, columns, self.values[places]
 
-    def to_csr(self) -> CSR:
-        """Return a CSR matrix with its own values."""
+    def to_csr(self, dtype: DType | None = None) -> CSR:
+        """Return a CSR matrix with its own values, by default of the same type."""
         sorting, places = self.sorted_layout()
-        return sorting.of_sorted(self.values[places])
+        return sorting.of_sorted(self.values[places].astype(dtype or self.dtype, copy=False))
+
+    def blank(self, dtype: DType) -> Self:
+        """Return a matrix of zeros that shares this one's pattern. `fill` gives it values."""
+        other = copy(self)
+        other.dtype, other.values = dtype, self.backend.xp.zeros(self.values.size, dtype)
+        Format.__init__(other, other)
+        return other
+
+    def fill(self, csr: CSR) -> None:
+        """Take the values of a matrix with the same pattern, in place. Unlike `set_values`, it keeps no map."""
+        self._fill(csr)
+        self.note_new_values()
+
+    def _fill(self, csr: CSR) -> None:
+        self.values[self.sorted_layout()[1]] = csr.values
 
     def transposed(self) -> CSR:
         """Return the transpose as a CSR matrix with its own values."""

@@ -8,11 +8,13 @@ import numpy as np
 
 from psbd.backend import Array, Backend, DType
 from psbd.backend.kernel import Grid, Twin
+from psbd.backend.rowwise import RowKernel
+from psbd.backend.teams import share
 from psbd.formats.base import Format
 from psbd.formats.grouping import Grouping
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import lanes_for, narrowed, run_of_each, runs_and_places
-from psbd.fusion import Rows, Source
+from psbd.formats.runs import lanes_for, narrowed, offsets_of, run_of_each, runs_and_places
+from psbd.fusion import Rows, Scratch, Source, run_twin
 
 _KERNEL = Twin("psbd.formats.kernels.csr", "csr_rows")
 
@@ -25,7 +27,7 @@ class CSR(Format):
     def __init__(
         self, backend: Backend, shape: tuple[int, int], row_offsets: Array, columns: Array, values: Array
     ) -> None:
-        self.backend, self.shape, self.dtype, self.nnz = backend, shape, values.dtype, values.size
+        self.backend, self.shape, self.dtype, self.nnz = backend, shape, values.dtype, columns.size
         super().__init__(self)
         self.row_offsets = narrowed(row_offsets, self.nnz)
         self.columns = columns.astype(np.int32, copy=False)
@@ -73,13 +75,39 @@ class CSR(Format):
         offsets = self.backend.xp.searchsorted(places, self.row_offsets.astype(places.dtype, copy=False))
         return CSR(self.backend, self.shape, offsets, self.columns[places], self.values[places])
 
+    def places_of_rows(self, rows: Array) -> tuple[Array, Array]:
+        """Return the offsets of a matrix of these rows, and the places of its entries."""
+        starts = self.row_offsets[rows]
+        offsets = offsets_of(self.backend, self.row_offsets[rows + 1] - starts)
+        which, slots = runs_and_places(self.backend, offsets)
+        return offsets, starts[which] + slots
+
+    def to_csr(self, dtype: DType | None = None) -> CSR:
+        return self.with_values(self.values.astype(dtype or self.dtype))
+
     def transposed(self) -> CSR:
-        """The rows are in order already, so a stable sort of the 32-bit columns is enough."""
-        xp = self.backend.xp
-        order = xp.argsort(self.columns, kind="stable")
-        offsets = xp.searchsorted(self.columns[order], xp.arange(self.shape[1] + 1, dtype=np.int32))
-        rows = run_of_each(self.backend, self.row_offsets)
-        return CSR(self.backend, (self.shape[1], self.shape[0]), offsets, rows[order], self.values[order])
+        places = self.transposed_places()
+        return places.with_values(self.values[places.values])
+
+    def transposed_places(self) -> CSR:
+        """Return the transpose, with each entry's place in `values` as its value."""
+        backend, xp, (height, width) = self.backend, self.backend.xp, self.shape
+        kind, rows = self.row_offsets.dtype, xp.empty(self.nnz, np.int32)
+        if xp is not np:  # the rows are in order already, so a stable sort is enough
+            places = xp.argsort(self.columns, kind="stable").astype(kind)
+            offsets = xp.searchsorted(self.columns[places], xp.arange(width + 1, dtype=np.int32))
+            self.each_row(_number_rows, rows)
+            rows = rows[places]
+        else:
+            offsets, places = xp.zeros(width + 1, kind), xp.empty(self.nnz, kind)
+            arguments = self.row_offsets, self.columns, Scratch(offsets), Scratch(rows)
+            run_twin(backend, Twin("psbd.formats.kernels.host", "transpose"), arguments, places)
+        return CSR(backend, (width, height), offsets, rows, places)
+
+    def each_row(self, kernel: RowKernel, *arguments: Any) -> None:
+        """Run a row kernel that takes the row offsets, the columns and then `arguments`."""
+        lanes = lanes_for(self.nnz, self.shape[0])
+        kernel(self.backend, self.shape[0], lanes, self.row_offsets, self.columns, *arguments)
 
     def write_arrays(self, base: int) -> dict[str, Any]:
         offsets = narrowed(self.row_offsets, self.nnz + base) + base
@@ -93,6 +121,15 @@ class CSR(Format):
 
     def _store(self, values: Array) -> None:
         self.values[:] = values
+
+    def _fill(self, csr: CSR) -> None:
+        self.values[:] = csr.values
+
+
+@RowKernel
+def _number_rows(i: int, offsets: Array, columns: Array, rows: Array) -> None:
+    for k in share(offsets[i], offsets[i + 1]):
+        rows[k] = i
 
 
 class Sorting:

@@ -6,6 +6,7 @@ import numpy as np
 
 from psbd.backend import Array, Backend, DType
 from psbd.backend.kernel import Twin
+from psbd.backend.rowwise import RowKernel
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
 from psbd.formats.raw import RawArrays
@@ -60,6 +61,18 @@ class HDIA(Format):
     def layout(self) -> tuple[Array, Array, Array]:
         return _layout(self.backend, self.hack_offsets, self.offsets, self.masks)
 
+    def to_csr(self, dtype: DType | None = None) -> CSR:
+        backend, xp, height = self.backend, self.backend.xp, self.shape[0]
+        lengths = xp.empty(height, np.int32)
+        _count_entries(backend, height, 1, self.hack_offsets, self.pieces, lengths)
+        arrays = offsets_of(backend, lengths), xp.empty(self.nnz, np.int32), xp.empty(self.nnz, dtype or self.dtype)
+        csr = CSR(backend, self.shape, *arrays)
+        _read(backend, height, 1, self.hack_offsets, self.pieces, self.values, csr.row_offsets, csr.columns, csr.values)
+        return csr
+
+    def _fill(self, csr: CSR) -> None:
+        _write(self.backend, self.shape[0], 1, self.hack_offsets, self.pieces, self.values, csr.row_offsets, csr.values)
+
     def rows(self, x: Source, dtype: DType) -> Rows:
         stays_cached = 3 * self.values.nbytes < self.backend.cache_size  # beside a solver's vectors
         twin = Twin("psbd.formats.kernels.hdia", "hdia_rows", (int(stays_cached),))
@@ -103,3 +116,31 @@ def _layout(backend: Backend, hack_offsets: Array, offsets: Array, masks: Array)
     kept = xp.flatnonzero(masks.view(np.int32)[pieces] >> (rows & HACK - 1) & 1)
     rows, pieces = rows[kept], pieces[kept]
     return rows, rows + offsets[pieces], HACK * pieces + (rows & HACK - 1)
+
+
+@RowKernel
+def _count_entries(i: int, hack_offsets: Array, pieces: Array, lengths: Array) -> None:
+    length = 0
+    for piece in range(hack_offsets[i // HACK], hack_offsets[i // HACK + 1]):
+        length += pieces[2 * piece + 1] >> (i & HACK - 1) & 1
+    lengths[i] = length
+
+
+@RowKernel
+def _read(
+    i: int, hack_offsets: Array, pieces: Array, stored: Array, offsets: Array, columns: Array, values: Array
+) -> None:
+    k, lane = offsets[i], i & HACK - 1
+    for piece in range(hack_offsets[i // HACK], hack_offsets[i // HACK + 1]):
+        if pieces[2 * piece + 1] >> lane & 1:
+            columns[k], values[k] = i + pieces[2 * piece], stored[HACK * piece + lane]
+            k += 1
+
+
+@RowKernel
+def _write(i: int, hack_offsets: Array, pieces: Array, stored: Array, offsets: Array, values: Array) -> None:
+    k, lane = offsets[i], i & HACK - 1
+    for piece in range(hack_offsets[i // HACK], hack_offsets[i // HACK + 1]):
+        if pieces[2 * piece + 1] >> lane & 1:
+            stored[HACK * piece + lane] = values[k]
+            k += 1

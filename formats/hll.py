@@ -7,6 +7,7 @@ import numpy as np
 from psbd import checks
 from psbd.backend import Array, Backend, DType
 from psbd.backend.kernel import Twin
+from psbd.backend.rowwise import RowKernel
 from psbd.errors import InputError
 from psbd.formats import hll_columns
 from psbd.formats.base import Format
@@ -37,16 +38,15 @@ class HLL(Format):
         self.window, order, widths = _arrangement(csr, hack_size)
         hack_offsets = offsets_of(backend, widths) * hack_size
         size = int(hack_offsets[-1])
-        self._require(size, index_bytes=8)  # what the conversion holds at once
+        self._require(size, index_bytes=4)
 
-        positions = xp.arange(self.shape[0])
-        self.shifts = (order - positions).astype(np.int16) if self.window else xp.zeros(0, np.int16)
+        self.shifts = (order - xp.arange(order.size)).astype(np.int16) if self.window else xp.zeros(0, np.int16)
         self.sorted_lengths = csr.row_lengths[order].astype(np.uint8 if csr.longest_row < 256 else np.int32)
-        rows, slots = csr.rows_and_slots()
-        position_of_row = spread(backend, positions, order, order.size)
-        self.values = spread(backend, csr.values, _places(hack_offsets, hack_size, position_of_row, rows, slots), size)
-        self.run, self.hacks, self.steps = hll_columns.encode(csr, position_of_row[rows], slots, widths, hack_size)
-        self._kinds = sum(1 << kind for kind in hll_columns.KINDS if (self.hacks[3::4] == kind).any())
+        self.run, self.hacks, self.steps = hll_columns.encode(csr, order, widths, hack_size)
+        present = backend.to_host((self.hacks[3::4] == xp.arange(len(hll_columns.KINDS))[:, None]).sum(axis=1))
+        self._kinds = sum(1 << kind for kind in hll_columns.KINDS if present[kind])
+        self.values = xp.zeros(size, self.dtype)
+        self._fill(csr)
 
     @staticmethod
     def checked_hack_size(size: object) -> int:
@@ -59,10 +59,35 @@ class HLL(Format):
         return 32 * int(_arrangement(csr, 32)[2].sum())
 
     def layout(self) -> tuple[Array, Array, Array]:
-        size, order = self.hack_size, self.backend.xp.arange(self.shape[0]) + (self.shifts if self.window else 0)
-        positions, slots = runs_and_places(self.backend, offsets_of(self.backend, self.sorted_lengths))
-        columns = hll_columns.decode(self.backend, self.run, self.hacks, self.steps, positions, slots, size)
-        return order[positions], columns, (self.hacks[0::4][positions // size] + slots) * size + positions % size
+        backend, size, order, csr = self.backend, self.hack_size, self._order(), self._pattern(np.dtype(bool))
+        position_of_row = spread(backend, backend.xp.arange(order.size), order, order.size)
+        rows, slots = csr.rows_and_slots()
+        return rows, csr.columns, _places(self.hacks[0::4].astype(np.int64) * size, size, position_of_row, rows, slots)
+
+    def to_csr(self, dtype: DType | None = None) -> CSR:
+        csr = self._pattern(dtype or self.dtype)
+        self._move(_read, csr)
+        return csr
+
+    def _fill(self, csr: CSR) -> None:
+        self._move(_write, csr)
+
+    def _move(self, kernel: RowKernel, csr: CSR) -> None:
+        arrays = self.hacks, self._order(), self.values, csr.row_offsets, csr.values
+        kernel(self.backend, self.shape[0], 1, self.hack_size, *arrays)
+
+    def _order(self) -> Array:
+        """Return the row at each position."""
+        return self.backend.xp.arange(self.shape[0]) + (self.shifts if self.window else 0)
+
+    def _pattern(self, dtype: DType) -> CSR:
+        """Return the matrix in CSR, with values that are not set."""
+        backend, xp, order = self.backend, self.backend.xp, self._order()
+        offsets = offsets_of(backend, spread(backend, self.sorted_lengths, order, order.size))
+        csr = CSR(backend, self.shape, offsets, xp.empty(self.nnz, np.int32), xp.empty(self.nnz, dtype))
+        arrays = self.hacks, order, self.steps, csr.row_offsets, csr.columns
+        hll_columns.decode(backend, order.size, 1, self.hack_size, self.run, *arrays)
+        return csr
 
     def rows(self, x: Source, dtype: DType) -> Rows:
         twin = Twin("psbd.formats.kernels.hll", "hll_rows", (self.hack_size, self.run, self._kinds))
@@ -122,3 +147,17 @@ def _arrangement(csr: CSR, hack_size: int) -> tuple[int, Array, Array]:
 def _places(hack_offsets: Array, hack_size: int, position_of_row: Array, rows: Array, slots: Array) -> Array:
     """Return where the entries with these rows and slots lie."""
     return (hack_offsets[position_of_row // hack_size] + position_of_row % hack_size)[rows] + slots * hack_size
+
+
+@RowKernel
+def _read(p: int, size: int, hacks: Array, order: Array, stored: Array, offsets: Array, values: Array) -> None:
+    first, begin = hacks[4 * (p // size)] * size + p % size, offsets[order[p]]
+    for k in range(begin, offsets[order[p] + 1]):
+        values[k] = stored[first + (k - begin) * size]
+
+
+@RowKernel
+def _write(p: int, size: int, hacks: Array, order: Array, stored: Array, offsets: Array, values: Array) -> None:
+    first, begin = hacks[4 * (p // size)] * size + p % size, offsets[order[p]]
+    for k in range(begin, offsets[order[p] + 1]):
+        stored[first + (k - begin) * size] = values[k]

@@ -10,76 +10,93 @@ lowest column, and its kind. Steps lie slot by slot, like the values, in an arra
 
 import numpy as np
 
-from psbd.backend import Array, Backend
+from psbd.backend import Array
+from psbd.backend.rowwise import RowKernel
 from psbd.errors import InputError
 from psbd.formats.csr import CSR
-from psbd.formats.runs import offsets_of, spread
+from psbd.formats.runs import offsets_of
 
 WIDE, IN_RUNS = 1, 2  # the bits of a kind; the kernels hold the same numbers
 KINDS = range(4)
-_RUNS = (2, 3, 4, 5, 6)
+_LONGEST_RUN = 6
+_NO_COLUMN = 2**31 - 1
 
 
-def encode(csr: CSR, positions: Array, slots: Array, widths: Array, hack_size: int) -> tuple[int, Array, Array]:
-    """Return the length of a run, the hacks' numbers and the steps, given each entry's position and slot."""
-    backend, xp = csr.backend, csr.backend.xp
-    hack_of_entry, firsts = positions // hack_size, xp.flatnonzero(slots == 0)
+def encode(csr: CSR, order: Array, widths: Array, hack_size: int) -> tuple[int, Array, Array]:
+    """Return the length of a run, the hacks' numbers and the steps, given the row at each position."""
+    backend, xp, height = csr.backend, csr.backend.xp, csr.shape[0]
+    (firsts, of_rows), (lowest, flaws) = (xp.empty((2, size), np.int32) for size in (height, widths.size))
+    _survey_row(backend, height, 1, order, csr.row_offsets, csr.columns, firsts, of_rows)
+    _survey_hack(backend, widths.size, 1, hack_size, height, firsts, of_rows, lowest, flaws)
 
-    def hacks_with(entries: Array) -> Array:
-        marked = xp.zeros(widths.size, bool)
-        marked[hack_of_entry[entries]] = True
-        return marked
-
-    first_columns = spread(backend, csr.columns[firsts], positions[firsts], widths.size * hack_size, 2**31 - 1)
-    lowest = first_columns.reshape(-1, hack_size).min(axis=1)
-    steps = csr.columns - xp.roll(csr.columns, 1)
-    steps[firsts] = csr.columns[firsts] - lowest[hack_of_entry[firsts]]
-
-    run, in_runs, most_saved = 1, xp.zeros(widths.size, bool), 0.1 * int(widths.sum())
-    jumps, lasts = xp.flatnonzero(steps != 1), xp.flatnonzero(xp.roll(slots, -1) == 0)
-    for length in _RUNS:
-        fits = ~(hacks_with(jumps[slots[jumps] % length > 0]) | hacks_with(lasts[(slots[lasts] + 1) % length > 0]))
-        if (saved := int((widths * fits).sum()) * (1 - 1 / length)) > most_saved:
-            run, in_runs, most_saved = length, fits, saved
-    del jumps, lasts
-
-    kinds = WIDE * hacks_with(steps >= 2**16) + IN_RUNS * in_runs
-    runs, words = _sizes(backend, kinds, run)
-    step_offsets = offsets_of(backend, widths // runs * words)
-    if max(int(widths.sum()), int(step_offsets[-1])) >= 2**31:
+    # The slots that have a step, for each length of a run. A length is worth a tenth of them.
+    lengths = np.arange(1, _LONGEST_RUN + 1)
+    fitting = backend.to_host(xp.stack([(widths * (flaws >> int(run) & 1 == 0)).sum() for run in lengths]))
+    run = int(lengths[np.r_[0.1 * fitting[0], (fitting * (1 - 1 / lengths))[1:]].argmax()])
+    in_runs = (flaws >> run & 1 == 0) & (run > 1)
+    step_offsets = offsets_of(backend, xp.where(in_runs, widths // run, widths) * (1 + (flaws & WIDE)))
+    if max(int(fitting[0]), words := int(step_offsets[-1])) >= 2**31:
         raise InputError(f"format 'hll' holds fewer than 2³⁰ slots of {hack_size} entries: take a larger hack size")
-    columns = offsets_of(backend, widths)[:-1], step_offsets[:-1], lowest, kinds
+    columns = offsets_of(backend, widths)[:-1], step_offsets[:-1], lowest, (flaws & WIDE) + IN_RUNS * in_runs
     hacks = xp.stack([column.astype(np.int32) for column in columns], axis=1).ravel()
-
-    has_step, places, is_wide = _places(backend, run, hacks, positions, slots, hack_size)
-    steps = steps[has_step]
-    stored = spread(backend, (steps & 0xFFFF).astype(np.uint16), places, int(step_offsets[-1]) * hack_size)
-    stored[places[is_wide] + 1] = (steps[is_wide] >> 16).astype(np.uint16)
-    return run, hacks, stored
+    steps = xp.zeros(words * hack_size, np.uint16)
+    _write_steps(backend, height, 1, hack_size, run, hacks, order, csr.row_offsets, csr.columns, steps)
+    return run, hacks, steps
 
 
+@RowKernel
+def _survey_row(p: int, order: Array, offsets: Array, columns: Array, firsts: Array, flaws: Array) -> None:
+    """Beside WIDE, bit k of the flaws says that the row does not consist of runs of k."""
+    begin, end, found = offsets[order[p]], offsets[order[p] + 1], 0
+    for k in range(begin + 1, end):
+        found |= WIDE if columns[k] - columns[k - 1] > 0xFFFF else 0
+    for run in range(2, _LONGEST_RUN + 1):
+        if (end - begin) % run:
+            found |= 1 << run
+        else:
+            slot = 1
+            for k in range(begin + 1, end):
+                found |= 1 << run if slot and columns[k] != columns[k - 1] + 1 else 0
+                slot = slot + 1 if slot + 1 < run else 0
+    firsts[p], flaws[p] = columns[begin] if begin < end else _NO_COLUMN, found
+
+
+@RowKernel
+def _survey_hack(h: int, size: int, height: int, firsts: Array, of_rows: Array, lowest: Array, flaws: Array) -> None:
+    low, high, found = _NO_COLUMN, 0, 0
+    for p in range(h * size, min(h * size + size, height)):
+        low, high = min(low, firsts[p]), max(high, firsts[p] if firsts[p] < _NO_COLUMN else 0)
+        found |= of_rows[p]
+    lowest[h], flaws[h] = low, found | (WIDE if high - low > 0xFFFF else 0)
+
+
+@RowKernel
+def _write_steps(
+    p: int, size: int, run: int, hacks: Array, order: Array, offsets: Array, columns: Array, steps: Array
+) -> None:
+    hack, begin = 4 * (p // size), offsets[order[p]]
+    words, entries = 1 + (hacks[hack + 3] & WIDE), run if hacks[hack + 3] & IN_RUNS else 1
+    word, before = hacks[hack + 1] * size + p % size * words, hacks[hack + 2]
+    for k in range(0, (offsets[order[p] + 1] - begin) // entries):
+        step = columns[begin + k * entries] - before
+        steps[word] = step & 0xFFFF
+        if words == 2:
+            steps[word + 1] = step >> 16
+        before += step + entries - 1
+        word += words * size
+
+
+@RowKernel
 def decode(
-    backend: Backend, run: int, hacks: Array, stored: Array, positions: Array, slots: Array, hack_size: int
-) -> Array:
-    """Return the columns of all entries, which must be listed row by row."""
-    has_step, places, is_wide = _places(backend, run, hacks, positions, slots, hack_size)
-    own_steps = stored[places].astype(np.int32)
-    own_steps[is_wide] += stored[places[is_wide] + 1].astype(np.int32) << 16
-    walked = offsets_of(backend, spread(backend, own_steps, has_step, slots.size, padding=1))
-    return hacks[2::4][positions // hack_size] + walked[1:] - walked[backend.xp.arange(slots.size) - slots]
-
-
-def _sizes(backend: Backend, kinds: Array, run: int) -> tuple[Array, Array]:
-    """Return how many entries share a step, and how many words it takes."""
-    return backend.xp.where(kinds & IN_RUNS, run, 1).astype(np.int16), (1 + (kinds & WIDE)).astype(np.int16)
-
-
-def _places(
-    backend: Backend, run: int, hacks: Array, positions: Array, slots: Array, hack_size: int
-) -> tuple[Array, Array, Array]:
-    """Return the entries that have a step, where its first word lies, and which of those steps have a second."""
-    runs, words = _sizes(backend, hacks[3::4], run)
-    has_step = backend.xp.flatnonzero(slots % runs[positions // hack_size] == 0)
-    hack, lanes = positions[has_step] // hack_size, positions[has_step] % hack_size
-    inside = (slots[has_step] // runs[hack] * hack_size + lanes) * words[hack]
-    return has_step, hacks[1::4].astype(np.int64)[hack] * hack_size + inside, backend.xp.flatnonzero(words[hack] == 2)
+    p: int, size: int, run: int, hacks: Array, order: Array, steps: Array, offsets: Array, columns: Array
+) -> None:
+    """Write the columns of the row at position p into a CSR matrix."""
+    hack, begin = 4 * (p // size), offsets[order[p]]
+    words, entries = 1 + (hacks[hack + 3] & WIDE), run if hacks[hack + 3] & IN_RUNS else 1
+    word, column = hacks[hack + 1] * size + p % size * words, hacks[hack + 2]
+    for k in range(0, (offsets[order[p] + 1] - begin) // entries):
+        column += steps[word] + (steps[word + 1] << 16 if words == 2 else 0)
+        for inside in range(0, entries):
+            columns[begin + k * entries + inside] = column + inside
+        column += entries - 1
+        word += words * size

@@ -1,6 +1,6 @@
 """ELLPACK for the regular part of a matrix, and coordinates for the rest."""
 
-from typing import Any
+from typing import Any, Self
 
 from psbd.backend import Array, DType
 from psbd.formats.adaptive import AdaptiveCSR
@@ -32,8 +32,17 @@ class HYB(Format):
             for counts, taken in ((lengths, in_ell), (csr.row_lengths - lengths, ~in_ell))
         )
         self.ell, self.rest = ELL(first), AdaptiveCSR(rest)
-        split = self.ell.values.size
         self.values = xp.concatenate((self.ell.values, self.rest.values))
+        self._share_values()
+
+    def blank(self, dtype: DType) -> Self:
+        other = super().blank(dtype)
+        other.ell, other.rest = self.ell.blank(dtype), self.rest.blank(dtype)
+        other._share_values()
+        return other
+
+    def _share_values(self) -> None:
+        split = self.ell.values.size
         self.ell.values, self.rest.values = self.values[:split], self.values[split:]
 
     @classmethod

@@ -10,13 +10,14 @@ from psbd.backend import Array, Backend
 from psbd.backend.kernel import Grid, Twin
 from psbd.errors import InputError
 from psbd.formats.csr import CSR
-from psbd.formats.runs import offsets_of, runs_and_places
+from psbd.formats.runs import offsets_of, run_of_each
 from psbd.fusion import Scratch, run_twin
 
 _KERNELS = "psbd.formats.kernels.product"
 _SHARED_BYTES = 2**16  # for the tables of one thread block
 _STORE_BYTES = 2**28  # for all tables that are too large for that
 _MOST_SLOTS = 2**30
+_KNOWN, _UNSORTED, _SORTED = range(3)  # a result's columns; the kernels hold the same numbers
 _PROBES = 24  # a longer search shows that a table is crowded
 
 
@@ -44,51 +45,72 @@ class _Batch(NamedTuple):
         return cls(rows, 32, slots, teams * slots, Grid(32 * teams, block=32))
 
 
-def multiply(A: CSR, B: CSR) -> CSR:
+def multiply(A: CSR, B: CSR, lengths: Array = None, sort: bool = True) -> CSR:
     """Return A B, with an entry wherever two stored entries meet, even if the sum is zero.
 
-    One pass counts each row's entries, and a second computes them. The rows of A and B need not be sorted.
+    One pass counts each row's entries, unless `lengths` has them, and a second computes them. The rows of A and B
+    need not be sorted, and may repeat a column. Those of the result are sorted only with `sort`.
     """
     backend, xp, dtype = A.backend, A.backend.xp, np.promote_types(A.dtype, B.dtype)
-    patterns = A.row_offsets, A.columns, B.row_offsets, B.columns
-    lengths = _row_lengths(A, B, patterns)
-    offsets = offsets_of(backend, lengths)
+    offsets = offsets_of(backend, row_lengths(A, B) if lengths is None else lengths)
     size = int(offsets[-1])
     backend.require_memory(size * (4 + dtype.itemsize), f"a product of {size:,} entries")
-    C = CSR(backend, (A.shape[0], B.shape[1]), offsets, xp.empty(size, np.int32), xp.empty(size, dtype))
-    arrays = *(matrix.values.astype(dtype, copy=False) for matrix in (A, B)), C.row_offsets, Scratch(C.columns)
-
-    # Most rows share one size of table, and each further batch takes rows up to four times as long.
-    done, longest = 0, int(lengths.max()) if size else 0
-    capacity = _power_of_two(min(longest, 2 * _mean_length(C)) if backend.asynchronous else longest)
-    while done < longest:
-        rows = xp.flatnonzero((lengths > done) & (lengths <= capacity)).astype(np.int32)
-        if rows.size:
-            batch = _Batch.of(B, rows, max(32, 2 * capacity), 4 + dtype.itemsize)
-            sums = Scratch(xp.empty(batch.stored, dtype))
-            _run(backend, "multiply_rows", batch, (*patterns, sums, *arrays), C.values)
-            if batch.stored and backend.asynchronous:
-                _sort_rows(C, rows)
-        done, capacity = capacity, min(4 * capacity, _power_of_two(longest))
+    columns = xp.empty(size + 1, np.int32)  # the CPU writes one past a row's end
+    C = CSR(backend, (A.shape[0], B.shape[1]), offsets, columns[:size], xp.empty(size, dtype))
+    del offsets
+    _compute(A, B, C, _SORTED if sort else _UNSORTED)
     return C
 
 
-def _row_lengths(A: CSR, B: CSR, patterns: Sequence[Array]) -> Array:
-    """Try small tables first, since a row's terms mostly fall on few columns, and then larger ones where needed."""
+def multiply_again(A: CSR, B: CSR, earlier: CSR) -> CSR:
+    """Return A B on the pattern of an earlier product of matrices with the same patterns."""
+    C = earlier.with_values(A.backend.xp.empty(earlier.columns.size, np.promote_types(A.dtype, B.dtype)))
+    _compute(A, B, C, _KNOWN)
+    return C
+
+
+def row_lengths(A: CSR, B: CSR) -> Array:
+    """Return those of A B. It tries small tables first, since a row's terms mostly fall on few columns."""
     backend, xp = A.backend, A.backend.xp
     rows, lengths = xp.arange(A.shape[0], dtype=np.int32), xp.zeros(A.shape[0], np.int32)
     slots = _power_of_two(min(256, max(32, _mean_length(A) * _mean_length(B))))
     while rows.size:
         probes = slots if slots > B.shape[1] else _PROBES
-        _run(backend, "count_columns", _Batch.of(B, rows, slots, 4), (*patterns, probes), lengths)
+        _run(backend, "count_columns", _Batch.of(B, rows, slots, 4), (*_patterns(A, B), probes), lengths)
+        if int(lengths.min()) >= 0:
+            break
         rows, slots = xp.flatnonzero(lengths < 0).astype(np.int32), 4 * slots
     return lengths
 
 
+def _compute(A: CSR, B: CSR, C: CSR, pattern: int) -> None:
+    """Most rows share one size of table, and each further batch takes rows up to four times as long."""
+    backend, xp, dtype, lengths = A.backend, A.backend.xp, C.dtype, C.row_lengths
+    factors = (M.values if M.dtype.kind == dtype.kind else M.values.astype(dtype) for M in (A, B))
+    arrays = *factors, pattern, C.row_offsets, Scratch(C.columns)
+    done, longest = 0, int(lengths.max()) if C.nnz else 0
+    capacity = _power_of_two(min(longest, 2 * _mean_length(C)) if backend.asynchronous else longest)
+    while done < longest:
+        if done == 0 and longest <= capacity:
+            rows = xp.arange(lengths.size, dtype=np.int32)
+        else:
+            rows = xp.flatnonzero((lengths > done) & (lengths <= capacity)).astype(np.int32)
+        if rows.size:
+            batch = _Batch.of(B, rows, max(32, 2 * capacity), 4 + dtype.itemsize)
+            sums = Scratch(xp.zeros(batch.stored, dtype))
+            _run(backend, "multiply_rows", batch, (*_patterns(A, B), sums, *arrays), C.values)
+            if pattern == _SORTED and batch.stored and backend.asynchronous:
+                _sort_rows(C, rows)
+        done, capacity = capacity, min(4 * capacity, _power_of_two(longest))
+
+
+def _patterns(A: CSR, B: CSR) -> tuple[Array, ...]:
+    return A.row_offsets, A.columns, B.row_offsets, B.columns
+
+
 def _sort_rows(C: CSR, rows: Array) -> None:
-    row, slot = runs_and_places(C.backend, offsets_of(C.backend, C.row_lengths[rows]))
-    places = C.row_offsets[rows][row] + slot
-    sources = places[C.backend.xp.argsort(row * C.shape[1] + C.columns[places])]
+    offsets, places = C.places_of_rows(rows)
+    sources = places[C.backend.xp.argsort(run_of_each(C.backend, offsets) * C.shape[1] + C.columns[places])]
     C.columns[places], C.values[places] = C.columns[sources], C.values[sources]
 
 

@@ -83,6 +83,7 @@ class Transport(ABC):
         """Send consecutive runs of `data` to the ranks in turn, and return the runs received, in rank order."""
         result = self.backend.xp.empty(int(received.sum()), data.dtype)
         transfer = self.transfer(Side(data, runs_of(sent)), Side(result, runs_of(received)))
+        self.comm.checkpoint()
         transfer.begin()
         transfer.end()
         return result

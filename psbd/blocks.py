@@ -6,6 +6,7 @@ import numpy as np
 
 from psbd import checks
 from psbd.backend import Array, DType
+from psbd.columns import Columns
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
 from psbd.formats import Format, Operator
@@ -14,6 +15,7 @@ from psbd.fusion import Buffer, Late, Value
 from psbd.ghosts import Halo
 from psbd.halo import Exchange
 from psbd.index_maps import Indices
+from psbd.multivector import MultiVector
 
 
 class Layout(NamedTuple):
@@ -22,6 +24,13 @@ class Layout(NamedTuple):
     rows: Array
     columns: Array
     places: Array  # in the block's values
+
+
+class Modes(NamedTuple):
+    """Vectors that a matrix maps to nearly zero, or None for constants, and the number of unknowns at each node."""
+
+    vectors: MultiVector | None
+    block_size: int
 
 
 class Blocks(Operator):
@@ -36,10 +45,12 @@ class Blocks(Operator):
     ) -> None:
         super().__init__(owned.backend, owned.shape, owned.dtype)
         self.ctx, self.row_desc, self.col_desc = row_desc.ctx, row_desc, halo.desc
+        self.columns = Columns(halo.desc, halo.indices, halo)
         self.owned, self.ghost, self.halo, self.format = owned, ghost, halo, format
         self.boundary_rows = self.backend.asarray(boundary_rows.astype(np.int32))
         self._has_neighbours = bool(halo.plan.sends or halo.plan.receives)
         self._marks = self.backend.asarray(_marks(boundary_rows, self.shape[0])) if self._has_neighbours else None
+        self.modes: Modes | None = None  # the near null space, if the user has given it
         self._exchanges: dict[DType, Exchange] = {}
 
     @property
@@ -60,17 +71,6 @@ class Blocks(Operator):
             rows, columns = self.boundary_rows[rows], columns.astype(np.int64) + self.shape[1]
         return Layout(rows, columns, places)
 
-    def global_columns(self, columns: Array) -> Array:
-        """Return the global indices of columns that are numbered as in `layout`."""
-        xp, width = self.backend.xp, self.shape[1]
-        is_ghost = columns >= width
-        if not is_ghost.any():
-            return self.col_desc.map.to_global(columns)
-        result = xp.empty(columns.size, np.int64)
-        result[~is_ghost] = self.col_desc.map.to_global(columns[~is_ghost])
-        result[is_ghost] = self.backend.asarray(self.halo.indices)[columns[is_ghost] - width]
-        return result
-
     def require_square(self, what: str) -> None:
         """Refuse a matrix whose rows and columns are not the same indices on the same ranks. Not collective."""
         height, width = self.row_desc.size, self.col_desc.size
@@ -85,7 +85,7 @@ class Blocks(Operator):
             return
         rows, columns, all_places = self.layout(block)
         entry = all_places == (position if places is None else places[position])
-        row, column = self.row_desc.map.to_global(rows[entry]), self.global_columns(columns[entry])
+        row, column = self.row_desc.map.to_global(rows[entry]), self.columns.to_global(columns[entry])
         raise InputError(
             f"entry ({row.item()}, {column.item()}) of the matrix, counting from 0, is {values[position].item()} "
             f"in {values.dtype}: NaN and infinity are not allowed"

@@ -124,6 +124,7 @@ class Halo:
 
     def _begin(self, exchange: Exchange, use: Callable[[], T], reverse: bool = False) -> Pending[T]:
         backend = self.desc.ctx.backend
+        self.desc.ctx.comm.checkpoint()
         _travelling.add(exchange)
         with backend.phase(Phase.HALO_WAIT):
             exchange.transfer.begin()

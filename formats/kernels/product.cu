@@ -3,6 +3,7 @@
 // at once, and sums repeat bit for bit. The teams of a warp keep in step, or they would run one after another.
 
 constexpr int EMPTY = 0x7fffffff;  // above every column
+constexpr int KNOWN = 0, SORTED = 2;  // a result's columns
 
 struct Team {
     int lanes, lane, slots;  // lanes and slots are powers of two
@@ -123,27 +124,34 @@ template <class T> DEVICE int compact(const Team& team, int* keys, T* sums) {
     return length;
 }
 
-// Tables are at most half full. Only those in shared memory, which are small, come out sorted.
-template <class A, class B, class C, class T>
+// Tables are at most half full. Only those in shared memory, which are small, can come out sorted.
+template <class A, class B, class C, class T, class U, class V>
 DEVICE void multiply_rows(const int* rows, int64 count, int lanes, int slots, int in_shared, int* key_store,
                           const A* a_offsets, const int* a_columns, const B* b_offsets, const int* b_columns,
-                          T* sum_store, const T* a_values, const T* b_values, const C* offsets, int* columns,
-                          T* values, int64, float64*) {
+                          T* sum_store, const U* a_values, const V* b_values, int pattern, const C* offsets,
+                          int* columns, T* values, int64, float64*) {
     const Team team(lanes, slots);
+    const bool sorts = in_shared && pattern == SORTED;
+    const auto factor_at = [&](A a) { return Convert<T>::from(a_values[a]); };
     each_row(team, rows, count, in_shared, key_store, sum_store, [&](int row, int* keys, T* sums) {
-        const C begin = offsets[max(row, 0)];
-        each_term(team, row, a_offsets, a_columns, b_offsets, [&](A a) { return a_values[a]; }, [&](T factor, B b) {
-            const T term = factor * b_values[b];
-            bool is_new;
+        const C begin = offsets[max(row, 0)], end = offsets[row + 1];
+        bool is_new;
+        each_term(team, row, a_offsets, a_columns, b_offsets, factor_at, [&](T factor, B b) {
+            const T term = factor * Convert<T>::from(b_values[b]);
             const int slot = slot_of(b_columns[b], keys, slots, slots, is_new);
             sums[slot] = is_new ? term : sums[slot] + term;
             return true;
         });
+        if (pattern == KNOWN) {
+            for (int k = team.lane; k < end - begin; k += lanes)
+                values[begin + k] = sums[slot_of(columns[begin + k], keys, slots, slots, is_new)];
+            return;
+        }
         const int length = compact(team, keys, sums);
         for (int k = team.lane; k < length; k += lanes) {
             const int key = keys[k];
-            int place = in_shared ? 0 : k;
-            for (int other = 0; in_shared && other < length; other += 4) {
+            int place = sorts ? 0 : k;
+            for (int other = 0; sorts && other < length; other += 4) {
                 const int4 four = *reinterpret_cast<const int4*>(keys + other);
                 place += (four.x < key) + (four.y < key) + (four.z < key) + (four.w < key);
             }

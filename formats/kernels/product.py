@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from psbd.backend.prelude import index, twin
+from psbd.backend.prelude import as_int64, index, twin
+
+KNOWN, UNSORTED, SORTED = range(3)
 
 
 @twin
@@ -46,24 +48,29 @@ def multiply_rows(
     sums: Any,
     a_values: Any,
     b_values: Any,
+    pattern: int,
     offsets: Any,
     columns: Any,
     values: Any,
     n: int,
 ) -> None:
+    """`sums` is zero between rows. The loop has no branch, so it writes each column, but keeps only a new one."""
     for row in rows:
-        begin = end = offsets[row] + 0
-        for a in range(index(a_offsets[row]), index(a_offsets[row + 1])):
-            middle = index(a_columns[a])
+        begin, end = index(offsets[index(row)]), index(offsets[index(row + 1)])
+        place = begin
+        for a in range(index(a_offsets[index(row)]), index(a_offsets[index(row + 1)])):
+            middle, factor = index(a_columns[a]), a_values[a]
             for b in range(index(b_offsets[middle]), index(b_offsets[index(middle + index(1))])):
                 column = index(b_columns[b])
-                if marks[column] != row + 1:
-                    marks[column], sums[column], columns[index(end)] = row + 1, 0, column
-                    end += 1
-                sums[column] += a_values[a] * b_values[b]
-        _shell_sort(columns, begin, end)
-        for k in range(index(begin), index(end)):
-            values[k] = sums[index(columns[k])]
+                sums[column] += factor * b_values[b]
+                if pattern != KNOWN:
+                    columns[place] = column
+                    place += index(marks[column] != row + 1)
+                    marks[column] = row + 1
+        if pattern == SORTED:
+            _shell_sort(columns, as_int64(begin), as_int64(end))
+        for k in range(begin, end):
+            values[k], sums[index(columns[k])] = sums[index(columns[k])], 0
 
 
 @twin

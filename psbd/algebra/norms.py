@@ -3,7 +3,7 @@
 import math
 
 from psbd import reductions
-from psbd.algebra.rows import merged
+from psbd.algebra.strips import Strip
 from psbd.blocks import Blocks
 from psbd.errors import InputError
 from psbd.formats import CSR
@@ -34,6 +34,6 @@ def norm(A: Blocks, order: float | str) -> float:
 
 
 def _widened(A: Blocks, absolute: bool) -> CSR:
-    csr = merged(A)
+    csr = Strip.of(A).csr
     values = reductions.magnitudes(csr.values) if absolute else csr.values.astype(widened(csr.dtype), copy=False)
     return csr.with_values(values)

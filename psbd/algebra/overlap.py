@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from psbd import checks, formats
-from psbd.algebra.rows import checked_width, fetch, merged
+from psbd.algebra.rows import fetch
+from psbd.algebra.strips import Strip
 from psbd.backend import Array
 from psbd.blocks import Blocks
+from psbd.columns import checked_width
 from psbd.errors import InputError
 from psbd.formats import CSR, Format
 from psbd.formats.runs import run_of_each
@@ -28,13 +30,13 @@ class Overlap:
         backend, comm, desc = A.backend, A.ctx.comm, A.row_desc
         with comm.agreement():
             A.require_square("an overlap")
-            layers, own = checks.whole_number(layers, "the number of layers"), merged(A)
+            layers, own = checks.whole_number(layers, "the number of layers"), Strip.of(A)
         ghosts, layer = np.empty(0, np.int64), np.sort(A.halo.indices)
         for left in reversed(range(comm.same(layers, "the number of layers"))):
             ghosts = np.concatenate((ghosts, layer))
             if not (left and comm.sum(layer.size)):
                 break
-            columns = fetch(A, own, Halo(desc, layer)).columns
+            columns = fetch(own, Halo(desc, layer)).columns
             layer = np.setdiff1d(backend.to_host(columns[desc.map.to_local(columns) < 0]), ghosts)
         self._A, self.desc, self.halo = A, desc, Halo(desc, ghosts)
         self.indices = read_only(np.concatenate((desc.owned, ghosts)))
@@ -69,11 +71,11 @@ class Overlap:
         """Return the matrix's present entries in the rows and columns `indices`, on this rank's device."""
         A, halo, backend, xp = self._A, self.halo, self._A.backend, self._A.backend.xp
         with A.ctx.comm.agreement():
-            size, own = checked_width(self.indices.size), merged(A)
-        offsets, columns, values = fetch(A, own, halo)
+            size, own = checked_width(self.indices.size), Strip.of(A)
+        offsets, columns, values = fetch(own, halo)
         with A.ctx.comm.agreement():
-            rows = own.layout()[0], A.shape[0] + xp.argsort(halo.places)[run_of_each(backend, offsets)]
-            columns = xp.concatenate((A.global_columns(own.columns), columns))
+            rows = own.csr.layout()[0], A.shape[0] + xp.argsort(halo.places)[run_of_each(backend, offsets)]
+            columns = xp.concatenate((A.columns.to_global(own.csr.columns), columns))
             columns = find(A.ctx, backend.asarray(self.indices), columns)
-            kept = (a[columns >= 0] for a in (xp.concatenate(rows), columns, xp.concatenate((own.values, values))))
+            kept = (a[columns >= 0] for a in (xp.concatenate(rows), columns, xp.concatenate((own.csr.values, values))))
             return formats.build(CSR.from_triplets(backend, (size, size), *kept), format)

@@ -2,70 +2,113 @@
 
 import numpy as np
 
-from psbd import formats
-from psbd.algebra.rows import GlobalRows, checked_width, fetch, merged, send
+from psbd.algebra.rows import GlobalRows, fetch, send
+from psbd.algebra.strips import Strip, beside
 from psbd.assembly import Triplets, blocks_of, checked_format
-from psbd.backend import Phase
+from psbd.backend import Array, Phase
 from psbd.blocks import Blocks
+from psbd.columns import Columns
 from psbd.formats import CSR
-from psbd.formats.runs import run_of_each
-from psbd.index_maps import Indices
+from psbd.formats.product import multiply, multiply_again, row_lengths
+from psbd.formats.runs import narrowed, run_of_each
 
 
 def transposed(A: Blocks, conjugate: bool, format: str) -> Blocks:
-    """Each rank transposes its two blocks. The rows that were ghost columns then go to their owners."""
-    comm, plan, format = A.ctx.comm, A.halo.plan, checked_format(format, A.ctx)
-
-    with A.backend.phase(Phase.ASSEMBLY):
-        with comm.agreement():
-            owned, ghost = A.owned.transposed(), A.ghost.transposed()
-            for block in (owned, ghost) if conjugate else ():
-                A.backend.xp.conjugate(block.values, out=block.values)
-            columns = A.row_desc.map.to_global(A.boundary_rows[ghost.columns])
-            outgoing = GlobalRows(ghost.row_offsets.astype(np.int64), columns, ghost.values)
-        offsets, columns, values = send(plan.transport, outgoing, plan.received, plan.sent)
-        outside = Triplets(plan.send_positions[run_of_each(A.backend, offsets)], columns, values)
-        return blocks_of(owned, outside, A.col_desc, A.row_desc, format)
+    format = checked_format(format, A.ctx)
+    with A.backend.phase(Phase.ASSEMBLY), A.ctx.comm.guard():
+        strip = Strip.of(A)
+        return _blocks(Transposition(strip)(strip.csr.values, conjugate), format)
 
 
 def product(A: Blocks, B: Blocks, format: str) -> Blocks:
-    """Each rank fetches the rows of B that belong to its ghost columns of A, and multiplies on its own."""
-    comm, format = A.ctx.comm, checked_format(format, A.ctx)
-    with A.backend.phase(Phase.ASSEMBLY):
-        with comm.agreement():
-            right = merged(B)
-        fetched = fetch(B, right, A.halo)
-        with comm.agreement():
-            left = right if A is B else merged(A)
-            right, ghosts = _stacked(B, right, fetched)
-            owned, outside = _parted(formats.multiply(left, right), B.shape[1], ghosts)
-        del left, right, fetched
-        return blocks_of(owned, outside, A.row_desc, B.col_desc, format)
+    format = checked_format(format, A.ctx)
+    with A.backend.phase(Phase.ASSEMBLY), A.ctx.comm.guard():
+        right = Strip.of(B)
+        result = Product()(right if A is B else Strip.of(A), right)
+        del right
+        return _blocks(result, format)
 
 
-def _stacked(B: Blocks, own: CSR, fetched: GlobalRows) -> tuple[CSR, Indices]:
-    """Return B's own rows above the fetched ones, and the global indices of the columns behind the owned ones."""
-    backend, xp, width = B.backend, B.backend.xp, B.shape[1]
-    if fetched.offsets.size == 1:
-        return own, B.halo.indices
-    columns = B.col_desc.map.to_local(fetched.columns)
-    is_foreign, known = columns < 0, B.halo.indices
-    foreign = backend.to_host(fetched.columns[is_foreign])
-    ghosts = np.concatenate((known, np.setdiff1d(foreign, known)))
-    shape, order = (own.shape[0] + fetched.offsets.size - 1, checked_width(width + ghosts.size)), np.argsort(ghosts)
-    columns[is_foreign] = backend.asarray(width + order[np.searchsorted(ghosts[order], foreign)])
-    pairs = (own.row_offsets[:-1], fetched.offsets + own.nnz), (own.columns, columns), (own.values, fetched.values)
-    return CSR(backend, shape, *map(xp.concatenate, pairs)), ghosts
+class Transposition:
+    """Each rank transposes its strip. The rows that were ghost columns then go to their owners."""
+
+    def __init__(self, A: Strip) -> None:
+        backend, xp, desc = A.ctx.backend, A.ctx.backend.xp, A.columns.desc
+        self._link, self._leaving, places = A.ctx.link, None, A.csr.transposed_places()
+        if A.ctx.size == 1:
+            self._places = Strip(places, desc, Columns.holding(A.row_desc, None))
+            return
+        width, plan = desc.local_size, A.columns.halo().plan
+        split, total = int(places.row_offsets[width]), places.nnz
+        self._leaving, starts = places.values[split:].copy(), places.row_offsets[width:].astype(np.int64) - split
+        self._sent = np.diff(backend.to_host(starts)[np.r_[0, plan.received.cumsum()]])
+        self._received = A.ctx.comm.swap_counts(self._sent)
+        outgoing = GlobalRows(starts, A.row_desc.map.to_global(places.columns[split:]), A.csr.values[self._leaving])
+        offsets, indices, _ = send(self._link, outgoing, plan.received, plan.sent)
+
+        # Values will stand as this rank's, followed by those that arrive.
+        columns, height = Columns.holding(A.row_desc, indices), A.row_desc.local_size
+        rows, sources = plan.send_positions[run_of_each(backend, offsets)], total + xp.arange(indices.size)
+        ghost = CSR.from_triplets(
+            backend, (width, columns.ghosts.size), rows, columns.to_local(indices) - height, sources
+        )
+        arrays = places.columns[:split], narrowed(places.values[:split], total + indices.size)
+        owned = CSR(backend, (width, height), places.row_offsets[: width + 1], *arrays)
+        self._places = Strip(beside(owned, ghost, xp.arange(width)), desc, columns)
+
+    def __call__(self, values: Array, conjugate: bool = True) -> Strip:
+        """Return the transpose of the matrix with these values."""
+        xp = self._link.backend.xp
+        if self._leaving is not None:
+            values = xp.concatenate((values, self._link.swap(values[self._leaving], self._sent, self._received)))
+        values = values[self._places.csr.values]
+        return self._places.with_values(
+            xp.conjugate(values, out=values) if conjugate and values.dtype.kind == "c" else values
+        )
 
 
-def _parted(C: CSR, width: int, ghosts: Indices) -> tuple[CSR, Triplets]:
-    """Return the first `width` columns, and the other entries with their global columns."""
-    backend, xp = C.backend, C.backend.xp
-    is_ghost = (C.columns if ghosts.size else C.columns[:0]) >= width
-    taken = xp.flatnonzero(is_ghost)
-    rows = xp.searchsorted(C.row_offsets.astype(np.int64), taken, side="right") - 1
-    outside = Triplets(rows, backend.asarray(ghosts)[C.columns[taken] - width], C.values[taken])
-    arrays = C.row_offsets, C.columns, C.values
-    if taken.size:
-        arrays = C.row_offsets - xp.searchsorted(taken, C.row_offsets), C.columns[~is_ghost], C.values[~is_ghost]
-    return CSR(backend, (C.shape[0], width), *arrays), outside
+class Product:
+    """Each rank fetches the rows of B that belong to its ghost columns of A, and multiplies on its own.
+
+    A later call takes matrices with the patterns of the first, and only computes values. Rows are sorted with `sort`.
+    """
+
+    def __init__(self, sort: bool = True) -> None:
+        self._sort = sort
+        self._columns: Columns | None = None
+        self._lengths: Array = None
+        self._pattern: CSR | None = None
+
+    def count(self, A: Strip, B: Strip) -> int:
+        """Return how many entries the product will have on all ranks."""
+        self._lengths = row_lengths(A.csr, self._stacked(A, B)[0])
+        return A.ctx.comm.sum(int(self._lengths.sum(dtype=np.int64)))
+
+    def __call__(self, A: Strip, B: Strip) -> Strip:
+        right, columns = self._stacked(A, B)
+        if self._pattern is not None:
+            return Strip(multiply_again(A.csr, right, self._pattern), A.row_desc, columns)
+        result = Strip(multiply(A.csr, right, self._lengths, self._sort), A.row_desc, columns)
+        self._lengths, self._pattern = None, result.pattern().csr
+        return result
+
+    def _stacked(self, A: Strip, B: Strip) -> tuple[CSR, Columns]:
+        """Return B's own rows above the fetched ones, and their columns."""
+        if A.ctx.size == 1:
+            return B.csr, B.columns
+        own, xp, fetched = B.csr, A.ctx.backend.xp, fetch(B, A.columns.halo())
+        columns = self._columns = self._columns or Columns.holding(B.columns.desc, fetched.columns, B.columns.ghosts)
+        pairs = (
+            (own.row_offsets[:-1], fetched.offsets + own.nnz),
+            (own.columns, columns.to_local(fetched.columns)),
+            (own.values, fetched.values),
+        )
+        stacked, moved = CSR(own.backend, (A.columns.size, columns.size), *map(xp.concatenate, pairs)), B.ghost_places()
+        stacked.columns[moved] = columns.to_local(B.columns.to_global(own.columns[moved]))
+        return stacked, columns
+
+
+def _blocks(A: Strip, format: str) -> Blocks:
+    owned, (rows, ghosts, values) = A.parted()
+    outside = Triplets(rows, A.ctx.backend.asarray(A.columns.ghosts)[ghosts], values)
+    return blocks_of(owned, outside, A.row_desc, A.columns.desc, format)

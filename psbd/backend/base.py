@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.backend.kernel import Cell, Grid, Kernel
+from psbd.backend.kernel import Cell, Grid, Kernel, Twin, whole_kernel
 from psbd.backend.steps import Launch, Phase, Step, in_turn
 from psbd.checks import is_device_array
 from psbd.errors import InputError
@@ -78,6 +78,12 @@ class Backend(ABC):
         `span` gives the number of entries, and `partials` the number of float64 sums that each thread block leaves.
         """
 
+    def launch(self, twin: Twin, arguments: Sequence[Any], written: frozenset[int], n: int, grid: Grid) -> None:
+        """Launch a twin once, for `n` entries. It takes arrays, numbers or None, and writes those at `written`."""
+        cells = [None if argument is None else _cell(argument) for argument in arguments]
+        kernel = whole_kernel(twin, tuple(cell and (cell.dtype, cell.is_array) for cell in cells), written, grid.block)
+        self.bind(kernel, Cell(n, None, is_array=False), list(filter(None, cells)), grid, 0).run()
+
     @abstractmethod
     def early_grid(self, grid: Grid) -> tuple[Grid, int]:
         """Return the grid for the early kernel of a split loop, and how many parts it leaves of each sum."""
@@ -146,3 +152,9 @@ class Backend(ABC):
                 f"{what} would need {size / 2**30:,.1f} GiB on one rank, "
                 f"but device '{self.name}' has {free / 2**30:,.1f} GiB free"
             )
+
+
+def _cell(argument: Any) -> Cell:
+    if isinstance(argument, int | float):
+        argument = np.int64(argument) if isinstance(argument, int) else np.float64(argument)
+    return Cell(argument, argument.dtype, is_array=argument.ndim > 0)

@@ -16,6 +16,7 @@ _STATEMENTS = {
 def cpu_source(kernel: Kernel) -> str:
     """Return a module that defines `kernel(n, products, parameters...)` as a plain function."""
     lines = [f"from {module} import *" for module in twin_modules(kernel)]
+    lines += [kernel.call.twin.texts[0]] if kernel.call and kernel.call.twin.texts[0] else []
     lines.append(f"def kernel({', '.join(['n', 'products', *(name for name, *_ in kernel.parameters)])}):")
     if kernel.guard:
         lines.append(f"    if {kernel.guard}: return")

@@ -23,6 +23,7 @@ def cuda_source(kernel: Kernel) -> str:
     for name, dtype, is_array, written in kernel.parameters:
         parameters.append(f"{'' if written else 'const '}{dtype}{'* __restrict__' if is_array else ''} {name}")
     lines = [f"constexpr int THREADS = {kernel.block};", *(module_text(name, ".cu") for name in twin_modules(kernel))]
+    lines += [kernel.call.twin.texts[1]] if kernel.call and kernel.call.twin.texts[1] else []
     lines.append(f'extern "C" __global__ void __launch_bounds__(THREADS) kernel({", ".join(parameters)}) {{')
     if kernel.guard:
         lines.append(f"if ({kernel.guard}) return;")

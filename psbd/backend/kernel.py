@@ -31,6 +31,7 @@ class Twin(NamedTuple):
     module: str
     function: str
     constants: tuple[int, ...] = ()  # template arguments in CUDA, and the first arguments in Numba
+    texts: tuple[str, str] = ("", "")  # of a function that is generated, and only uses the module: Python and CUDA
 
 
 class Parameter(NamedTuple):
@@ -97,6 +98,17 @@ class Kernel(NamedTuple):
     epilogue: tuple[Statement, ...]  # once, after all entries
     block: int = 256  # threads, on a GPU
     split: Split | None = None
+
+
+@cache
+def whole_kernel(twin: Twin, kinds: tuple[tuple[Any, bool] | None, ...], written: frozenset[int], block: int) -> Kernel:
+    """Return the kernel that only calls a twin. Each argument is None, or has a dtype and may be an array."""
+    parameters: list[Parameter] = []
+    arguments = []
+    for position, kind in enumerate(kinds):
+        arguments.append(f"a{len(parameters)}" if kind else "None")
+        parameters += [Parameter(arguments[-1], kind[0].name, kind[1], position in written)] if kind else []
+    return Kernel(tuple(parameters), "", (), Call(twin, tuple(arguments)), None, (), (), 0, (), block)
 
 
 @cache

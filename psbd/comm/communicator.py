@@ -47,6 +47,7 @@ class Communicator:
 
     def __init__(self) -> None:
         self.traffic = Traffic()
+        self._is_guarded = False
 
     def takes_device_memory(self) -> bool:
         """Whether the MPI library confirms, now that it runs, that it can be given GPU memory. Not collective."""
@@ -110,16 +111,37 @@ class Communicator:
         try:
             yield
         except Exception as error:
-            if self.size == 1:
+            if self.size == 1 or (self._is_guarded and hasattr(error, "is_agreed")):
                 raise
             failure = error
-        if self.size == 1 or not self.sum(failure is not None):
+        self._agree(failure)
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """An `agreement` around code that communicates. Each communication in it begins with a `checkpoint`."""
+        before, self._is_guarded = self._is_guarded, self.size > 1
+        try:
+            with self.agreement():
+                yield
+        finally:
+            self._is_guarded = before
+
+    def checkpoint(self) -> None:
+        """Under a `guard`, raise if another rank has failed. Call it after the allocations for a communication."""
+        if self._is_guarded:
+            self._agree(None)
+
+    def _agree(self, failure: Exception | None) -> None:
+        if self.size == 1:
             return
-        reports = self.allgather(None if failure is None else _portable(failure))
-        rank, (kind, message) = next((rank, report) for rank, report in enumerate(reports) if report)
-        if any(report != reports[rank] for report in reports):
-            message += f" (found by rank {rank})"
-        raise kind(message) from failure
+        before, self._is_guarded = self._is_guarded, False
+        reports = self.allgather(failure and _portable(failure)) if self.sum(failure is not None) else []
+        self._is_guarded = before
+        for rank, report in enumerate(reports):
+            if report:
+                error: Any = report[0](report[1] + f" (found by rank {rank})" * (reports.count(report) < self.size))
+                error.is_agreed = True
+                raise error from failure
 
 
 class _Copies:

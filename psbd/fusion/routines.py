@@ -9,6 +9,7 @@ import numpy as np
 from psbd.backend import Array, Backend
 from psbd.backend.kernel import Grid, Twin
 from psbd.fusion.program import AllSum, Program
+from psbd.fusion.twins import Scratch
 from psbd.fusion.values import Buffer, Input, Variable
 
 Recording = Callable[..., Sequence[Variable] | None]
@@ -39,11 +40,10 @@ class Routines:
 
 
 def run_twin(backend: Backend, twin: Twin, arguments: Sequence[Any], output: Array, grid: Grid | None = None) -> None:
-    """Launch a twin once, as `Program.call` would record it."""
-    program = Program(backend)
-    with program.section() as steps:
-        program.call(twin, arguments, program.buffer(output), grid)
-    backend.runner(steps)()
+    """Launch a twin once, with the arguments that `Program.call` takes."""
+    written = frozenset([len(arguments), *(k for k, item in enumerate(arguments) if isinstance(item, Scratch))])
+    plain = [item.cell.data if isinstance(item, Scratch) else item for item in arguments]
+    backend.launch(twin, (*plain, output), written, output.size, grid or Grid(output.size))
 
 
 class _Routine:
