@@ -4,6 +4,7 @@ Importing psbd starts neither MPI nor CUDA; the first `Context` does.
 """
 
 from psbd import formats, gallery
+from psbd.amg import Hierarchy, rigid_body_modes
 from psbd.attempts import Attempt
 from psbd.builder import MatrixBuilder, VectorBuilder
 from psbd.choice import Auto
@@ -17,13 +18,14 @@ from psbd.krylov import CG, CG1, CGS, FCG, FGMRES, GCR, GMRES, MINRES, BiCG, BiC
 from psbd.matrix import Matrix
 from psbd.multivector import MultiVector
 from psbd.operators import LinearOperator
-from psbd.precond import AINV, IC, ILU, ILUT, LU, Chebyshev, Identity, Inverse, Jacobi, L1Jacobi, Schwarz
+from psbd.precond import AINV, AMG, IC, ILU, ILUT, LU, Chebyshev, Identity, Inverse, Jacobi, L1Jacobi, Schwarz
 from psbd.result import Result
 from psbd.solver import Solver, solve
 from psbd.vector import Vector, dots
 
 __all__ = [
     "AINV",
+    "AMG",
     "CG",
     "CG1",
     "CGS",
@@ -46,6 +48,7 @@ __all__ = [
     "ConvergenceError",
     "Descriptor",
     "Halo",
+    "Hierarchy",
     "Identity",
     "InputError",
     "Inverse",
@@ -67,6 +70,7 @@ __all__ = [
     "gallery",
     "read_matrix",
     "read_vector",
+    "rigid_body_modes",
     "solve",
     "write_matrix",
     "write_vector",

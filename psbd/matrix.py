@@ -12,12 +12,14 @@ from psbd.algebra.partitions import checked_partition, descriptors, partitioned
 from psbd.algebra.triangular import BlockTriangularSolver
 from psbd.assembly import Triplets, assemble, checked_format
 from psbd.backend import Array, DType, Phase
-from psbd.blocks import Blocks
+from psbd.blocks import Blocks, Modes
 from psbd.context import Context
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
 from psbd.multivector import MultiVector, Vectors, one_or_several, wrapped
 from psbd.vector import Vector, common_type
+
+_MOST_MODES = 32
 
 
 class Matrix:
@@ -134,6 +136,29 @@ class Matrix:
         """Multiply row i by `left[i]` and column j by `right[j]`. Either may be a number."""
         values.scale(self.blocks, left, right)
 
+    def set_near_nullspace(self, vectors: Any = None, block_size: int = 1) -> None:
+        """Tell multigrid's next set-up of vectors that the matrix maps to nearly zero, such as `rigid_body_modes`.
+
+        Node k has the unknowns from `block_size * k` on. Without `vectors`, each of them has its own constant.
+        """
+        with self.ctx.comm.agreement():
+            self.blocks.require_square("a near null space")
+            if self.shape[0] % (block_size := checks.whole_number(block_size, "block_size", least=1, most=_MOST_MODES)):
+                raise InputError(f"the matrix's {self.shape[0]} rows are no multiple of block_size {block_size}")
+            if vectors is not None:
+                given = one_or_several(vectors, self.col_desc, "the near null space", "the matrix's columns")
+                vectors = MultiVector.from_vectors([given] if isinstance(given, Vector) else list(given))
+                if len(vectors) > _MOST_MODES:
+                    raise InputError(f"the near null space may have {_MOST_MODES} vectors, not {len(vectors)}")
+                if vectors.dtype.kind == "c" and self.dtype.kind != "c":
+                    raise InputError(f"the near null space is complex, but the matrix is {self.dtype}")
+                if checks.first_non_finite(vectors.local.T.ravel()) is not None:
+                    raise InputError("the near null space holds NaN or infinity")
+        self.ctx.comm.same((vectors and len(vectors), block_size), "the number of vectors and block_size")
+        if vectors is not None and not all(vector.norm() for vector in vectors):
+            raise InputError("a vector of the near null space is zero")
+        self.blocks.modes = Modes(vectors, block_size)
+
     # New matrices
 
     def copy(self, format: str | None = None, dtype: Any = None) -> "Matrix":
@@ -142,7 +167,7 @@ class Matrix:
             own, dtype = rows.entries(self.blocks), self.dtype if dtype is None else checks.scalar_type(dtype)
             own = own._replace(values=checks.converted(own.values, dtype, "the values"))
         self.ctx.comm.same(dtype, "dtype")
-        return self._of_entries(own, self.blocks.format if format is None else format)
+        return self._with_modes(self._of_entries(own, self.blocks.format if format is None else format))
 
     def redistribute(self, partition: str | Descriptor, col_desc: Descriptor | None = None) -> "Matrix":
         """Return the same matrix with its rows divided by a partition's name or by a descriptor.
@@ -159,7 +184,7 @@ class Matrix:
                     checks.instance(col_desc, Descriptor, "col_desc")
                     self.col_desc.require_comparable(col_desc, "col_desc", "the matrix's columns")
             row_desc, of_columns = descriptors(own, self.row_desc, self.shape[1], partition)
-            return Matrix(assemble(own, row_desc, col_desc or of_columns, self.blocks.format))
+            return self._with_modes(Matrix(assemble(own, row_desc, col_desc or of_columns, self.blocks.format)))
 
     def select(self, keep: Callable[[Array, Array, Array], Array], format: str = "auto") -> "Matrix":
         """Return the entries for which `keep(rows, cols, values)` holds. It is given device arrays of a rank's own."""
@@ -245,6 +270,13 @@ class Matrix:
             kept = self.transpose(conjugate)
         self._transposes[conjugate] = self.blocks.version, kept
         return kept
+
+    def _with_modes(self, copy: "Matrix") -> "Matrix":
+        if self.blocks.modes:
+            vectors, block_size = self.blocks.modes
+            moved = vectors and MultiVector.from_vectors([vector.redistribute(copy.col_desc) for vector in vectors])
+            copy.blocks.modes = Modes(moved, block_size)
+        return copy
 
     def _of_entries(self, entries: Triplets, format: str) -> "Matrix":
         return Matrix(assemble(entries, self.row_desc, self.col_desc, format))

@@ -3,7 +3,7 @@
 from weakref import WeakKeyDictionary
 
 from psbd.backend import DType, Phase
-from psbd.factors.stages import Chain
+from psbd.factors.stages import Chain, Stage
 from psbd.krylov import Driver, Method, Operators, Progress, Reason
 from psbd.matrix import Matrix
 from psbd.operators import Linear
@@ -22,7 +22,8 @@ class Preparation:
     def __init__(self, method: Method, preconditioner: Preconditioner | Inverse, inverse: Inverse) -> None:
         self.method, self.preconditioner, self.inverse = method, preconditioner, inverse
         self._idle: dict[DType, Driver] = {}
-        self._made_for: object = None
+        self._stage: Stage | None = None
+        self._versions = -1, -1
 
     @classmethod
     def of(cls, A: Linear, method: Method, M: Preconditioner | Inverse, earlier: Inverse | None) -> "Preparation":
@@ -41,10 +42,14 @@ class Preparation:
 
     def update(self, A: Linear, dtype: DType) -> bool:
         """Have a driver ready for the present values, and return whether that took any work. Collective."""
-        if self._made_for != (made_for := (A.version, self.inverse.stage())):
-            self._idle, self._made_for = {}, made_for
+        stage = self.inverse.stage()
+        versions = A.version, self.inverse.version
+        is_new, self._versions = versions != self._versions, versions
+        # A recording reads the arrays that new values are written to. Only adjoints are copies.
+        if stage is not self._stage or (is_new and self.method.needs_adjoints):
+            self._idle, self._stage = {}, stage
         if dtype in self._idle:
-            return False
+            return is_new
         self._idle[dtype] = self._new_driver(A, dtype)
         return True
 

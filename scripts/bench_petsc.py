@@ -1,9 +1,12 @@
-"""Time CG with Jacobi on the CPU beside PETSc's, on the ranks that it is launched on. It needs petsc4py.
+"""Time CG on the CPU beside PETSc's, on the ranks that it is launched on. It needs petsc4py with hypre.
 
 Both get the same rows on each rank, start from zero and stop at 1e-8 on the unpreconditioned residual.
+A time is that of a set-up and a solve.
 """
 
 import argparse
+from functools import partial
+from typing import Any
 
 from measuring import print_head, print_row, wall_seconds
 from petsc4py import PETSc
@@ -11,9 +14,21 @@ from petsc4py import PETSc
 import psbd
 
 
+# PETSc's options for each of our preconditioners.
+_PEERS = {
+    "jacobi": {"Jacobi": "-pc_type jacobi"},
+    "amg": {
+        "GAMG": "-pc_type gamg",
+        "BoomerAMG": "-pc_type hypre -pc_hypre_boomeramg_coarsen_type HMIS -pc_hypre_boomeramg_interp_type ext+i "
+        "-pc_hypre_boomeramg_P_max 4 -pc_hypre_boomeramg_agg_nl 1",
+    },
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problem", default="poisson3d:100")
+    parser.add_argument("--preconditioner", default="jacobi", choices=_PEERS)
     parser.add_argument("--runs", type=int, default=7)
     options = parser.parse_args()
     ctx = psbd.Context(device="cpu")
@@ -23,27 +38,37 @@ def main() -> None:
     S = PETSc.Mat().createAIJ((sizes, sizes), csr=(*pattern, rows.data))
     x, rhs = S.createVecs()
     rhs.array[:] = b.local
-    ksp = PETSc.KSP().create()
-    ksp.setOperators(S)
-    ksp.setType("cg")
-    ksp.getPC().setType("jacobi")
-    ksp.setNormType(PETSc.KSP.NormType.UNPRECONDITIONED)
-    ksp.setTolerances(rtol=1e-8)
-    ksp.solve(rhs, x)
-    solver = psbd.Solver(A, "cg", "jacobi", rtol=1e-8)
-    result = solver.solve(b)
-    for solution in (x.array.copy(), result.x.local):
-        x.array[:], residual = solution, rhs.duplicate()
+    iterations = {}
+
+    def by_petsc(name: str, settings: str) -> Any:
+        ksp = PETSc.KSP().create()
+        PETSc.Options().clear()
+        PETSc.Options().insertString(f"-ksp_type cg -ksp_norm_type unpreconditioned -ksp_rtol 1e-8 {settings}")
+        ksp.setOperators(S)
+        ksp.setFromOptions()
+        ksp.solve(rhs, x)
+        iterations[name] = ksp.getIterationNumber()
+        ksp.destroy()
+        return x.array
+
+    def by_psbd() -> Any:
+        result = psbd.solve(A, b, "cg", options.preconditioner)
+        iterations["psbd"] = result.iterations
+        return result.x.local
+
+    solves = [by_psbd, *(partial(by_petsc, *peer) for peer in _PEERS[options.preconditioner].items())]
+    for solve in solves:
+        x.array[:], residual = solve().copy(), rhs.duplicate()
         S.mult(x, residual)
         if not (residual - rhs).norm() <= 1.01e-8 * rhs.norm():
             raise SystemExit("a solution misses the tolerance")
 
-    ours, peers = wall_seconds([lambda: solver.solve(b), lambda: ksp.solve(rhs, x)], ctx, options.runs)
+    times = wall_seconds(solves, ctx, options.runs)
     if ctx.rank == 0:
-        version = ".".join(map(str, PETSc.Sys.getVersion()))
-        print_head(ctx, "Ranks", f"PETSc {version}, s (iterations)", "psbd, s (iterations)", "Speed-up")
-        times = f"{peers:.2f} ({ksp.getIterationNumber()})", f"{ours:.2f} ({result.iterations})"
-        print_row(ctx.size, *times, f"{peers / ours:.2f}")
+        print("PETSc", ".".join(map(str, PETSc.Sys.getVersion())))
+        print_head(ctx, "Ranks", *(f"{name}, s (iterations)" for name in iterations), "Speed-up")
+        cells = (f"{seconds:.2f} ({count})" for seconds, count in zip(times, iterations.values(), strict=True))
+        print_row(ctx.size, *cells, f"{min(times[1:]) / times[0]:.2f}")
 
 
 if __name__ == "__main__":

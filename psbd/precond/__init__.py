@@ -4,10 +4,12 @@ from psbd.precond.base import Identity, Inverse, Preconditioner
 from psbd.precond.block import AINV, IC, ILU, ILUT
 from psbd.precond.chebyshev import Chebyshev
 from psbd.precond.jacobi import Jacobi, L1Jacobi
+from psbd.precond.multigrid import AMG
 from psbd.precond.subdomains import LU, Schwarz
 
 __all__ = [
     "AINV",
+    "AMG",
     "IC",
     "ILU",
     "ILUT",
@@ -23,5 +25,5 @@ __all__ = [
 ]
 
 PRECONDITIONERS: dict[str, type[Preconditioner]] = {
-    kind.name: kind for kind in (Identity, Jacobi, L1Jacobi, Chebyshev, ILU, IC, ILUT, AINV, Schwarz, LU)
+    kind.name: kind for kind in (Identity, Jacobi, L1Jacobi, Chebyshev, ILU, IC, ILUT, AINV, Schwarz, LU, AMG)
 }

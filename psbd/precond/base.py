@@ -1,5 +1,6 @@
 """What a preconditioner is, before and after its set-up."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import ClassVar, TypeAlias
 import numpy as np
 
 from psbd import checks
+from psbd.amg import Cycle, Hierarchy
 from psbd.backend import DType, Phase
 from psbd.blocks import Blocks
 from psbd.factors.stages import Chain, Stage
@@ -69,7 +71,7 @@ class Inverse:
     def __init__(self, name: str, source: Blocks | LinearOperator, refresh: Refresh, definite: bool = False) -> None:
         self.name, self.desc, self.is_definite = name, source.row_desc, definite
         self.dtype: DType = source.dtype
-        self._source, self._refresh, self._version = source, refresh, -1
+        self._source, self._refresh, self.version = source, refresh, -1
         self.stage()
 
     @classmethod
@@ -79,19 +81,32 @@ class Inverse:
         return cls("matrix" if isinstance(M, Matrix) else "function", source, partial(Multiplication, source))
 
     def stage(self) -> Stage:
-        """Return what applies it: the same object, until the matrix has new values. Collective."""
-        if self._version != self._source.version:
+        """Return what applies it. New values give another object, unless they fit the arrays of this one. Collective."""
+        if self.version != self._source.version:
             with self.desc.ctx.backend.phase(Phase.SET_UP):
                 self._stage, self._routines = self._refresh(), self.desc.ctx.new_routines()
-            self._version = self._source.version
+            self.version = self._source.version
         return self._stage
+
+    @property
+    def hierarchy(self) -> Hierarchy | None:
+        """The levels of multigrid, as of its latest use. Not collective."""
+        return self._stage.hierarchy if isinstance(self._stage, Cycle) else None
 
     def __matmul__(self, r: Vector) -> Vector:
         self.desc.require_equal(checks.instance(r, Vector, "r").desc, "r", "the preconditioner's rows")
         stage, given = self.stage(), r.local.astype(np.promote_types(self.dtype, r.dtype), copy=False)
         out = self.desc.ctx.backend.xp.empty_like(given)
-        self._routines.run(stage.record_into, given, out)
+        # A stage may work in single precision, for which a solver's vectors are of the right size.
+        exponent = 0 if isinstance(stage, Multiplication) else math.frexp(r.norm(math.inf))[1]
+        scale = 2.0 ** max(-1000, min(exponent, 1000)) if abs(exponent) > 20 and given.dtype.char in "dD" else 1
+        self._routines.run(stage.record_into, given if scale == 1 else given / scale, out)
+        if scale != 1:
+            out *= scale
         return Vector(out, self.desc)
+
+    def __str__(self) -> str:
+        return str(self.hierarchy or repr(self))
 
     def __repr__(self) -> str:
         return f"<psbd.Inverse: {self.name}, {self.desc.size} rows on {self.desc.ctx.device}>"

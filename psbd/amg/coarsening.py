@@ -1,0 +1,135 @@
+"""From one level's matrix to the next. All is collective."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from psbd.algebra.products import Product, Transposition
+from psbd.algebra.strips import Strip
+from psbd.amg.aggregation import aggregate, strengths
+from psbd.amg.settings import Settings
+from psbd.amg.tentative import Tentative, incidence
+from psbd.backend import Array, DType
+from psbd.backend.rowwise import RowKernel
+from psbd.backend.teams import share, team_sum, zero
+from psbd.descriptor import Descriptor
+from psbd.formats import CSR
+
+_MOST_KEPT = 0.75  # of the rows, by a level that is worth having
+_MOST_GROWTH = 4  # of A P over A, for as many modes as a node has unknowns
+
+
+class Problem(NamedTuple):
+    """A level's matrix, and what its coarsening must know of it."""
+
+    A: Strip
+    modes: Array  # the near null space, with a column for each vector
+    block_size: int
+    mass: Array  # the squared norm that each unknown's basis function has on the finest level
+
+
+class Coarsening:
+    """The aggregates of a level, and the patterns that follow from them. New values reuse all of that."""
+
+    def __init__(self, tentative: Tentative, strong: Array) -> None:
+        self._tentative, self._strong = tentative, strong
+        self._smoothing: Product | None = Product()
+        self._transposition: Transposition | None = None
+        self._right, self._left = Product(sort=False), Product()
+
+    @classmethod
+    def of(cls, problem: Problem, settings: Settings) -> "Coarsening | None":
+        """Aggregate a matrix with a unit diagonal. Return None if it will not coarsen."""
+        A, modes, block_size, _ = problem
+        ctx, count, strong = A.ctx, modes.shape[1], None
+        least_share = -(-int(settings.rows_per_rank) // count)
+        if block_size == 1:
+            weights = modes[:, 0] if count == 1 else ctx.backend.xp.linalg.norm(modes, axis=1).astype(modes.dtype)
+            is_signed = count == 1 and modes.dtype.kind != "c"
+            strong = strengths(A, A.columns.extended(weights), settings.strength, is_signed)
+            labels, counts = aggregate(A, strong, least_share)
+        else:
+            nodes, graph = _node_graph(A, block_size)
+            between = strengths(graph, ctx.backend.xp.ones(graph.columns.size), settings.strength, is_signed=False)
+            of_nodes, counts = aggregate(graph, between, least_share)
+            labels = nodes.columns.extended(of_nodes)[nodes.csr.columns]
+        if not 0 < count * sum(counts) <= _MOST_KEPT * A.row_desc.size:
+            return None
+        if count * sum(counts) <= settings.coarsest:
+            counts = [sum(counts), *[0] * (ctx.size - 1)]
+        return cls(Tentative(labels, A.row_desc, counts, count), strong if count == 1 else None)
+
+    def prolongator(self, problem: Problem, radius: float, dtype: DType) -> tuple[Strip, Array]:
+        """Return P, rounded to `dtype`, and the next level's modes. `radius` bounds the matrix's eigenvalues."""
+        A, (T, modes), xp = problem.A, self._tentative(problem.modes), problem.A.ctx.backend.xp
+        if self._smoothing:
+            columns, values = xp.empty_like(A.csr.columns), xp.empty_like(A.csr.values)
+            filtered = self._strong is not None
+            strong = self._strong if filtered else xp.empty(0, np.uint8)
+            mode = A.columns.extended(problem.modes[:, 0])
+            A.csr.each_row(_smoother, A.csr.values, int(filtered), strong, mode, 4 / 3 / radius, columns, values)
+            P = self._smoothing(A._replace(csr=CSR(A.csr.backend, A.csr.shape, A.csr.row_offsets, columns, values)), T)
+            del columns, values
+            P = P.with_values(P.csr.values.astype(dtype, copy=False))
+            # In a graph without locality, smoothing would make the next level all but dense.
+            limit = _MOST_GROWTH * max(1, modes.shape[1] / problem.block_size)
+            if self._transposition or self._right.count(A, P) <= limit * A.ctx.comm.sum(A.csr.nnz):
+                return P, modes
+            self._smoothing, self._right = None, Product(sort=False)
+        return T.with_values(T.csr.values.astype(dtype)), modes
+
+    def right_product(self, A: Strip, P: Strip) -> Strip:
+        self._transposition = self._transposition or Transposition(P)
+        return self._right(A, P)
+
+    def left_product(self, P: Strip, AP: Strip, mass: Array) -> tuple[Strip, Strip, Array]:
+        """Return R = P*, R A P and the next level's masses."""
+        assert self._transposition
+        R = self._transposition(P.csr.values)
+        coarse_mass = R.ctx.backend.xp.empty(R.csr.shape[0])
+        R.csr.each_row(_masses, R.csr.values, R.columns.extended(mass), coarse_mass)
+        return R, self._left(R, AP), coarse_mass
+
+
+def _node_graph(A: Strip, block_size: int) -> tuple[Strip, Strip]:
+    """Return which node each unknown is of, and the Frobenius norms of the blocks. A node may lie on several ranks."""
+    ctx, owned = A.ctx, A.row_desc.map.owned_on_device()
+    desc = Descriptor.from_owned(owned[owned % block_size == 0] // block_size, ctx)
+    nodes = incidence(owned // block_size, A.row_desc, desc)
+    squares = Product()(A.with_values(abs(A.csr.values) ** 2), nodes)
+    graph = Product()(Transposition(nodes)(nodes.csr.values), squares)
+    return nodes, graph.with_values(np.sqrt(graph.csr.values))
+
+
+@RowKernel
+def _smoother(
+    i: int,
+    offsets: Array,
+    columns: Array,
+    values: Array,
+    is_filtered: int,
+    strong: Array,
+    mode: Array,
+    damping: float,
+    out_columns: Array,
+    out_values: Array,
+) -> None:
+    """I - damping A, with each weak entry moved to the diagonal so that the product with the mode stays the same."""
+    size = abs(mode[i])
+    inverse = mode[i].conjugate() * (1.0 / size) * (1.0 / size) if size > 1e-150 else zero(mode)
+    for k in share(offsets[i], offsets[i + 1]):
+        column, value = columns[k], -damping * values[k]
+        if column == i:
+            value = value + 1.0
+        elif is_filtered and not strong[k]:
+            value = value * mode[column] * inverse
+            column = i
+        out_columns[k], out_values[k] = column, value
+
+
+@RowKernel
+def _masses(i: int, offsets: Array, columns: Array, values: Array, mass: Array, out: Array) -> None:
+    total = 0.0
+    for k in share(offsets[i], offsets[i + 1]):
+        total += (values[k] * values[k].conjugate()).real * mass[columns[k]]
+    out[i] = team_sum(total)

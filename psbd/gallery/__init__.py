@@ -1,0 +1,75 @@
+"""Model problems on an N x N x N grid, numbered with x fastest. Each rank generates its own rows, on its device."""
+
+import math
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from psbd import checks
+from psbd.algebra.partitions import PARTITIONS, partitioned
+from psbd.amg import rigid_body_modes
+from psbd.assembly import checked_format
+from psbd.backend import DType, Phase
+from psbd.context import Context
+from psbd.descriptor import Descriptor
+from psbd.errors import InputError
+from psbd.gallery import diffusion, elasticity
+from psbd.gallery.grids import Grid, System
+from psbd.matrix import Matrix
+from psbd.vector import Vector
+
+_BYTES_PER_ENTRY = 40  # the least that generation and assembly hold at once
+
+
+class Problem(NamedTuple):
+    A: Matrix
+    b: Vector
+
+
+class _Model(NamedTuple):
+    generate: Callable[[Grid, DType], System]
+    neighbours: int = 7
+    unknowns: int = 1  # at each point; several are displacements
+
+
+PROBLEMS = {
+    "poisson3d": _Model(diffusion.poisson),
+    "poisson27": _Model(partial(diffusion.poisson, points=27), 27),
+    "pde3d": _Model(partial(diffusion.convection, speed=0)),
+    "convection3d": _Model(partial(diffusion.convection, speed=1 / math.sqrt(3))),
+    "anisotropic3d": _Model(diffusion.anisotropic),
+    "jumps3d": _Model(diffusion.jumps),
+    "elasticity3d": _Model(elasticity.cantilever, 27, 3),
+}
+
+
+def problem(name: str, ctx: Context, format: str = "auto", dtype: Any = "float64", partition: str = "block") -> Problem:
+    """Return the matrix and right-hand side of a problem such as `poisson3d:100`. Collective."""
+    with checks.instance(ctx, Context, "ctx").comm.agreement():
+        kind, _, size = str(name).partition(":")
+        model = PROBLEMS[checks.known_name(kind, PROBLEMS, "problem")]
+        if not re.fullmatch("0*[1-9][0-9]{0,17}", size):
+            raise InputError(f"{name!r} needs a positive grid size, as in {kind}:100")
+        dtype = checks.scalar_type(dtype)
+        checks.known_name(partition, PARTITIONS, "partition")
+    ctx.comm.same((name, dtype, partition), "the problem, its dtype and its partition")
+    format, n = checked_format(format, ctx), int(size)
+    with ctx.backend.phase(Phase.ASSEMBLY):
+        grid = Grid(Descriptor.grid(n, ctx) if partition == "grid" else Descriptor.block(n**3, ctx), n)
+        size = grid.desc.local_size * model.neighbours * model.unknowns**2
+        with ctx.comm.agreement():
+            ctx.backend.require_memory(size * _BYTES_PER_ENTRY, f"assembling {name}")
+            entries, terms = model.generate(grid, dtype)
+        desc, xp = grid.desc, ctx.backend.xp
+        if model.unknowns > 1:
+            desc = Descriptor.from_owned((3 * desc.map.owned_on_device()[:, None] + xp.arange(3)).ravel(), ctx)
+        A = Matrix(partitioned(entries, desc, desc, format, "block" if partition == "grid" else partition))
+
+        def moved(vector: Vector) -> Vector:
+            return vector if A.row_desc == desc else vector.redistribute(A.row_desc)
+
+        if model.unknowns > 1:
+            modes = rigid_body_modes(xp.stack(grid.coordinates(), axis=1), desc)
+            A.set_near_nullspace([moved(mode) for mode in modes], block_size=3)
+        return Problem(A, moved(Vector(terms.astype(dtype), desc)))
