@@ -1,7 +1,7 @@
 """The product of two sparse matrices on one device, row by row (Gustavson, 1978)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from psbd.backend import Array, Backend
 from psbd.backend.kernel import Grid, Twin
 from psbd.errors import InputError
 from psbd.formats.csr import CSR
-from psbd.formats.runs import offsets_of, run_of_each
+from psbd.formats.runs import offsets_of, run_of_each, scattered
 from psbd.fusion import Scratch, run_twin
 
 _KERNELS = "psbd.formats.kernels.product"
@@ -18,6 +18,7 @@ _SHARED_BYTES = 2**16  # for the tables of one thread block
 _STORE_BYTES = 2**28  # for all tables that are too large for that
 _MOST_SLOTS = 2**30
 _KNOWN, _UNSORTED, _SORTED = range(3)  # a result's columns; the kernels hold the same numbers
+_SAMPLE = 2048  # rows
 _PROBES = 24  # a longer search shows that a table is crowded
 
 
@@ -45,35 +46,46 @@ class _Batch(NamedTuple):
         return cls(rows, 32, slots, teams * slots, Grid(32 * teams, block=32))
 
 
-def multiply(A: CSR, B: CSR, lengths: Array = None, sort: bool = True) -> CSR:
+def multiply(A: CSR, B: CSR, sort: bool = True) -> CSR:
     """Return A B, with an entry wherever two stored entries meet, even if the sum is zero.
 
-    One pass counts each row's entries, unless `lengths` has them, and a second computes them. The rows of A and B
-    need not be sorted, and may repeat a column. Those of the result are sorted only with `sort`.
+    The rows of A and B need not be sorted, and may repeat a column. Those of the result are sorted only with `sort`.
+    One pass counts each row's entries, and a second computes them. The CPU takes the rows in turn, so it needs the
+    first only if a sample has misled it.
     """
-    backend, xp, dtype = A.backend, A.backend.xp, np.promote_types(A.dtype, B.dtype)
-    offsets = offsets_of(backend, row_lengths(A, B) if lengths is None else lengths)
+    backend, pattern = A.backend, _SORTED if sort else _UNSORTED
+    if not backend.asynchronous:
+        room = math.ceil(1.1 * estimated_entries(A, B)) + B.shape[1] + 1
+        C = _unfilled(A, B, np.zeros(A.shape[0] + 1, np.int64 if room >= 2**31 else np.int32), room)
+        _compute(A, B, C, pattern)
+        if (size := int(C.row_offsets[-1])) >= 0:
+            return CSR(backend, C.shape, C.row_offsets, C.columns[:size], C.values[:size])
+        del C
+    offsets = offsets_of(backend, _row_lengths(A, B, backend.xp.arange(A.shape[0], dtype=np.int32)))
     size = int(offsets[-1])
-    backend.require_memory(size * (4 + dtype.itemsize), f"a product of {size:,} entries")
-    columns = xp.empty(size + 1, np.int32)  # the CPU writes one past a row's end
-    C = CSR(backend, (A.shape[0], B.shape[1]), offsets, columns[:size], xp.empty(size, dtype))
+    C = _unfilled(A, B, offsets, size + (B.shape[1] + 1) * (not backend.asynchronous))
     del offsets
-    _compute(A, B, C, _SORTED if sort else _UNSORTED)
-    return C
+    _compute(A, B, C, pattern)
+    return CSR(backend, C.shape, C.row_offsets, C.columns[:size], C.values[:size])
 
 
 def multiply_again(A: CSR, B: CSR, earlier: CSR) -> CSR:
     """Return A B on the pattern of an earlier product of matrices with the same patterns."""
-    C = earlier.with_values(A.backend.xp.empty(earlier.columns.size, np.promote_types(A.dtype, B.dtype)))
+    C = earlier.with_values(A.backend.xp.empty(earlier.nnz, np.promote_types(A.dtype, B.dtype)))
     _compute(A, B, C, _KNOWN)
     return C
 
 
-def row_lengths(A: CSR, B: CSR) -> Array:
-    """Return those of A B. It tries small tables first, since a row's terms mostly fall on few columns."""
+def estimated_entries(A: CSR, B: CSR) -> float:
+    """Return about how many entries A B has, from a sample of its rows."""
+    rows = np.unique((scattered(np.arange(_SAMPLE)) * A.shape[0]).astype(np.int32))[: A.shape[0]]
+    return int(_row_lengths(A, B, A.backend.asarray(rows)).sum(dtype=np.int64)) * A.shape[0] / max(1, rows.size)
+
+
+def _row_lengths(A: CSR, B: CSR, rows: Array) -> Array:
+    """Try small tables first, since a row's terms mostly fall on few columns. Rows that are not given have 0."""
     backend, xp = A.backend, A.backend.xp
-    rows, lengths = xp.arange(A.shape[0], dtype=np.int32), xp.zeros(A.shape[0], np.int32)
-    slots = _power_of_two(min(256, max(32, _mean_length(A) * _mean_length(B))))
+    lengths, slots = xp.zeros(A.shape[0], np.int32), _power_of_two(min(256, max(32, _mean_length(A) * _mean_length(B))))
     while rows.size:
         probes = slots if slots > B.shape[1] else _PROBES
         _run(backend, "count_columns", _Batch.of(B, rows, slots, 4), (*_patterns(A, B), probes), lengths)
@@ -83,24 +95,36 @@ def row_lengths(A: CSR, B: CSR) -> Array:
     return lengths
 
 
+def _unfilled(A: CSR, B: CSR, offsets: Array, room: int) -> CSR:
+    backend, dtype = A.backend, np.promote_types(A.dtype, B.dtype)
+    backend.require_memory(room * (4 + dtype.itemsize), f"a product of {room:,} entries")
+    arrays = offsets, backend.xp.empty(room, np.int32), backend.xp.empty(room, dtype)
+    return CSR(backend, (A.shape[0], B.shape[1]), *arrays)
+
+
 def _compute(A: CSR, B: CSR, C: CSR, pattern: int) -> None:
-    """Most rows share one size of table, and each further batch takes rows up to four times as long."""
-    backend, xp, dtype, lengths = A.backend, A.backend.xp, C.dtype, C.row_lengths
+    backend, dtype = A.backend, C.dtype
     factors = (M.values if M.dtype.kind == dtype.kind else M.values.astype(dtype) for M in (A, B))
-    arrays = *factors, pattern, C.row_offsets, Scratch(C.columns)
-    done, longest = 0, int(lengths.max()) if C.nnz else 0
-    capacity = _power_of_two(min(longest, 2 * _mean_length(C)) if backend.asynchronous else longest)
+    arrays = *factors, pattern, Scratch(C.row_offsets), Scratch(C.columns)
+    for rows, capacity in _by_length(C):
+        batch = _Batch.of(B, rows, max(32, 2 * capacity), 4 + dtype.itemsize)
+        sums = Scratch(backend.xp.zeros(batch.stored, dtype))
+        _run(backend, "multiply_rows", batch, (*_patterns(A, B), sums, *arrays), C.values)
+        if pattern == _SORTED and batch.stored and backend.asynchronous:
+            _sort_rows(C, rows)
+
+
+def _by_length(C: CSR) -> Iterator[tuple[Array, int]]:
+    """Yield rows, and a length that they stay within. Most are in the first lot. Each next is 4 times as long."""
+    xp, longest = C.backend.xp, C.longest_row if C.backend.asynchronous else 0
+    done, capacity = 0, _power_of_two(min(longest, 2 * _mean_length(C)))
+    if longest <= capacity:
+        yield xp.arange(C.shape[0], dtype=np.int32), capacity
+        return
+    lengths = C.row_lengths
     while done < longest:
-        if done == 0 and longest <= capacity:
-            rows = xp.arange(lengths.size, dtype=np.int32)
-        else:
-            rows = xp.flatnonzero((lengths > done) & (lengths <= capacity)).astype(np.int32)
-        if rows.size:
-            batch = _Batch.of(B, rows, max(32, 2 * capacity), 4 + dtype.itemsize)
-            sums = Scratch(xp.zeros(batch.stored, dtype))
-            _run(backend, "multiply_rows", batch, (*_patterns(A, B), sums, *arrays), C.values)
-            if pattern == _SORTED and batch.stored and backend.asynchronous:
-                _sort_rows(C, rows)
+        if (rows := xp.flatnonzero((lengths > done) & (lengths <= capacity))).size:
+            yield rows.astype(np.int32), capacity
         done, capacity = capacity, min(4 * capacity, _power_of_two(longest))
 
 

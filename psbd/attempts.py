@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from psbd.amg import Hierarchy
 from psbd.backend import DType
 from psbd.choice import Ladder, Rung
 from psbd.errors import InputError
@@ -48,6 +49,7 @@ class Climber:
         self._standing: tuple[Rung, Preparation] | None = None
         self._skipped: list[Attempt] = []  # reported by the next solve
         self.setup_seconds = 0.0  # all that were spent so far
+        self.hierarchy: Hierarchy | None = None  # of the latest attempt
         errors = []
         for rung in ladder.current(A):
             if isinstance(outcome := self._step_on(rung, dtype), Preparation):
@@ -74,8 +76,9 @@ class Climber:
                 attempts.append(Attempt.of(rung, Reason.NOT_SET_UP, obstacle=str(outcome)))
                 continue
             began, guess = progress.iterations, progress.x.copy() if len(rungs) > 1 else None
-            progress.begin_attempt(self._patience(progress) if waiting or slow else math.inf)
+            progress.begin_attempt(self._patience(progress, rung) if waiting or slow else math.inf)
             reason = outcome.run(self._A, progress)
+            self.hierarchy = outcome.inverse.hierarchy
             del outcome  # so that its memory is free for the next rung
             iterations = progress.iterations - began
             attempts.append(Attempt.of(rung, reason, iterations=iterations, relative_residual=progress.history[-1]))
@@ -99,9 +102,13 @@ class Climber:
             raise errors[0]
         return attempts
 
-    def _patience(self, progress: Progress) -> float:
-        """A sound method takes up to about √n iterations on a mesh, and may show little progress in the first ones."""
-        return min(100 + math.sqrt(self._A.shape[0]), max(50, progress.iterations_left / 3))
+    def _patience(self, progress: Progress, rung: Rung) -> float:
+        """A sound method takes up to about √n iterations on a mesh, and may show little progress in the first ones.
+
+        Multigrid that fits takes a number that does not grow.
+        """
+        expected = 60 if rung.preconditioner.name == "amg" else 100 + math.sqrt(self._A.shape[0])
+        return min(expected, max(50, progress.iterations_left / 3))
 
     def _step_on(self, rung: Rung, dtype: DType) -> Preparation | Exception:
         """Return a rung's set-up for the matrix's present values, or what prevents it."""

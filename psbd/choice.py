@@ -10,10 +10,10 @@ from psbd.fusion import widened
 from psbd.krylov import CG, FGMRES, GMRES, MINRES, BiCGSTAB, BiCGSTABL, Method
 from psbd.matrix import Matrix
 from psbd.operators import Linear
-from psbd.precond import IC, ILU, ILUT, LU, Identity, Inverse, Jacobi, L1Jacobi, Preconditioner, Schwarz
-from psbd.traits import Traits
+from psbd.precond import AMG, IC, ILU, ILUT, LU, Identity, Inverse, Jacobi, L1Jacobi, Preconditioner, Schwarz
+from psbd.traits import Traits, is_elliptic
 
-_SMALL = 20_000  # rows, up to which an exact factorisation is sooner done than a second hard iteration
+_SMALL = 20_000  # rows, up to which an exact factorisation is sooner done than multigrid or a second hard iteration
 _FIRM, _STRONG = ILUT(), ILUT(drop=1e-6, fill=20)
 
 
@@ -88,12 +88,16 @@ def _rungs(A: Linear, traits: Traits, may_use_lu: bool) -> list[Rung]:
     exact = [LU()] * may_use_lu
     early = exact * (A.shape[0] <= _SMALL)
     firm, strong = (Schwarz(*pair) if A.ctx.size > 1 else pair[1] for pair in ((1, _FIRM), (3, _STRONG)))
+    # Multigrid comes first where it is sure to fit, and else after the lightest choice.
+    multigrid = [AMG()] * (A.shape[0] > _SMALL and traits.has_one_sign)
+    order = -1 if multigrid and isinstance(A, Matrix) and is_elliptic(A) else 1
     rungs = []
     if traits.may_be_definite:
-        rungs += [Rung(CG(), M) for M in (Jacobi(), IC(), *early, firm, *exact, strong)]
+        rungs += [Rung(CG(), M) for M in (*[Jacobi(), *multigrid][::order], IC(), *early, firm, *exact, strong)]
     if traits.is_hermitian and traits.has_full_diagonal:
         rungs += [Rung(MINRES(), Jacobi())]
-    rungs += [Rung(BiCGSTAB(), ILU()), *(Rung(GMRES(50), M) for M in (*early, firm, *exact)), Rung(GMRES(150), strong)]
+    rungs += [Rung(BiCGSTAB(), M) for M in [ILU(), *multigrid * (not traits.is_hermitian)][::order]]
+    rungs += [*(Rung(GMRES(50), M) for M in (*early, firm, *exact)), Rung(GMRES(150), strong)]
     light = [Rung(MINRES(), L1Jacobi())] * traits.is_hermitian
     return [*rungs, *light, Rung(BiCGSTABL(4), Jacobi() if traits.has_full_diagonal else Identity())]
 

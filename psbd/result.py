@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from psbd.amg import Hierarchy
 from psbd.attempts import Attempt
 from psbd.krylov import Reason
 from psbd.vector import Vector
@@ -42,6 +43,7 @@ class Result:
     method: str  # the one that ran last
     preconditioner: str
     attempts: tuple[Attempt, ...] = field(repr=False)
+    hierarchy: Hierarchy | None = field(repr=False)  # the levels, if the preconditioner was `amg`
     setup_seconds: float
     solve_seconds: float
 

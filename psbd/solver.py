@@ -152,6 +152,7 @@ class Solver:
             method=last.method,
             preconditioner=last.preconditioner,
             attempts=tuple(attempts),
+            hierarchy=self._climber.hierarchy,
             setup_seconds=self.setup_seconds,
             solve_seconds=time.perf_counter() - began - setting_up,
         )

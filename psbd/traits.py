@@ -39,6 +39,31 @@ class Traits(NamedTuple):
         return _known[A][1]
 
 
+def is_elliptic(A: Matrix) -> bool:
+    """Whether a matrix with a diagonal of one sign looks like diffusion, with at most mild convection. Collective.
+
+    Then a constant has little energy, either in A or once that is scaled to a unit diagonal.
+    """
+    diagonal, desc = A.diagonal(), A.row_desc
+    weights, ones = 1 / np.sqrt(abs(diagonal.local).astype(np.float64)), Vector(np.ones_like(diagonal.local), desc)
+
+    def off_diagonal(v: Vector) -> Vector:
+        x = weights * v.local
+        return Vector(weights * ((A @ Vector(x, desc)).local - diagonal.local * x), desc)
+
+    def has_little_energy(x: Vector, scale: float) -> bool:
+        return abs(x.dot(A @ x)) < 0.1 * scale
+
+    with np.errstate(all="ignore"):
+        if not Traits.of(A).is_hermitian:  # for a symmetric part H and a skew part K, this is (H² - K²) / (H² + K²)
+            once = off_diagonal(v := Vector(scrambled(desc, 1), desc))
+            if not v.dot(off_diagonal(once)).real > 0.8 * once.dot(once).real:
+                return False
+        if A.blocks.modes or has_little_energy(ones, abs(ones.dot(diagonal))):
+            return True
+        return has_little_energy(Vector(weights, desc), desc.size)
+
+
 def _is_hermitian(A: Linear, weights: object) -> bool:
     u, v = (Vector(weights * scrambled(A.row_desc, seed), A.row_desc) for seed in (1, 2))
     if not isinstance(A, Matrix):  # a function may take its own type alone

@@ -5,6 +5,7 @@ A time is that of a set-up and a solve.
 """
 
 import argparse
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,6 @@ from measuring import print_head, print_row, wall_seconds
 from petsc4py import PETSc
 
 import psbd
-
 
 # PETSc's options for each of our preconditioners.
 _PEERS = {
@@ -56,7 +56,10 @@ def main() -> None:
         iterations["psbd"] = result.iterations
         return result.x.local
 
-    solves = [by_psbd, *(partial(by_petsc, *peer) for peer in _PEERS[options.preconditioner].items())]
+    solves: list[Callable[[], Any]] = [
+        by_psbd,
+        *(partial(by_petsc, *peer) for peer in _PEERS[options.preconditioner].items()),
+    ]
     for solve in solves:
         x.array[:], residual = solve().copy(), rhs.duplicate()
         S.mult(x, residual)

@@ -141,3 +141,10 @@ def test_unfit_operands_are_refused_on_every_rank(ctx):
             (lambda: large.copy(dtype="float32"), r"entry \(3, 3\) .* is inf"),
         ]
     )
+
+
+@pytest.mark.serial
+def test_a_product_whose_sample_misleads_is_still_whole(ctx, rng, monkeypatch):
+    monkeypatch.setattr(psbd.formats.product, "estimated_entries", lambda A, B: 3)
+    A, S = random_pair(ctx, rng, format="csr", square=True)
+    assert_close(whole(A @ A).toarray(), (S @ S).toarray(), float)

@@ -50,3 +50,39 @@ def test_bad_problems_are_refused_at_once(ctx, name, message, monkeypatch):
     monkeypatch.setattr(ctx.backend, "free_memory", lambda: 2**36)
     with pytest.raises(psbd.InputError, match=message):
         psbd.gallery.problem(name, ctx)
+
+
+def test_anisotropy_is_along_z(ctx):
+    L = laplacian(4)
+    S = whole(psbd.gallery.problem("anisotropic3d:4", ctx).A)
+    assert np.array_equal(S.toarray(), sp.kronsum(sp.kronsum(L, L), 1000 * L).toarray())
+
+
+def test_jumps_join_points_by_harmonic_means(ctx, rng):
+    n = 6
+    cubes = 4 * np.arange(n) // n
+    k = np.pad(np.where(sum(np.ix_(cubes, cubes, cubes)) % 2, 1e6, 1), 1, mode="edge")
+    u = np.pad(rng.random((n, n, n)), 1)
+    u[:, :, 0] = 1
+    fluxes = sum(
+        2 / (1 / k + 1 / np.roll(k, side, axis)) * (u - np.roll(u, side, axis))
+        for axis, side in itertools.product(range(3), (-1, 1))
+    )
+    A, b = psbd.gallery.problem(f"jumps3d:{n}", ctx)
+    inside = (slice(1, -1),) * 3
+    assert_close(whole(A) @ u[inside].ravel() - whole(b), fluxes[inside].ravel(), float)
+
+
+@pytest.mark.parametrize("partition", ["block", "grid", "metis"])
+def test_elasticity_has_the_energy_of_a_uniform_strain(ctx, partition):
+    A, b = psbd.gallery.problem("elasticity3d:4", ctx, partition=partition)
+    S, x, volume = whole(A), np.arange(64) % 4 + 1.0, 4 * 3 * 3
+    shear, lame = 1 / 2.6, 0.3 / (1.3 * 0.4)
+    for axis, modulus in enumerate([lame + 2 * shear, shear, shear]):
+        u = np.outer(x, np.eye(3)[axis]).ravel()
+        assert u @ S @ u == pytest.approx(modulus * volume)
+    assert abs(S - S.T).max() < 1e-15
+    assert whole(b).reshape(-1, 3).sum(axis=0).tolist() == [0, 0, 4.5 - volume]  # the rest bears on the clamp
+    modes = whole(A.blocks.modes.vectors)
+    assert np.linalg.matrix_rank(modes) == 6
+    assert abs(S @ modes)[np.repeat(x > 1, 3)].max() < 1e-14

@@ -54,19 +54,28 @@ def multiply_rows(
     values: Any,
     n: int,
 ) -> None:
-    """`sums` is zero between rows. The loop has no branch, so it writes each column, but keeps only a new one."""
+    """Unless the pattern is known, it also writes the offsets. The last is -1 if the `n` places were too few.
+
+    `sums` is zero between rows. The inner loop has no branch: it writes each column, but keeps only a new one.
+    """
     for row in rows:
-        begin, end = index(offsets[index(row)]), index(offsets[index(row + 1)])
-        place = begin
+        begin = end = index(offsets[index(row)])
+        if pattern != KNOWN and begin + index(marks.size) >= index(n):
+            offsets[-1] = -1
+            return
         for a in range(index(a_offsets[index(row)]), index(a_offsets[index(row + 1)])):
             middle, factor = index(a_columns[a]), a_values[a]
             for b in range(index(b_offsets[middle]), index(b_offsets[index(middle + index(1))])):
                 column = index(b_columns[b])
                 sums[column] += factor * b_values[b]
                 if pattern != KNOWN:
-                    columns[place] = column
-                    place += index(marks[column] != row + 1)
+                    columns[end] = column
+                    end += index(marks[column] != row + 1)
                     marks[column] = row + 1
+        if pattern == KNOWN:
+            end = index(offsets[index(row + 1)])
+        else:
+            offsets[index(row + 1)] = end
         if pattern == SORTED:
             _shell_sort(columns, as_int64(begin), as_int64(end))
         for k in range(begin, end):

@@ -9,7 +9,7 @@ from psbd.backend import Array, Phase
 from psbd.blocks import Blocks
 from psbd.columns import Columns
 from psbd.formats import CSR
-from psbd.formats.product import multiply, multiply_again, row_lengths
+from psbd.formats.product import estimated_entries, multiply, multiply_again
 from psbd.formats.runs import narrowed, run_of_each
 
 
@@ -76,20 +76,20 @@ class Product:
     def __init__(self, sort: bool = True) -> None:
         self._sort = sort
         self._columns: Columns | None = None
-        self._lengths: Array = None
+        self._estimated: tuple[CSR, Columns] | None = None
         self._pattern: CSR | None = None
 
-    def count(self, A: Strip, B: Strip) -> int:
-        """Return how many entries the product will have on all ranks."""
-        self._lengths = row_lengths(A.csr, self._stacked(A, B)[0])
-        return A.ctx.comm.sum(int(self._lengths.sum(dtype=np.int64)))
+    def estimate(self, A: Strip, B: Strip) -> int:
+        """Return about how many entries the product has on all ranks. The next call must be for the same matrices."""
+        self._estimated = self._stacked(A, B)
+        return A.ctx.comm.sum(round(estimated_entries(A.csr, self._estimated[0])))
 
     def __call__(self, A: Strip, B: Strip) -> Strip:
-        right, columns = self._stacked(A, B)
+        (right, columns), self._estimated = self._estimated or self._stacked(A, B), None
         if self._pattern is not None:
             return Strip(multiply_again(A.csr, right, self._pattern), A.row_desc, columns)
-        result = Strip(multiply(A.csr, right, self._lengths, self._sort), A.row_desc, columns)
-        self._lengths, self._pattern = None, result.pattern().csr
+        result = Strip(multiply(A.csr, right, self._sort), A.row_desc, columns)
+        self._pattern = result.pattern().csr
         return result
 
     def _stacked(self, A: Strip, B: Strip) -> tuple[CSR, Columns]:
@@ -99,16 +99,19 @@ class Product:
         own, xp, fetched = B.csr, A.ctx.backend.xp, fetch(B, A.columns.halo())
         columns = self._columns = self._columns or Columns.holding(B.columns.desc, fetched.columns, B.columns.ghosts)
         pairs = (
-            (own.row_offsets[:-1], fetched.offsets + own.nnz),
+            (own.row_offsets[:-1], narrowed(fetched.offsets + own.nnz, own.nnz + fetched.columns.size)),
             (own.columns, columns.to_local(fetched.columns)),
             (own.values, fetched.values),
         )
-        stacked, moved = CSR(own.backend, (A.columns.size, columns.size), *map(xp.concatenate, pairs)), B.ghost_places()
-        stacked.columns[moved] = columns.to_local(B.columns.to_global(own.columns[moved]))
+        stacked = CSR(own.backend, (A.columns.size, columns.size), *map(xp.concatenate, pairs))
+        if columns.size > B.columns.size:  # new ghosts stand between the old ones
+            moved = xp.flatnonzero(own.columns >= columns.desc.local_size)
+            stacked.columns[moved] = columns.to_local(B.columns.to_global(own.columns[moved]))
         return stacked, columns
 
 
 def _blocks(A: Strip, format: str) -> Blocks:
-    owned, (rows, ghosts, values) = A.parted()
-    outside = Triplets(rows, A.ctx.backend.asarray(A.columns.ghosts)[ghosts], values)
+    owned, ghost, rows = A.parted()
+    indices = A.ctx.backend.asarray(A.columns.ghosts)[ghost.columns]
+    outside = Triplets(rows[run_of_each(A.ctx.backend, ghost.row_offsets)], indices, ghost.values)
     return blocks_of(owned, outside, A.row_desc, A.columns.desc, format)

@@ -5,12 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from psbd.backend import Array, DType
+from psbd.backend.rowwise import RowKernel
+from psbd.backend.teams import share, team_sum
 from psbd.blocks import Blocks
 from psbd.columns import Columns, checked_width
 from psbd.context import Context
 from psbd.descriptor import Descriptor
 from psbd.formats import CSR
-from psbd.formats.runs import offsets_of
+from psbd.formats.runs import offsets_of, spread
 
 
 class Strip(NamedTuple):
@@ -46,36 +48,87 @@ class Strip(NamedTuple):
         """Return it without values."""
         return self.with_values(self.csr.values[:0].copy())
 
-    def ghost_places(self) -> Array:
-        """Return the places of the entries in ghost columns. Not collective."""
-        columns = self.csr.columns if self.columns.ghosts.size else self.csr.columns[:0]
-        return self.ctx.backend.xp.flatnonzero(columns >= self.columns.desc.local_size)
-
-    def parted(self) -> tuple[CSR, tuple[Array, Array, Array]]:
-        """Return the owned block, and the rows, ghost numbers and values of the other entries. Not collective."""
-        C, xp, width = self.csr, self.ctx.backend.xp, self.columns.desc.local_size
-        offsets, columns, values = C.row_offsets, C.columns, C.values
-        outside = columns[:0].copy(), columns[:0].copy(), values[:0].copy()
-        if self.columns.ghosts.size:
-            taken, is_owned = self.ghost_places(), columns < width
-            rows = xp.searchsorted(offsets.astype(np.int64), taken, side="right") - 1
-            outside = rows, columns[taken] - width, values[taken]
-            offsets, columns, values = offsets - xp.searchsorted(taken, offsets), columns[is_owned], values[is_owned]
-        return CSR(C.backend, (C.shape[0], width), offsets, columns, values), outside
+    def parted(self) -> tuple[CSR, CSR, Array]:
+        """Return the owned block, the ghost block and the rows that this has, as in `Blocks`. Not collective."""
+        C, backend, xp, width = self.csr, self.ctx.backend, self.ctx.backend.xp, self.columns.desc.local_size
+        if not self.columns.ghosts.size:
+            return (
+                C,
+                CSR(backend, (0, 0), xp.zeros(1, np.int32), C.columns[:0].copy(), C.values[:0].copy()),
+                C.columns[:0].copy(),
+            )
+        lengths = xp.empty(C.shape[0], np.int32)
+        C.each_row(_count_ghosts, width, lengths)
+        rows, starts = xp.flatnonzero(lengths), offsets_of(backend, lengths)
+        owned = _unfilled(C, (C.shape[0], width), C.row_offsets - starts)
+        ghost = _unfilled(C, (rows.size, self.columns.ghosts.size), xp.concatenate((starts[rows], starts[-1:])))
+        arrays = C.row_offsets, C.columns, C.values, owned.columns, owned.values, ghost.columns, ghost.values
+        _part(backend, C.shape[0], 1, width, starts, *arrays)
+        return owned, ghost, rows
 
 
 def beside(left: CSR, right: CSR, rows: Array) -> CSR:
     """Return `left` with further columns, which in the ascending `rows` hold those of `right`."""
-    backend, xp = left.backend, left.backend.xp
-    shape = left.shape[0], checked_width(left.shape[1] + right.shape[1])
+    backend, shape = left.backend, (left.shape[0], checked_width(left.shape[1] + right.shape[1]))
     if not right.nnz:
         return CSR(backend, shape, left.row_offsets, left.columns, left.values)
-    extra = xp.zeros(shape[0], np.int64)
-    extra[rows] = right.row_lengths
-    offsets = left.row_offsets + offsets_of(backend, extra)
-    is_right = xp.zeros(left.nnz + right.nnz, bool)
-    is_right[left.row_offsets[rows + 1][right.layout()[0]] + xp.arange(right.nnz)] = True
-    columns, values = xp.empty(is_right.size, np.int32), xp.empty(is_right.size, left.dtype)
-    for block, mask, first in ((left, ~is_right, 0), (right, is_right, left.shape[1])):
-        columns[mask], values[mask] = block.columns + first, block.values
-    return CSR(backend, shape, offsets, columns, values)
+    starts = offsets_of(backend, spread(backend, right.row_lengths, rows, shape[0]))
+    C = _unfilled(left, shape, left.row_offsets + starts)
+    arrays = C.row_offsets, C.columns, C.values, left.columns, left.values, right.columns, right.values
+    _join(backend, shape[0], 1, left.shape[1], starts, *arrays)
+    return C
+
+
+def _unfilled(like: CSR, shape: tuple[int, int], offsets: Array) -> CSR:
+    xp, size = like.backend.xp, int(offsets[-1])
+    return CSR(like.backend, shape, offsets, xp.empty(size, np.int32), xp.empty(size, like.dtype))
+
+
+@RowKernel
+def _count_ghosts(i: int, offsets: Array, columns: Array, width: int, lengths: Array) -> None:
+    length = 0
+    for k in share(offsets[i], offsets[i + 1]):
+        length += 1 if columns[k] >= width else 0
+    lengths[i] = team_sum(length)
+
+
+@RowKernel
+def _part(
+    i: int,
+    width: int,
+    starts: Array,
+    offsets: Array,
+    columns: Array,
+    values: Array,
+    owned_columns: Array,
+    owned_values: Array,
+    ghost_columns: Array,
+    ghost_values: Array,
+) -> None:
+    ghosts = starts[i]
+    for k in range(offsets[i], offsets[i + 1]):
+        if columns[k] < width:
+            owned_columns[k - ghosts], owned_values[k - ghosts] = columns[k], values[k]
+        else:
+            ghost_columns[ghosts], ghost_values[ghosts] = columns[k] - width, values[k]
+            ghosts += 1
+
+
+@RowKernel
+def _join(
+    i: int,
+    width: int,
+    starts: Array,
+    offsets: Array,
+    columns: Array,
+    values: Array,
+    owned_columns: Array,
+    owned_values: Array,
+    ghost_columns: Array,
+    ghost_values: Array,
+) -> None:
+    before, owned_end = starts[i], offsets[i + 1] - starts[i + 1]
+    for k in range(offsets[i] - before, owned_end):
+        columns[k + before], values[k + before] = owned_columns[k], owned_values[k]
+    for k in range(before, starts[i + 1]):
+        columns[k + owned_end], values[k + owned_end] = ghost_columns[k] + width, ghost_values[k]

@@ -2,18 +2,20 @@
 
 import itertools
 import math
+from contextlib import suppress
 
 import numpy as np
 
 from psbd import reductions
 from psbd.algebra.strips import Strip
-from psbd.amg import coarsest, modes, storage
+from psbd.amg import coarsest, modes
 from psbd.amg.coarsening import Coarsening, Problem
 from psbd.amg.cycle import Cycle, Level
 from psbd.amg.report import Hierarchy, LevelSummary
 from psbd.amg.scaling import Scaling
 from psbd.amg.settings import Settings
-from psbd.amg.spectrum import spectral_radius
+from psbd.amg.spectrum import Spectrum, estimate
+from psbd.amg.storage import blank, held, held_vector
 from psbd.backend import Array, DType
 from psbd.blocks import Blocks
 from psbd.fusion import widened
@@ -21,6 +23,10 @@ from psbd.fusion import widened
 # Single precision needs a diagonal between the first two, and eigenvalues above the third once that is scaled to 1.
 _SMALL, _LARGE, _LEAST_EIGENVALUE = 1e-14, 1e14, 1e-8
 _SMOOTHED = 8  # the largest eigenvalue over the least that Chebyshev damps
+
+
+class _NeedsDoubleError(Exception):
+    """Raised on all ranks, as soon as single precision proves unsafe."""
 
 
 class Builder:
@@ -43,7 +49,9 @@ class Builder:
         try:
             with A.ctx.comm.guard(), np.errstate(all="ignore"):
                 if may_be_single and (earlier is None or earlier.levels[0].A.dtype == single):
-                    self._cycle, earlier = self._build(single, earlier), None
+                    with suppress(_NeedsDoubleError):
+                        self._cycle = self._build(single, earlier)
+                    earlier = None
                 cycle = self._cycle = self._cycle or self._build(self._wide, earlier)
                 return cycle
         except Exception as error:
@@ -56,64 +64,72 @@ class Builder:
             "in CSR: use more ranks, or a lighter preconditioner"
         )
 
-    def _build(self, dtype: DType, earlier: Cycle | None) -> Cycle | None:
-        """Return None as soon as single precision proves unsafe."""
-        settings, xp, is_single, levels = self._settings, self._A.backend.xp, dtype != self._wide, []
-        A, problem = Strip.of(self._A, self._wide), None
+    def _build(self, dtype: DType, earlier: Cycle | None) -> Cycle:
+        xp, levels = self._A.backend.xp, []
+        problem = Problem(Strip.of(self._A, self._wide), None, 1, xp.ones(self._A.shape[0]))
         for depth in itertools.count():
-            if problem is None:
-                scaling = Scaling.finest(A, self._definite)
-                is_safe = scaling.least > _SMALL and scaling.most < _LARGE
-            else:
-                scaling = Scaling.coarse(A, problem.mass, self._noise)
-                is_safe = scaling.least > _LEAST_EIGENVALUE
-            sums = scaling.apply(A)
-            bound = max(reductions.largest(A.ctx, sums), 1.0)
-            if is_single and not (is_safe and bound < _LARGE):
-                return None
             old = earlier.levels[depth] if earlier else None
-            held = _held(A, dtype, old.A if old else None if depth else storage.blank(self._A, dtype), True)
-            if problem is None:
-                problem = Problem(A, *modes.finest(self._modes, held, scaling.right, sums), xp.ones(A.csr.shape[0]))
-            else:
-                problem = problem._replace(
-                    modes=modes.scaled(problem.modes, scaling.right), mass=problem.mass * scaling.right**2
-                )
-
-            is_direct = A.row_desc.size <= settings.coarsest
-            radius = bound if is_direct else spectral_radius(held, bound)
-            vectors = scaling.left, scaling.right, self._steps(radius, sums)
-            level = Level(held, *_vectors(vectors, dtype, old and old[1:4]))
-            del scaling, sums, vectors
-            if is_direct:
-                inverse, least = coarsest.inverse(A, problem.mass, self._noise, self._definite)
-                if is_single and least < _LEAST_EIGENVALUE:
-                    return None
-                levels.append(level._replace(inverse=_held(inverse, dtype, old and old.inverse)))
+            level, radius = self._level(problem, dtype, old)
+            levels.append(level)
+            if level.inverse:
                 break
             if depth == len(self._coarsenings):
-                self._coarsenings.append(Coarsening.of(problem, settings))
+                self._coarsenings.append(Coarsening.of(problem, self._settings))
             if not (coarsening := self._coarsenings[depth]):
-                levels.append(level)
                 break
-
-            P, coarse_modes = coarsening.prolongator(problem, radius, dtype)
-            AP, mass = coarsening.right_product(A, P), problem.mass
-            del A, problem  # the finest level's memory peaks in the next step
-            R, A, mass = coarsening.left_product(P, AP, mass)
-            del AP
-            levels.append(level._replace(P=_held(P, dtype, old and old.P), R=_held(R, dtype, old and old.R)))
-            problem = Problem(A, coarse_modes, coarse_modes.shape[1], mass)
+            P, R = coarsening.descend(problem, radius, dtype)
+            levels[-1] = level._replace(P=held(P, dtype, old and old.P), R=held(R, dtype, old and old.R))
             del P, R
-        return earlier or Cycle(levels, Hierarchy(tuple(map(self._summary, levels)), dtype.name, settings))
+        if earlier:
+            return earlier
+        return Cycle(
+            levels, self._settings, Hierarchy.of([*map(self._summary, levels)], self._settings.cycle, dtype.name)
+        )
 
-    def _steps(self, radius: float, sums: Array) -> Array:
-        """Chebyshev's polynomial is a product of steps, which are the inverses of its roots."""
-        xp, degree = self._A.backend.xp, int(self._settings.degree)
+    def _level(self, problem: Problem, dtype: DType, old: Level | None) -> tuple[Level, float]:
+        """Scale the problem in place. Return its level, without the transfers, and its largest eigenvalue."""
+        A, is_finest = problem.A, problem.modes is None
+        scaling = Scaling.finest(A, self._definite) if is_finest else Scaling.coarse(A, problem.mass, self._noise)
+        sums = scaling.apply(A)
+        bound = max(reductions.largest(A.ctx, sums), 1.0)
+        is_in_range = (
+            scaling.least > _SMALL and scaling.most < _LARGE if is_finest else scaling.least > _LEAST_EIGENVALUE
+        )
+        self._require_safe(dtype, is_in_range and bound < _LARGE)
+
+        target = old.A if old else blank(self._A, dtype) if is_finest else None
+        stored, inverse = held(A, dtype, target, is_often_used=True), None
+        if is_finest:
+            problem.modes, problem.block_size = modes.finest(self._modes, stored, scaling.right, sums)
+        else:
+            problem.modes, problem.mass = modes.scaled(problem.modes, scaling.right), problem.mass * scaling.right**2
+        if A.row_desc.size <= self._settings.coarsest:
+            dense, least = coarsest.inverse(A, problem.mass, self._noise, self._definite)
+            self._require_safe(dtype, least > _LEAST_EIGENVALUE)
+            inverse, spectrum = held(dense, dtype, old and old.inverse), Spectrum(bound)
+        else:
+            spectrum = estimate(stored, bound)
+
+        real, steps = np.finfo(dtype).dtype, self._steps(spectrum, sums)
+        right = held_vector(scaling.right, real, old and old.right)
+        left = held_vector(scaling.left, dtype if is_finest else real, old and old.left)
+        return Level(stored, left, right, held_vector(steps, real, old and old.steps), inverse=inverse), spectrum.radius
+
+    def _require_safe(self, dtype: DType, is_single_enough: bool) -> None:
+        if dtype != self._wide and not is_single_enough:
+            raise _NeedsDoubleError
+
+    def _steps(self, spectrum: Spectrum, sums: Array) -> Array:
+        """Chebyshev's polynomial is a product of steps, the inverses of its roots.
+
+        With convection, a step above 1 / skew would amplify smooth errors.
+        """
+        xp, degree, (high, skew) = self._A.backend.xp, int(self._settings.degree), spectrum
+        longest = 1 / skew if skew and not self._definite else math.inf
         if self._settings.smoother == "l1-jacobi":
-            return xp.where(sums > 0, 1 / sums, 0)
-        cosines, low = np.cos(math.pi * (np.arange(degree) + 0.5) / degree), radius / _SMOOTHED
-        return xp.asarray(2 / (radius + low + (radius - low) * cosines))
+            return xp.minimum(xp.where(sums > 0, 1 / sums, 0), longest)
+        cosines, low = np.cos(math.pi * (np.arange(degree) + 0.5) / degree), high / _SMOOTHED
+        return xp.asarray(np.minimum(2 / (high + low + (high - low) * cosines), longest))
 
     def _summary(self, level: Level) -> LevelSummary:
         A, comm = level.A, self._A.ctx.comm
@@ -121,20 +137,3 @@ class Builder:
         format = comm.broadcast(A.owned.name, int(holders[0]) if holders.size else 0)
         solver = "direct" if level.inverse else self._settings.smoother
         return LevelSummary(A.row_desc.size, comm.sum(A.owned.nnz + A.ghost.nnz), holders.size, format, solver)
-
-
-def _held(A: Strip, dtype: DType, target: Blocks | None, is_often_used: bool = False) -> Blocks:
-    if target is None:
-        return storage.stored(A, dtype, is_often_used)
-    storage.store(A, target)
-    return target
-
-
-def _vectors(vectors: tuple[Array, ...], dtype: DType, targets: tuple[Array, ...] | None) -> list[Array]:
-    """Return the row factors in `dtype`, and the other vectors in its real type."""
-    xp_types = dtype, *[np.finfo(dtype).dtype] * 2
-    if targets is None:
-        return [vector.astype(kind) for vector, kind in zip(vectors, xp_types, strict=True)]
-    for target, vector in zip(targets, vectors, strict=True):
-        target[:] = vector
-    return list(targets)

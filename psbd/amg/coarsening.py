@@ -1,6 +1,6 @@
 """From one level's matrix to the next. All is collective."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,11 +19,12 @@ _MOST_KEPT = 0.75  # of the rows, by a level that is worth having
 _MOST_GROWTH = 4  # of A P over A, for as many modes as a node has unknowns
 
 
-class Problem(NamedTuple):
+@dataclass
+class Problem:
     """A level's matrix, and what its coarsening must know of it."""
 
     A: Strip
-    modes: Array  # the near null space, with a column for each vector
+    modes: Array  # the near null space, with a column for each vector; None until the finest level is scaled
     block_size: int
     mass: Array  # the squared norm that each unknown's basis function has on the finest level
 
@@ -31,16 +32,16 @@ class Problem(NamedTuple):
 class Coarsening:
     """The aggregates of a level, and the patterns that follow from them. New values reuse all of that."""
 
-    def __init__(self, tentative: Tentative, strong: Array) -> None:
+    def __init__(self, tentative: Tentative, strong: Array, sort: bool) -> None:
         self._tentative, self._strong = tentative, strong
-        self._smoothing: Product | None = Product()
+        self._smoothing: Product | None = Product(sort)
         self._transposition: Transposition | None = None
-        self._right, self._left = Product(sort=False), Product()
+        self._right, self._left = Product(sort=False), Product(sort)
 
     @classmethod
     def of(cls, problem: Problem, settings: Settings) -> "Coarsening | None":
         """Aggregate a matrix with a unit diagonal. Return None if it will not coarsen."""
-        A, modes, block_size, _ = problem
+        A, modes, block_size = problem.A, problem.modes, problem.block_size
         ctx, count, strong = A.ctx, modes.shape[1], None
         least_share = -(-int(settings.rows_per_rank) // count)
         if block_size == 1:
@@ -57,9 +58,23 @@ class Coarsening:
             return None
         if count * sum(counts) <= settings.coarsest:
             counts = [sum(counts), *[0] * (ctx.size - 1)]
-        return cls(Tentative(labels, A.row_desc, counts, count), strong if count == 1 else None)
+        # Unsorted rows would come in an order that varies on a GPU, and so would the cycle's rounding.
+        sort = ctx.backend.asynchronous
+        return cls(Tentative(labels, A.row_desc, counts, count), strong if count == 1 else None, sort)
 
-    def prolongator(self, problem: Problem, radius: float, dtype: DType) -> tuple[Strip, Array]:
+    def descend(self, problem: Problem, radius: float, dtype: DType) -> tuple[Strip, Strip]:
+        """Return P and R = P*, in `dtype`, and turn the problem into that of R A P."""
+        P, problem.modes = self._prolongator(problem, radius, dtype)
+        self._transposition = self._transposition or Transposition(P)
+        problem.A = self._right(problem.A, P)  # frees A, before the memory peaks
+        R = self._transposition(P.csr.values)
+        finer, problem.mass = R.columns.extended(problem.mass), R.ctx.backend.xp.empty(R.csr.shape[0])
+        R.csr.each_row(_masses, R.csr.values, finer, problem.mass)
+        del finer
+        problem.A, problem.block_size = self._left(R, problem.A), problem.modes.shape[1]
+        return P, R
+
+    def _prolongator(self, problem: Problem, radius: float, dtype: DType) -> tuple[Strip, Array]:
         """Return P, rounded to `dtype`, and the next level's modes. `radius` bounds the matrix's eigenvalues."""
         A, (T, modes), xp = problem.A, self._tentative(problem.modes), problem.A.ctx.backend.xp
         if self._smoothing:
@@ -72,23 +87,12 @@ class Coarsening:
             del columns, values
             P = P.with_values(P.csr.values.astype(dtype, copy=False))
             # In a graph without locality, smoothing would make the next level all but dense.
-            limit = _MOST_GROWTH * max(1, modes.shape[1] / problem.block_size)
-            if self._transposition or self._right.count(A, P) <= limit * A.ctx.comm.sum(A.csr.nnz):
+            limit = _MOST_GROWTH * max(1, modes.shape[1] / problem.block_size) * A.ctx.comm.sum(A.csr.nnz)
+            is_small = A.row_desc.size * P.columns.desc.size <= max(limit, 1e6)
+            if self._transposition or is_small or self._right.estimate(A, P) <= limit:
                 return P, modes
             self._smoothing, self._right = None, Product(sort=False)
         return T.with_values(T.csr.values.astype(dtype)), modes
-
-    def right_product(self, A: Strip, P: Strip) -> Strip:
-        self._transposition = self._transposition or Transposition(P)
-        return self._right(A, P)
-
-    def left_product(self, P: Strip, AP: Strip, mass: Array) -> tuple[Strip, Strip, Array]:
-        """Return R = P*, R A P and the next level's masses."""
-        assert self._transposition
-        R = self._transposition(P.csr.values)
-        coarse_mass = R.ctx.backend.xp.empty(R.csr.shape[0])
-        R.csr.each_row(_masses, R.csr.values, R.columns.extended(mass), coarse_mass)
-        return R, self._left(R, AP), coarse_mass
 
 
 def _node_graph(A: Strip, block_size: int) -> tuple[Strip, Strip]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psbd.amg.report import Hierarchy
+from psbd.amg.settings import Settings
 from psbd.backend import Array
 from psbd.blocks import Blocks
 from psbd.factors.stages import Stage
@@ -31,8 +32,8 @@ class Cycle(Stage):
     So with two steps a level takes four products with A, and one each with R and P.
     """
 
-    def __init__(self, levels: Sequence[Level], hierarchy: Hierarchy) -> None:
-        self.levels, self.hierarchy = levels, hierarchy
+    def __init__(self, levels: Sequence[Level], settings: Settings, hierarchy: Hierarchy) -> None:
+        self.levels, self._settings, self.hierarchy = levels, settings, hierarchy
 
     def record(self, r: Value) -> Value:
         top = self.levels[0]
@@ -47,14 +48,10 @@ class Cycle(Stage):
             assert A
             return level._replace(A=A, inverse=inverse, left=level.right.conj(), right=level.left.conj())
 
-        return Cycle(list(map(adjoint, self.levels)), self.hierarchy)
+        return Cycle(list(map(adjoint, self.levels)), self._settings, self.hierarchy)
 
     def _solve(self, depth: int, b: Buffer) -> Buffer:
-        (A, _, _, steps, P, R, inverse), settings, constant = (
-            self.levels[depth],
-            self.hierarchy.settings,
-            b.program.constant,
-        )
+        (A, _, _, steps, P, R, inverse), settings, constant = self.levels[depth], self._settings, b.program.constant
         x, spare = (self._vector(b, depth, name) for name in ("x", "spare"))
         if inverse:
             inverse.record(b, x)

@@ -1,8 +1,7 @@
 """What a hierarchy tells of itself."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-
-from psbd.amg.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -19,18 +18,15 @@ class Hierarchy:
     """The levels of a multigrid preconditioner, from the finest. It is the same on all ranks, and prints as a table."""
 
     levels: tuple[LevelSummary, ...]
+    cycle: str
     dtype: str  # in which it is held
-    settings: Settings
+    operator_complexity: float  # the nonzeros of all levels over those of the finest
+    grid_complexity: float  # the same for the rows
 
-    @property
-    def operator_complexity(self) -> float:
-        """The nonzeros of all levels over those of the finest."""
-        return sum(level.nonzeros for level in self.levels) / max(1, self.levels[0].nonzeros)
-
-    @property
-    def grid_complexity(self) -> float:
-        """The rows of all levels over those of the finest."""
-        return sum(level.rows for level in self.levels) / max(1, self.levels[0].rows)
+    @classmethod
+    def of(cls, levels: Sequence[LevelSummary], cycle: str, dtype: str) -> "Hierarchy":
+        sizes = [level.nonzeros for level in levels], [level.rows for level in levels]
+        return cls(tuple(levels), cycle, dtype, *(1 + sum(counts[1:]) / max(1, counts[0]) for counts in sizes))
 
     def __str__(self) -> str:
         row = "{:>5}{:>14}{:>16}{:>8}{:>7}  {:<14}{}".format
@@ -39,7 +35,7 @@ class Hierarchy:
             sizes = f"{level.rows:,}", f"{level.nonzeros:,}", f"{level.nonzeros / max(1, level.rows):.1f}"
             lines.append(row(depth, *sizes, level.ranks, level.format, level.solver))
         lines.append(
-            f"{self.settings.cycle} cycle in {self.dtype}, operator complexity {self.operator_complexity:.2f}, "
+            f"{self.cycle} cycle in {self.dtype}, operator complexity {self.operator_complexity:.2f}, "
             f"grid complexity {self.grid_complexity:.2f}"
         )
         if self.levels[-1].solver != "direct":

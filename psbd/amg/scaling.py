@@ -32,10 +32,13 @@ class Scaling(NamedTuple):
             )
         is_alive = sizes > 0
         left = right = xp.where(is_alive, 1 / np.sqrt(sizes), 0)
+        least, most = _range(A, sizes, is_alive)
+        if not definite and most > 1.5 * least and _has_scaled_rows(A, right):
+            left, right = right * right, is_alive * 1.0
         turned = int((diagonal.real < 0 if definite else diagonal != sizes).sum())
         if ctx.comm.sum(turned) > definite * A.row_desc.size / 2:
-            left = -right if definite else right * xp.where(is_alive, diagonal.conj() / sizes, 0)
-        return cls(left, right, *_range(A, sizes, is_alive))
+            left = -left if definite else left * xp.where(is_alive, diagonal.conj() / sizes, 0)
+        return cls(left, right, least, most)
 
     @classmethod
     def coarse(cls, A: Strip, mass: Array, noise: float) -> "Scaling":
@@ -56,6 +59,16 @@ def _diagonal_and_sums(A: Strip) -> tuple[Array, Array]:
     diagonal, sums = xp.empty(size, A.csr.dtype), xp.empty(size)
     A.csr.each_row(_survey, A.csr.values, diagonal, sums)
     return diagonal, sums
+
+
+def _has_scaled_rows(A: Strip, factors: Array) -> bool:
+    """Whether dividing the rows by the diagonal gives a more symmetric matrix than scaling both sides.
+
+    The two are similar, so that is the one with the smaller Frobenius norm.
+    """
+    gains = A.ctx.backend.xp.empty(factors.size)
+    A.csr.each_row(_gain_by_rows, A.csr.values, A.columns.extended(factors), gains)
+    return sum(A.ctx.comm.allgather(float(gains.sum()))) > 0
 
 
 def _range(A: Strip, sizes: Array, is_alive: Array) -> tuple[float, float]:
@@ -83,3 +96,13 @@ def _scale(i: int, offsets: Array, columns: Array, left: Array, right: Array, va
         values[k] = value
         total += abs(value)
     sums[i] = team_sum(total)
+
+
+@RowKernel
+def _gain_by_rows(i: int, offsets: Array, columns: Array, values: Array, factors: Array, gains: Array) -> None:
+    gain = 0.0
+    for k in share(offsets[i], offsets[i + 1]):
+        size = abs(values[k]) * factors[i] if columns[k] != i else 0.0
+        on_both_sides, by_rows = size * factors[columns[k]], size * factors[i]
+        gain += 0.9 * on_both_sides * on_both_sides - by_rows * by_rows
+    gains[i] = team_sum(gain)

@@ -13,7 +13,7 @@ _DEPENDENT = 1e-10  # of a mode's norm on an aggregate, once the earlier modes a
 
 
 class Tentative:
-    """Each aggregate has an unknown for each mode. `labels` are the rows' aggregates, and `counts` the ranks' shares."""
+    """Each aggregate has an unknown for each mode. `labels` are the rows' aggregates, `counts` the ranks' shares."""
 
     def __init__(self, labels: Array, row_desc: Descriptor, counts: list[int], modes: int) -> None:
         ctx = row_desc.ctx

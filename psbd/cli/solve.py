@@ -82,6 +82,7 @@ def run(options: argparse.Namespace) -> int:
         "error": result.error,
         "message": result.message,
         "attempts": [asdict(attempt) for attempt in result.attempts],
+        "hierarchy": result.hierarchy and asdict(result.hierarchy),
         "load_seconds": load_seconds,
         "setup_seconds": result.setup_seconds,
         "solve_seconds": result.solve_seconds,
@@ -90,8 +91,8 @@ def run(options: argparse.Namespace) -> int:
     }
     if ctx.rank == 0:
         print(json.dumps(report) if options.json else _readable(report, result.attempts, options.output))
-        if profile and not options.json:
-            print(f"\n{profile}")
+        for table in filter(None, () if options.json else (result.hierarchy, profile)):
+            print(f"\n{table}")
     return 0 if result.converged else 1
 
 

@@ -135,7 +135,8 @@ class Communicator:
         if self.size == 1:
             return
         before, self._is_guarded = self._is_guarded, False
-        reports = self.allgather(failure and _portable(failure)) if self.sum(failure is not None) else []
+        own = None if failure is None else _portable(failure)
+        reports = self.allgather(own) if self.sum(own is not None) else []
         self._is_guarded = before
         for rank, report in enumerate(reports):
             if report:

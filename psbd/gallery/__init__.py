@@ -57,9 +57,9 @@ def problem(name: str, ctx: Context, format: str = "auto", dtype: Any = "float64
     format, n = checked_format(format, ctx), int(size)
     with ctx.backend.phase(Phase.ASSEMBLY):
         grid = Grid(Descriptor.grid(n, ctx) if partition == "grid" else Descriptor.block(n**3, ctx), n)
-        size = grid.desc.local_size * model.neighbours * model.unknowns**2
+        count = grid.desc.local_size * model.neighbours * model.unknowns**2
         with ctx.comm.agreement():
-            ctx.backend.require_memory(size * _BYTES_PER_ENTRY, f"assembling {name}")
+            ctx.backend.require_memory(count * _BYTES_PER_ENTRY, f"assembling {name}")
             entries, terms = model.generate(grid, dtype)
         desc, xp = grid.desc, ctx.backend.xp
         if model.unknowns > 1:

@@ -38,7 +38,9 @@ def jumps(grid: Grid, dtype: DType) -> System:
     xp, coordinates = grid.desc.ctx.backend.xp, grid.coordinates()
 
     def coefficients(step: Array) -> Array:
-        cubes = (4 * (along + int(by)).clip(0, grid.n - 1) // grid.n for along, by in zip(coordinates, step, strict=True))
+        cubes = (
+            4 * (along + int(by)).clip(0, grid.n - 1) // grid.n for along, by in zip(coordinates, step, strict=True)
+        )
         return xp.where(sum(cubes) % 2 == 1, 1e6, 1.0)
 
     own = coefficients(_SEVEN[3])
@@ -51,7 +53,9 @@ def jumps(grid: Grid, dtype: DType) -> System:
 
 def _entries(grid: Grid, steps: Array, weights: Array, dtype: DType) -> Triplets:
     points, numbers, ends = grid.neighbours(steps)
-    return Triplets(grid.desc.map.to_global(points), ends, grid.desc.ctx.backend.asarray(weights.astype(dtype))[numbers])
+    return Triplets(
+        grid.desc.map.to_global(points), ends, grid.desc.ctx.backend.asarray(weights.astype(dtype))[numbers]
+    )
 
 
 def _with_ones(grid: Grid, entries: Triplets) -> System:

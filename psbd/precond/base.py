@@ -81,7 +81,7 @@ class Inverse:
         return cls("matrix" if isinstance(M, Matrix) else "function", source, partial(Multiplication, source))
 
     def stage(self) -> Stage:
-        """Return what applies it. New values give another object, unless they fit the arrays of this one. Collective."""
+        """Return what applies it. New values give another object, unless they fit this one's arrays. Collective."""
         if self.version != self._source.version:
             with self.desc.ctx.backend.phase(Phase.SET_UP):
                 self._stage, self._routines = self._refresh(), self.desc.ctx.new_routines()

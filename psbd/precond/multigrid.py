@@ -20,7 +20,7 @@ class AMG(Settings, Preconditioner):
     name = "amg"
 
     def entries(self, nonzeros: int) -> float:
-        return 0.7 * nonzeros
+        return 0.55 * nonzeros
 
     def analyse(self, A: Blocks, definite: bool) -> Refresh:
         return Builder(A, self, definite)
