@@ -219,7 +219,7 @@ def test_convection(ctx, method, speed, most):
 def test_new_values_reuse_the_aggregates_the_patterns_and_the_recording(ctx, rng, monkeypatch):
     S, options = plane().tocoo(), psbd.AMG(**DEEP)
     A, b = system(ctx, S, rng.random(576), "csr")
-    solver, M, updater = psbd.Solver(A, "cg", options), options.set_up(A), A.updater(S.row, S.col)
+    solver, M, updater = psbd.Solver(A, "cg", options), options.set_up(A), A.updater(S.row, S.col, "overwrite")
     before = whole(M @ b)
     monkeypatch.delattr(coarsening, "aggregate")
     monkeypatch.delattr(product, "_unfilled")
