@@ -7,6 +7,7 @@ import numpy as np
 from psbd.backend import Array, Backend, DType
 from psbd.backend.kernel import Twin
 from psbd.backend.rowwise import RowKernel
+from psbd.backend.teams import share
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
 from psbd.formats.raw import RawArrays
@@ -67,7 +68,7 @@ class HDIA(Format):
         _count_entries(backend, height, 1, self.hack_offsets, self.pieces, lengths)
         arrays = offsets_of(backend, lengths), xp.empty(self.nnz, np.int32), xp.empty(self.nnz, dtype or self.dtype)
         csr = CSR(backend, self.shape, *arrays)
-        _read(backend, height, 1, self.hack_offsets, self.pieces, self.values, csr.row_offsets, csr.columns, csr.values)
+        csr.each_row(_read, csr.values, self.hack_offsets, self.pieces, self.values)
         return csr
 
     def _fill(self, csr: CSR) -> None:
@@ -128,10 +129,14 @@ def _count_entries(i: int, hack_offsets: Array, pieces: Array, lengths: Array) -
 
 @RowKernel
 def _read(
-    i: int, hack_offsets: Array, pieces: Array, stored: Array, offsets: Array, columns: Array, values: Array
+    i: int, offsets: Array, columns: Array, values: Array, hack_offsets: Array, pieces: Array, stored: Array
 ) -> None:
-    k, lane = offsets[i], i & HACK - 1
-    for piece in range(hack_offsets[i // HACK], hack_offsets[i // HACK + 1]):
+    first, last, k, lane = hack_offsets[i // HACK], hack_offsets[i // HACK + 1], offsets[i], i & HACK - 1
+    if offsets[i + 1] - k == last - first:  # a full row, whose entries a team can write side by side
+        for piece in share(first, last):
+            columns[k + piece - first], values[k + piece - first] = i + pieces[2 * piece], stored[HACK * piece + lane]
+        return
+    for piece in range(first, last):
         if pieces[2 * piece + 1] >> lane & 1:
             columns[k], values[k] = i + pieces[2 * piece], stored[HACK * piece + lane]
             k += 1

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from psbd import checks, reductions
 from psbd.backend import Array, DType
 from psbd.context import Context
+from psbd.backend.rowwise import RowKernel
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
 from psbd.fusion import Buffer, Value, widened
@@ -187,7 +188,18 @@ def dots(*pairs: tuple[Vector, Vector]) -> NDArray[Any]:
 
 def scrambled(desc: Descriptor, seed: int) -> Array:
     """Return numbers in [-1, 1) that look random but depend on the global index alone, not on the partition."""
-    return np.sin(desc.map.owned_on_device() * 12.9898 + seed) * 43758.5453 % 2 - 1
+    backend = desc.ctx.backend
+    result = backend.xp.empty(desc.local_size)
+    _hash(backend, result.size, 1, desc.map.owned_on_device(), seed, result)
+    return result
+
+
+@RowKernel
+def _hash(i: int, indices: Array, seed: int, out: Array) -> None:
+    bits = (indices[i] ^ indices[i] >> 32) + 0x3C6EF372 * (seed + 1) & 0xFFFFFFFF
+    for _turn in range(0, 3):
+        bits = (bits ^ bits >> 15) * 0x2C1B3C6D & 0xFFFFFFFF
+    out[i] = (bits ^ bits >> 16) / 2147483648.0 - 1.0
 
 
 def agreed_root(root: Any, ctx: Context, may_be_all: bool = False) -> Any:

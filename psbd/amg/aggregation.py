@@ -12,10 +12,9 @@ from psbd.algebra.strips import Strip
 from psbd.backend import Array
 from psbd.backend.rowwise import RowKernel
 from psbd.backend.teams import share, team_max, team_sum
-from psbd.descriptor import Descriptor
+from psbd.vector import scrambled
 
-PRIORITIES = 2**30
-_OUT, _ROOT = -1, PRIORITIES  # between them lie the priorities of the undecided
+_OUT, _ROOT = -1, 2**30  # between them lie the priorities of the undecided
 _LABEL_BITS = 54
 DOMINANT = 0.1  # of the diagonal. A row whose other entries sum to less is left to the smoother
 
@@ -35,19 +34,11 @@ def strengths(A: Strip, weights: Array, threshold: float, is_signed: bool) -> Ar
     return result
 
 
-def priorities(desc: Descriptor) -> Array:
-    """Return numbers below `PRIORITIES` that look random, and depend on the global index alone."""
-    backend = desc.ctx.backend
-    result = backend.xp.empty(desc.local_size, np.int32)
-    _hash(backend, result.size, 1, desc.map.owned_on_device(), result)
-    return result
-
-
 def aggregate(A: Strip, strong: Array, least_share: int) -> Aggregates:
     """Each root takes its neighbours, and then theirs. Ranks are pooled until each holds `least_share` aggregates."""
     ctx, xp, csr = A.ctx, A.ctx.backend.xp, A.csr
-    states, near, pending = priorities(A.row_desc), xp.zeros(csr.shape[0], np.int32), xp.zeros(1, np.int32)
-    csr.each_row(_leave_out_isolated, strong, states)
+    states, near, pending = (xp.zeros(size, np.int32) for size in (csr.shape[0], csr.shape[0], 1))
+    csr.each_row(_start, strong, scrambled(A.row_desc, 0), states)
     for turn in itertools.count(1):
         csr.each_row(_best_neighbour, strong, A.columns.extended(states), near)
         csr.each_row(_decide, strong, A.columns.extended(near), turn, pending, states)
@@ -90,20 +81,11 @@ def _strengths(
 
 
 @RowKernel
-def _hash(i: int, indices: Array, out: Array) -> None:
-    bits = (indices[i] ^ indices[i] >> 32) + 0x3C6EF372 & 0xFFFFFFFF
-    for _turn in range(0, 3):
-        bits = (bits ^ bits >> 15) * 0x2C1B3C6D & 0xFFFFFFFF
-    out[i] = (bits ^ bits >> 16) & PRIORITIES - 1
-
-
-@RowKernel
-def _leave_out_isolated(i: int, offsets: Array, columns: Array, strong: Array, states: Array) -> None:
+def _start(i: int, offsets: Array, columns: Array, strong: Array, chance: Array, states: Array) -> None:
     most = 0
     for k in share(offsets[i], offsets[i + 1]):
         most = max(most, strong[k])
-    if not team_max(most):
-        states[i] = _OUT
+    states[i] = (chance[i] + 1.0) * (0.5 * _ROOT) if team_max(most) else 1.0 * _OUT
 
 
 @RowKernel

@@ -74,7 +74,7 @@ class Builder:
             if level.inverse:
                 break
             if depth == len(self._coarsenings):
-                self._coarsenings.append(Coarsening.of(problem, self._settings))
+                self._coarsenings.append(Coarsening.of(problem, self._settings, depth))
             if not (coarsening := self._coarsenings[depth]):
                 break
             P, R = coarsening.descend(problem, radius, dtype)

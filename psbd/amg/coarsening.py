@@ -16,7 +16,8 @@ from psbd.descriptor import Descriptor
 from psbd.formats import CSR
 
 _MOST_KEPT = 0.75  # of the rows, by a level that is worth having
-_MOST_GROWTH = 4  # of A P over A, for as many modes as a node has unknowns
+_LONG_ROW = 30
+_MOST_GROWTH = 5  # of A P over A, for as many modes as a node has unknowns
 
 
 @dataclass
@@ -39,19 +40,25 @@ class Coarsening:
         self._right, self._left = Product(sort=False), Product(sort)
 
     @classmethod
-    def of(cls, problem: Problem, settings: Settings) -> "Coarsening | None":
+    def of(cls, problem: Problem, settings: Settings, depth: int) -> "Coarsening | None":
         """Aggregate a matrix with a unit diagonal. Return None if it will not coarsen."""
         A, modes, block_size = problem.A, problem.modes, problem.block_size
         ctx, count, strong = A.ctx, modes.shape[1], None
         least_share = -(-int(settings.rows_per_rank) // count)
+
+        def threshold(graph: Strip) -> float:
+            """Smoothing gives coarse levels long rows of small entries, on which coarsening would stall."""
+            length = ctx.comm.sum(graph.csr.nnz) / graph.row_desc.size if depth else 0
+            return settings.strength * (_LONG_ROW / max(length, _LONG_ROW)) ** 2
+
         if block_size == 1:
             weights = modes[:, 0] if count == 1 else ctx.backend.xp.linalg.norm(modes, axis=1).astype(modes.dtype)
             is_signed = count == 1 and modes.dtype.kind != "c"
-            strong = strengths(A, A.columns.extended(weights), settings.strength, is_signed)
+            strong = strengths(A, A.columns.extended(weights), threshold(A), is_signed)
             labels, counts = aggregate(A, strong, least_share)
         else:
             nodes, graph = _node_graph(A, block_size)
-            between = strengths(graph, ctx.backend.xp.ones(graph.columns.size), settings.strength, is_signed=False)
+            between = strengths(graph, ctx.backend.xp.ones(graph.columns.size), threshold(graph), is_signed=False)
             of_nodes, counts = aggregate(graph, between, least_share)
             labels = nodes.columns.extended(of_nodes)[nodes.csr.columns]
         if not 0 < count * sum(counts) <= _MOST_KEPT * A.row_desc.size:
@@ -87,9 +94,10 @@ class Coarsening:
             del columns, values
             P = P.with_values(P.csr.values.astype(dtype, copy=False))
             # In a graph without locality, smoothing would make the next level all but dense.
-            limit = _MOST_GROWTH * max(1, modes.shape[1] / problem.block_size) * A.ctx.comm.sum(A.csr.nnz)
-            is_small = A.row_desc.size * P.columns.desc.size <= max(limit, 1e6)
-            if self._transposition or is_small or self._right.estimate(A, P) <= limit:
+            limit = _MOST_GROWTH * max(1, modes.shape[1] / problem.block_size)
+            entries, rows = A.ctx.comm.sum(A.csr.nnz), A.row_desc.size
+            is_short = A.ctx.comm.sum(P.csr.nnz) <= limit * rows or rows * P.columns.desc.size <= 1e6
+            if self._transposition or is_short or self._right.estimate(A, P) <= limit * entries:
                 return P, modes
             self._smoothing, self._right = None, Product(sort=False)
         return T.with_values(T.csr.values.astype(dtype)), modes

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psbd.amg.aggregation import PRIORITIES, priorities
 from psbd.backend.steps import in_turn
 from psbd.blocks import Blocks
 from psbd.fusion import dot, norm, select
+from psbd.vector import scrambled
 
-_STEPS = 10
+_FIRST_STEPS, _STEPS = 4, 10  # the first often show that the bound is tight
 _SAFETY = 1.08  # the largest Ritz value lies a few percent below the largest eigenvalue
 
 
@@ -19,12 +19,12 @@ class Spectrum(NamedTuple):
 
 
 def estimate(A: Blocks, bound: float) -> Spectrum:
-    """Take a few steps of Lanczos's process, for a radius of at most `bound`. The host waits once. Collective."""
+    """Take a few steps of Lanczos's process, for a radius of at most `bound`. Collective."""
     program, real = A.ctx.program(), np.dtype("float64")
     v, earlier, w = (program.empty(A.shape[0], A.dtype) for _ in range(3))
     table, step, beta = program.empty(3 * _STEPS, real), program.variable(np.dtype("int64")), program.variable()
     with program.section() as start:
-        w[:] = program.constant(priorities(A.row_desc)).astype(real) * (2 / PRIORITIES) - 1.0
+        w[:] = program.constant(scrambled(A.row_desc, 0))
         v[:] = 0
         beta[:] = norm(w)
     with program.section() as iteration:
@@ -37,11 +37,15 @@ def estimate(A: Blocks, bound: float) -> Spectrum:
         table[step], table[step + _STEPS], table[step + 2 * _STEPS] = alpha, beta, defect
         step += 1
     A.ctx.comm.checkpoint()
-    in_turn(start + iteration * _STEPS)()
 
-    diagonal, beside, defects = A.backend.to_host(table.cell.data).reshape(3, -1)
-    if not np.isfinite([diagonal, beside, defects]).all():
-        return Spectrum(bound)
-    ritz = np.linalg.eigvalsh(np.diag(diagonal) + np.diag(beside[:-1], -1))
+    in_turn(start)()
+    for done, count in ((0, _FIRST_STEPS), (_FIRST_STEPS, _STEPS)):
+        in_turn(iteration * (count - done))()
+        diagonal, beside, defects = A.backend.to_host(table.cell.data).reshape(3, -1)[:, :count]
+        if not np.isfinite([diagonal, beside, defects]).all():
+            return Spectrum(bound)
+        radius = _SAFETY * float(abs(np.linalg.eigvalsh(np.diag(diagonal) + np.diag(beside[:-1], -1))).max())
+        if radius >= bound:
+            break
     skew = abs(defects[1]) / max(2 * beside[0] + defects[1], 0.1 * beside[0]) if beside[0] > 0.01 else 0
-    return Spectrum(min(bound, _SAFETY * float(abs(ritz).max())) or bound, float(skew))
+    return Spectrum(min(bound, radius) or bound, float(skew))

@@ -7,7 +7,7 @@ from psbd.blocks import Blocks
 from psbd.formats import CSR, Format
 from psbd.formats.runs import lanes_for
 
-_WORTH_CONVERTING = 5_000_000  # entries. Below that, a GPU's product is soonest done with several threads to a row
+_WORTH_CONVERTING = 25_000_000  # entries. With fewer, a GPU takes longer to convert than many cycles gain
 
 
 def held(A: Strip, dtype: DType, target: Blocks | None, is_often_used: bool = False) -> Blocks:
