@@ -110,7 +110,10 @@ class Blocks(Operator):
 
     def _multiply(self, x: Array, out: Array, alpha: Any, beta: Any) -> None:
         if x.ndim == 1:
-            return super()._multiply(x, out, alpha, beta)
+            routine = self._routines.prepare(self._record_apply, x, out, alpha, beta)
+            self.ctx.comm.checkpoint()
+            routine(x, out, alpha, beta)
+            return
         pending = self.halo.begin_fetch(x) if self._has_neighbours else None
         self.owned.apply(x, out, alpha, beta or 0)
         if pending:

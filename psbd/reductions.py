@@ -1,7 +1,7 @@
 """Norms and inner products of the ranks' local arrays, in double precision. All are collective."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from psbd.fusion import Buffer, SafeNorm, Variable, widened
 
 
 def dot(ctx: Context, x: Array, y: Array) -> complex:
-    return ctx.routines.run(_record_dot, x, y)[0]
+    return _summed(ctx, _record_dot, x, y)[0]
 
 
 def dots(ctx: Context, pairs: Sequence[tuple[Array, Array]]) -> NDArray[Any]:
@@ -31,7 +31,7 @@ def dots(ctx: Context, pairs: Sequence[tuple[Array, Array]]) -> NDArray[Any]:
 
 
 def total(ctx: Context, x: Array) -> complex:
-    return ctx.routines.run(_record_sum, x)[0]
+    return _summed(ctx, _record_sum, x)[0]
 
 
 def largest(ctx: Context, x: Array) -> float:
@@ -42,9 +42,9 @@ def largest(ctx: Context, x: Array) -> float:
 def norm(ctx: Context, x: Array, order: float) -> float:
     """Return the 1-, 2- or maximum norm. None of them overflows unless its result does."""
     if order == 2:
-        return SafeNorm.of(*ctx.routines.run(_record_two_norm, x))
+        return SafeNorm.of(*_summed(ctx, _record_two_norm, x))
     if order == 1:
-        return ctx.routines.run(_record_one_norm, x)[0]
+        return _summed(ctx, _record_one_norm, x)[0]
     if order == math.inf:
         return max(largest(ctx, magnitudes(x) if x.dtype.kind == "c" else abs(x)), 0.0)
     raise InputError(f"the order of a vector's norm must be 1, 2 or math.inf, not {order!r}")
@@ -54,6 +54,12 @@ def magnitudes(x: Array) -> Array:
     """Return the absolute values in double precision. Not collective."""
     with np.errstate(over="ignore"):
         return abs(x.astype(widened(x.dtype), copy=False))
+
+
+def _summed(ctx: Context, record: Callable[..., list[Variable]], *arrays: Array) -> list[Any]:
+    routine = ctx.routines.prepare(record, *arrays)
+    ctx.comm.checkpoint()
+    return routine(*arrays)
 
 
 def _record_dot(x: Buffer, y: Buffer) -> list[Variable]:

@@ -29,14 +29,20 @@ class Traits(NamedTuple):
         if not isinstance(A, Matrix):
             return cls(_is_hermitian(A, 1.0), True, True)
         if A not in _known or _known[A][0] != A.version:
-            diagonal = A.diagonal().local
-            counts = (diagonal == 0, diagonal.real <= 0, diagonal.real >= 0)
-            zeros, not_positive, not_negative = (A.ctx.comm.sum(int(wrong.sum())) for wrong in counts)
-            # Scaled to a unit diagonal, so that large rows do not hide the asymmetry of small ones.
-            sizes = A.row_sums(absolute=True).local if zeros else abs(diagonal).astype(np.float64)
-            weights = 1 / np.sqrt(A.ctx.backend.xp.where(sizes > 0, sizes, 1))
-            _known[A] = A.version, cls(_is_hermitian(A, weights), not zeros, not (not_positive and not_negative))
+            with A.ctx.comm.guard():
+                traits = cls._probed(A)
+            _known[A] = A.version, traits
         return _known[A][1]
+
+    @classmethod
+    def _probed(cls, A: Matrix) -> "Traits":
+        diagonal = A.diagonal().local
+        counts = (diagonal == 0, diagonal.real <= 0, diagonal.real >= 0)
+        zeros, not_positive, not_negative = (A.ctx.comm.sum(int(np.count_nonzero(wrong))) for wrong in counts)
+        # Scaled to a unit diagonal, so that large rows do not hide the asymmetry of small ones.
+        sizes = A.row_sums(absolute=True).local if zeros else abs(diagonal).astype(np.float64, copy=False)
+        weights = 1 / np.sqrt(A.ctx.backend.xp.where(sizes > 0, sizes, 1) if zeros else sizes)
+        return cls(_is_hermitian(A, weights), not zeros, not (not_positive and not_negative))
 
 
 def is_elliptic(A: Matrix) -> bool:
@@ -44,31 +50,34 @@ def is_elliptic(A: Matrix) -> bool:
 
     Then a constant has little energy, either in A or once that is scaled to a unit diagonal.
     """
-    diagonal, desc = A.diagonal(), A.row_desc
-    weights, ones = 1 / np.sqrt(abs(diagonal.local).astype(np.float64)), Vector(np.ones_like(diagonal.local), desc)
-
-    def off_diagonal(v: Vector) -> Vector:
-        x = weights * v.local
-        return Vector(weights * ((A @ Vector(x, desc)).local - diagonal.local * x), desc)
-
-    def has_little_energy(x: Vector, scale: float) -> bool:
-        return abs(x.dot(A @ x)) < 0.1 * scale
-
-    with np.errstate(all="ignore"):
-        if not Traits.of(A).is_hermitian:  # for a symmetric part H and a skew part K, this is (H² - K²) / (H² + K²)
-            once = off_diagonal(v := Vector(scrambled(desc, 1), desc))
-            if not v.dot(off_diagonal(once)).real > 0.8 * once.dot(once).real:
-                return False
-        if A.blocks.modes or has_little_energy(ones, abs(ones.dot(diagonal))):
+    with A.ctx.comm.guard(), np.errstate(all="ignore"):
+        diagonal, desc = A.diagonal(), A.row_desc
+        is_hermitian, ones = Traits.of(A).is_hermitian, Vector(np.ones_like(diagonal.local), desc)
+        has_little_energy = bool(A.blocks.modes) or abs(ones.dot(A @ ones)) < 0.1 * abs(ones.dot(diagonal))
+        if has_little_energy and is_hermitian:
             return True
-        return has_little_energy(Vector(weights, desc), desc.size)
+        weights = Vector(1 / np.sqrt(abs(diagonal.local).astype(np.float64)), desc)
+        if not (has_little_energy or abs(weights.dot(A @ weights)) < 0.1 * desc.size):
+            return False
+
+        def off_diagonal(v: Vector) -> Vector:
+            x = weights.local * v.local
+            return Vector(weights.local * ((A @ Vector(x, desc)).local - diagonal.local * x), desc)
+
+        # For a Hermitian part H and a skew part K, the quotient is (H² - K²) / (H² + K²).
+        once = off_diagonal(v := Vector(scrambled(desc, 1), desc))
+        return v.dot(off_diagonal(once)).real > 0.8 * once.dot(once).real
 
 
 def _is_hermitian(A: Linear, weights: object) -> bool:
-    u, v = (Vector(weights * scrambled(A.row_desc, seed), A.row_desc) for seed in (1, 2))
+    u, v = (Vector(scrambled(A.row_desc, seed), A.row_desc) for seed in (1, 2))
+    u.local[:] *= weights
+    v.local[:] *= weights
     if not isinstance(A, Matrix):  # a function may take its own type alone
         u, v = (Vector(x.local.astype(A.dtype), A.row_desc) for x in (u, v))
     Au, Av = A @ u, A @ v
     tolerance = 1e-10 + 10 * float(np.finfo(A.dtype).eps)
     with np.errstate(all="ignore"):
-        return abs(u.dot(Av) - Au.dot(v)) <= tolerance * Vector(weights * Av.local, A.row_desc).norm()
+        defect = abs(u.dot(Av) - Au.dot(v))
+        Av.local[:] *= weights
+        return defect <= tolerance * Av.norm()

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from psbd import checks, reductions
 from psbd.backend import Array, DType
-from psbd.context import Context
 from psbd.backend.rowwise import RowKernel
+from psbd.context import Context
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
 from psbd.fusion import Buffer, Value, widened

@@ -40,6 +40,13 @@ def test_a_file_is_solved_and_x_is_written(ctx, command, files, folder):
     np.testing.assert_allclose(scipy.io.mmread(folder / "x.mtx").ravel(), np.linalg.solve(dense, b), atol=1e-9)
 
 
+def test_a_multigrid_solve_reports_its_levels(command):
+    arguments = "elasticity3d:6", "--preconditioner", "amg", "--format", "csr"
+    hierarchy = json.loads(command(*arguments, "--json")[1])["hierarchy"]
+    assert (hierarchy["levels"][0]["rows"], hierarchy["levels"][-1]["solver"]) == (648, "direct")
+    assert f"operator complexity {hierarchy['operator_complexity']:.2f}" in command(*arguments)[1]
+
+
 def test_the_report_says_which_b_and_which_device(ctx, command, files):
     for matrix, rhs in [(files[2], "all ones"), ("pde3d:5", "the problem's own")]:
         status, out, err = command(matrix, "--format", "hll", "--dtype", "float32")

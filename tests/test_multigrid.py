@@ -240,6 +240,17 @@ def test_new_values_reuse_the_aggregates_the_patterns_and_the_recording(ctx, rng
             np.testing.assert_allclose(4 * whole(M @ b), before, rtol=1e-5)
 
 
+def test_a_matrix_that_grows_elliptic_gets_the_levels_that_it_needs(ctx):
+    S = plane().tocoo()
+    A, b = system(ctx, S, np.ones(576), "csr")
+    updater, solver, depths = A.updater(S.row, S.col, "overwrite"), None, []
+    for step in (1e-3, 1e-2, 1e3):
+        updater.set((S.row == S.col) + step * S.data)
+        solver = solver or psbd.Solver(A, "cg", psbd.AMG(**DEEP))
+        depths.append(len(solver.solve(b, maxiter=13).hierarchy.levels))
+    assert depths[0] == depths[1] == 1 < depths[2]
+
+
 def test_a_set_up_repeats_bit_for_bit(ctx):
     first, second = (solved(ctx, plane(40)) for _ in range(2))
     assert np.array_equal(first.history, second.history)
@@ -295,7 +306,7 @@ def test_auto_takes_multigrid_first_where_it_fits(ctx):
 def test_running_out_of_memory_anywhere_on_one_rank_is_an_error_on_all(ctx, monkeypatch):
     A, launch = psbd.Matrix.from_global(plane(), ctx, "csr"), ctx.backend.launch
 
-    def set_up(failing):
+    def set_up(failing, definite=True):
         count = itertools.count()
 
         def failing_launch(*arguments):
@@ -304,12 +315,34 @@ def test_running_out_of_memory_anywhere_on_one_rank_is_an_error_on_all(ctx, monk
             launch(*arguments)
 
         monkeypatch.setattr(ctx.backend, "launch", failing_launch)
-        psbd.AMG(coarsest=100).set_up(A)
+        psbd.AMG(coarsest=100).set_up(A, definite)
         return next(count)
 
     for failing in range(0, ctx.comm.broadcast(set_up(None)), 3):
         with pytest.raises(MemoryError, match=r"amg ran out of memory.*none left"):
             set_up(failing)
+    with pytest.raises(MemoryError, match="none left"):  # in the probe for symmetry
+        set_up(0, definite=None)
+
+
+def test_a_full_gpu_on_one_rank_is_an_error_on_all(ctx):
+    if ctx.device != "cuda":
+        pytest.skip("needs a GPU")
+    A, pool = psbd.gallery.problem("poisson3d:40", ctx).A, ctx.backend.xp.get_default_memory_pool()
+    outcomes = []
+    for spare in (0, 1, 2, 4, 8, 400):
+        pool.free_all_blocks()
+        holes = [pool.malloc(2**16) for _ in range(min(pool.free_bytes() // 2**16, 10**4))]
+        pool.set_limit(pool.total_bytes() + spare * 2**20 if ctx.rank == ctx.size - 1 else 0)
+        try:
+            outcomes.append(str(psbd.AMG().set_up(A, definite=True)))
+        except MemoryError as error:
+            outcomes.append(str(error))
+        finally:
+            pool.set_limit(0)
+            del holes
+    assert outcomes[0].startswith("amg ran out of memory on device 'cuda'")
+    assert outcomes[-1].startswith("level")
 
 
 def test_bad_input_is_refused(ctx):

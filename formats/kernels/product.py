@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from psbd.backend.prelude import as_int64, index, twin
+from psbd.backend.prelude import as_int64, index, prefetch, twin
 
 KNOWN, UNSORTED, SORTED = range(3)
+_AHEAD = 16  # entries of A, whose rows of B are prefetched
 
 
 @twin
@@ -58,28 +59,46 @@ def multiply_rows(
 
     `sums` is zero between rows. The inner loop has no branch: it writes each column, but keeps only a new one.
     """
+    has_long_rows = b_columns.size > 8 * b_offsets.size
+    if pattern == KNOWN:
+        for row in rows:
+            for a in range(index(a_offsets[index(row)]), index(a_offsets[index(row + 1)])):
+                if has_long_rows:
+                    _prefetch_row(a, a_columns, b_offsets, b_columns, b_values)
+                middle, factor = index(a_columns[a]), a_values[a]
+                for b in range(index(b_offsets[middle]), index(b_offsets[index(middle + index(1))])):
+                    sums[index(b_columns[b])] += factor * b_values[b]
+            for k in range(index(offsets[index(row)]), index(offsets[index(row + 1)])):
+                values[k], sums[index(columns[k])] = sums[index(columns[k])], 0
+        return
     for row in rows:
         begin = end = index(offsets[index(row)])
-        if pattern != KNOWN and begin + index(marks.size) >= index(n):
+        if begin + index(marks.size) >= index(n):
             offsets[-1] = -1
             return
         for a in range(index(a_offsets[index(row)]), index(a_offsets[index(row + 1)])):
+            if has_long_rows:
+                _prefetch_row(a, a_columns, b_offsets, b_columns, b_values)
             middle, factor = index(a_columns[a]), a_values[a]
             for b in range(index(b_offsets[middle]), index(b_offsets[index(middle + index(1))])):
                 column = index(b_columns[b])
                 sums[column] += factor * b_values[b]
-                if pattern != KNOWN:
-                    columns[end] = column
-                    end += index(marks[column] != row + 1)
-                    marks[column] = row + 1
-        if pattern == KNOWN:
-            end = index(offsets[index(row + 1)])
-        else:
-            offsets[index(row + 1)] = end
+                columns[end] = column
+                end += index(marks[column] != row + 1)
+                marks[column] = row + 1
+        offsets[index(row + 1)] = end
         if pattern == SORTED:
             _shell_sort(columns, as_int64(begin), as_int64(end))
         for k in range(begin, end):
             values[k], sums[index(columns[k])] = sums[index(columns[k])], 0
+
+
+@twin
+def _prefetch_row(a: Any, a_columns: Any, b_offsets: Any, b_columns: Any, b_values: Any) -> None:
+    first = b_offsets[index(a_columns[min(a + index(_AHEAD), index(a_columns.size - 1))])]
+    prefetch(b_columns, first)
+    prefetch(b_values, first)
+    prefetch(b_values, first + 8)
 
 
 @twin

@@ -6,6 +6,7 @@ from psbd.algebra.rows import GlobalRows, fetch, send
 from psbd.algebra.strips import Strip, beside
 from psbd.assembly import Triplets, blocks_of, checked_format
 from psbd.backend import Array, Phase
+from psbd.backend.rowwise import RowKernel
 from psbd.blocks import Blocks
 from psbd.columns import Columns
 from psbd.formats import CSR
@@ -61,10 +62,14 @@ class Transposition:
         xp = self._link.backend.xp
         if self._leaving is not None:
             values = xp.concatenate((values, self._link.swap(values[self._leaving], self._sent, self._received)))
-        values = values[self._places.csr.values]
-        return self._places.with_values(
-            xp.conjugate(values, out=values) if conjugate and values.dtype.kind == "c" else values
-        )
+        result = xp.empty(self._places.csr.nnz, values.dtype)
+        _take(self._link.backend, result.size, 1, values, self._places.csr.values, int(conjugate), result)
+        return self._places.with_values(result)
+
+
+@RowKernel
+def _take(k: int, values: Array, places: Array, is_adjoint: int, out: Array) -> None:
+    out[k] = values[places[k]].conjugate() if is_adjoint else values[places[k]]
 
 
 class Product:

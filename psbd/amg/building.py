@@ -11,17 +11,18 @@ from psbd.algebra.strips import Strip
 from psbd.amg import coarsest, modes
 from psbd.amg.coarsening import Coarsening, Problem
 from psbd.amg.cycle import Cycle, Level
-from psbd.amg.report import Hierarchy, LevelSummary
 from psbd.amg.scaling import Scaling
 from psbd.amg.settings import Settings
 from psbd.amg.spectrum import Spectrum, estimate
 from psbd.amg.storage import blank, held, held_vector
 from psbd.backend import Array, DType
 from psbd.blocks import Blocks
+from psbd.errors import InputError
 from psbd.fusion import widened
 
 # Single precision needs a diagonal between the first two, and eigenvalues above the third once that is scaled to 1.
 _SMALL, _LARGE, _LEAST_EIGENVALUE = 1e-14, 1e14, 1e-8
+_OVERFLOWING = 1e100  # a row's sum over its diagonal
 _SMOOTHED = 8  # the largest eigenvalue over the least that Chebyshev damps
 
 
@@ -38,6 +39,7 @@ class Builder:
     def __init__(self, A: Blocks, settings: Settings, definite: bool) -> None:
         self._A, self._modes, self._settings, self._definite = A, A.modes, settings, definite
         self._coarsenings: list[Coarsening | None] = []
+        self._tight: set[int] = set()  # the levels whose largest row sum was as good as an estimate
         self._cycle: Cycle | None = None
         self._wide = widened(A.dtype)
         self._noise = max(2e-14, float(np.finfo(A.dtype).eps) / 4)  # what rounding makes of an eigenvalue of zero
@@ -69,33 +71,40 @@ class Builder:
         problem = Problem(Strip.of(self._A, self._wide), None, 1, xp.ones(self._A.shape[0]))
         for depth in itertools.count():
             old = earlier.levels[depth] if earlier else None
-            level, radius = self._level(problem, dtype, old)
+            level, radius = self._level(problem, depth, dtype, old)
             levels.append(level)
             if level.inverse:
                 break
-            if depth == len(self._coarsenings):
-                self._coarsenings.append(Coarsening.of(problem, self._settings, depth))
+            if self._aggregates_anew(problem, depth):
+                earlier = old = None
             if not (coarsening := self._coarsenings[depth]):
                 break
             P, R = coarsening.descend(problem, radius, dtype)
             levels[-1] = level._replace(P=held(P, dtype, old and old.P), R=held(R, dtype, old and old.R))
             del P, R
-        if earlier:
-            return earlier
-        return Cycle(
-            levels, self._settings, Hierarchy.of([*map(self._summary, levels)], self._settings.cycle, dtype.name)
-        )
+        return earlier or Cycle(levels, self._settings)
 
-    def _level(self, problem: Problem, dtype: DType, old: Level | None) -> tuple[Level, float]:
+    def _aggregates_anew(self, problem: Problem, depth: int) -> bool:
+        """Aggregates are kept, unless they left out many rows that new values couple, as a longer time step does."""
+        rows, is_first = problem.A.row_desc.size, depth == len(self._coarsenings)
+        covered = kept.covered if not is_first and (kept := self._coarsenings[depth]) else 0
+        if covered >= 0.9 * rows:
+            return False
+        fresh = Coarsening.of(problem, self._settings, depth)
+        if is_new := is_first or (fresh is not None and fresh.covered > covered + 0.05 * rows):
+            self._coarsenings[depth:] = [fresh]
+        return is_new
+
+    def _level(self, problem: Problem, depth: int, dtype: DType, old: Level | None) -> tuple[Level, float]:
         """Scale the problem in place. Return its level, without the transfers, and its largest eigenvalue."""
-        A, is_finest = problem.A, problem.modes is None
+        A, is_finest = problem.A, depth == 0
         scaling = Scaling.finest(A, self._definite) if is_finest else Scaling.coarse(A, problem.mass, self._noise)
         sums = scaling.apply(A)
         bound = max(reductions.largest(A.ctx, sums), 1.0)
-        is_in_range = (
-            scaling.least > _SMALL and scaling.most < _LARGE if is_finest else scaling.least > _LEAST_EIGENVALUE
-        )
-        self._require_safe(dtype, is_in_range and bound < _LARGE)
+        if not bound < _OVERFLOWING:
+            raise InputError(f"amg finds entries on level {depth} too large against their diagonal: use ilu")
+        is_in_range = scaling.least > _SMALL and scaling.most < _LARGE
+        self._require_safe(dtype, bound < _LARGE and (is_in_range if is_finest else scaling.least > _LEAST_EIGENVALUE))
 
         target = old.A if old else blank(self._A, dtype) if is_finest else None
         stored, inverse = held(A, dtype, target, is_often_used=True), None
@@ -107,8 +116,11 @@ class Builder:
             dense, least = coarsest.inverse(A, problem.mass, self._noise, self._definite)
             self._require_safe(dtype, least > _LEAST_EIGENVALUE)
             inverse, spectrum = held(dense, dtype, old and old.inverse), Spectrum(bound)
+        elif self._definite and depth in self._tight:  # the bound is always safe
+            spectrum = Spectrum(bound)
         else:
             spectrum = estimate(stored, bound)
+            self._tight |= {depth} if spectrum.radius == bound else set()
 
         real, steps = np.finfo(dtype).dtype, self._steps(spectrum, sums)
         right = held_vector(scaling.right, real, old and old.right)
@@ -130,10 +142,3 @@ class Builder:
             return xp.minimum(xp.where(sums > 0, 1 / sums, 0), longest)
         cosines, low = np.cos(math.pi * (np.arange(degree) + 0.5) / degree), high / _SMOOTHED
         return xp.asarray(np.minimum(2 / (high + low + (high - low) * cosines), longest))
-
-    def _summary(self, level: Level) -> LevelSummary:
-        A, comm = level.A, self._A.ctx.comm
-        holders = np.flatnonzero(A.row_desc.counts)
-        format = comm.broadcast(A.owned.name, int(holders[0]) if holders.size else 0)
-        solver = "direct" if level.inverse else self._settings.smoother
-        return LevelSummary(A.row_desc.size, comm.sum(A.owned.nnz + A.ghost.nnz), holders.size, format, solver)

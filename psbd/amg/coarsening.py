@@ -16,7 +16,7 @@ from psbd.descriptor import Descriptor
 from psbd.formats import CSR
 
 _MOST_KEPT = 0.75  # of the rows, by a level that is worth having
-_LONG_ROW = 30
+_LONG_ROW = 30  # entries
 _MOST_GROWTH = 5  # of A P over A, for as many modes as a node has unknowns
 
 
@@ -35,6 +35,7 @@ class Coarsening:
 
     def __init__(self, tentative: Tentative, strong: Array, sort: bool) -> None:
         self._tentative, self._strong = tentative, strong
+        self.covered = tentative.covered
         self._smoothing: Product | None = Product(sort)
         self._transposition: Transposition | None = None
         self._right, self._left = Product(sort=False), Product(sort)

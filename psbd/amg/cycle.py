@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psbd.amg.report import Hierarchy
+from psbd.amg.report import Hierarchy, LevelSummary
 from psbd.amg.settings import Settings
 from psbd.backend import Array
 from psbd.blocks import Blocks
@@ -32,8 +32,11 @@ class Cycle(Stage):
     So with two steps a level takes four products with A, and one each with R and P.
     """
 
-    def __init__(self, levels: Sequence[Level], settings: Settings, hierarchy: Hierarchy) -> None:
-        self.levels, self._settings, self.hierarchy = levels, settings, hierarchy
+    def __init__(self, levels: Sequence[Level], settings: Settings) -> None:
+        """Collective."""
+        self.levels, self._settings = levels, settings
+        summaries = [LevelSummary.of(level.A, "direct" if level.inverse else settings.smoother) for level in levels]
+        self.hierarchy = Hierarchy.of(summaries, settings.cycle, levels[0].A.dtype.name)
 
     def record(self, r: Value) -> Value:
         top = self.levels[0]
@@ -48,7 +51,7 @@ class Cycle(Stage):
             assert A
             return level._replace(A=A, inverse=inverse, left=level.right.conj(), right=level.left.conj())
 
-        return Cycle(list(map(adjoint, self.levels)), self._settings, self.hierarchy)
+        return Cycle(list(map(adjoint, self.levels)), self._settings)
 
     def _solve(self, depth: int, b: Buffer) -> Buffer:
         (A, _, _, steps, P, R, inverse), settings, constant = self.levels[depth], self._settings, b.program.constant

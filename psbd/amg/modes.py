@@ -83,11 +83,6 @@ def scaled(modes: Array, factors: Array) -> Array:
 
 
 def _energy(A: Blocks, mode: Array) -> float:
-    x, product = mode.astype(A.dtype), A.backend.xp.empty(mode.size, A.dtype)
-    program = A.ctx.program()
-    with program.section() as steps:
-        A.record(program.buffer(x), program.buffer(product))
-    A.ctx.comm.checkpoint()
-    A.backend.runner(steps)()
-    energy, square = abs(reductions.dots(A.ctx, [(x, product), (x, x)]))
+    x = mode.astype(A.dtype)
+    energy, square = abs(reductions.dots(A.ctx, [(x, A.apply(x)), (x, x)]))
     return energy / square if square else 0.0

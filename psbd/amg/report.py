@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from psbd.blocks import Blocks
+
 
 @dataclass(frozen=True)
 class LevelSummary:
@@ -11,6 +13,13 @@ class LevelSummary:
     ranks: int  # that hold rows
     format: str  # on the first of them
     solver: str  # the smoother, or `direct`
+
+    @classmethod
+    def of(cls, A: Blocks, solver: str) -> "LevelSummary":
+        """Collective."""
+        comm, holders = A.ctx.comm, [rank for rank, count in enumerate(A.row_desc.counts) if count]
+        format = comm.broadcast(A.owned.name, min(holders, default=0))
+        return cls(A.row_desc.size, comm.sum(A.owned.nnz + A.ghost.nnz), len(holders), format, solver)
 
 
 @dataclass(frozen=True)

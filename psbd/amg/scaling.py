@@ -1,8 +1,7 @@
 """Gives a level's matrix a unit diagonal, which keeps any scale within single precision. All is collective."""
 
+from math import sqrt
 from typing import NamedTuple
-
-import numpy as np
 
 from psbd import checks
 from psbd.algebra.strips import Strip
@@ -10,6 +9,8 @@ from psbd.backend import Array
 from psbd.backend.rowwise import RowKernel
 from psbd.backend.teams import share, team_sum, zero
 from psbd.errors import InputError
+
+_HUGE = 1e308
 
 
 class Scaling(NamedTuple):
@@ -23,29 +24,26 @@ class Scaling(NamedTuple):
     @classmethod
     def finest(cls, A: Strip, definite: bool) -> "Scaling":
         """The diagonal becomes positive. If the result must be `definite`, only the sign of all rows can change."""
-        ctx, xp, (diagonal, sums) = A.ctx, A.ctx.backend.xp, _diagonal_and_sums(A)
-        sizes = abs(diagonal)
-        if (row := checks.first_non_finite(xp.where(sums > 0, sums / sizes + 1 / sizes, 0))) is not None:
-            raise InputError(
-                f"amg cannot divide by the diagonal entry {diagonal[row].item()} of row {A.row_desc.owned[row]}, "
-                "counting from 0: use ilu"
-            )
-        is_alive = sizes > 0
-        left = right = xp.where(is_alive, 1 / np.sqrt(sizes), 0)
-        least, most = _range(A, sizes, is_alive)
+        ctx, xp = A.ctx, A.ctx.backend.xp
+        diagonal, right, least, most = _survey(A, xp.ones(1), 0.0)
+        with ctx.comm.agreement():
+            if (row := checks.first_non_finite(right)) is not None:
+                raise InputError(
+                    f"amg cannot divide by the diagonal entry {diagonal[row].item()} of row {A.row_desc.owned[row]}, "
+                    "counting from 0: use ilu"
+                )
+        left = right
         if not definite and most > 1.5 * least and _has_scaled_rows(A, right):
-            left, right = right * right, is_alive * 1.0
-        turned = int((diagonal.real < 0 if definite else diagonal != sizes).sum())
-        if ctx.comm.sum(turned) > definite * A.row_desc.size / 2:
-            left = -left if definite else left * xp.where(is_alive, diagonal.conj() / sizes, 0)
+            left, right = right * right, (right > 0) * 1.0
+        turned = ctx.comm.sum(int(xp.count_nonzero(diagonal.real < 0 if definite else diagonal != abs(diagonal))))
+        if turned > definite * A.row_desc.size / 2:
+            left = -left if definite else left * xp.where(right > 0, diagonal.conj() / abs(diagonal), 0)
         return cls(left, right, least, most)
 
     @classmethod
     def coarse(cls, A: Strip, mass: Array, noise: float) -> "Scaling":
-        sizes = abs(_diagonal_and_sums(A)[0])
-        is_alive = sizes > noise * mass
-        factors = A.ctx.backend.xp.where(is_alive, 1 / np.sqrt(sizes), 0)
-        return cls(factors, factors, *_range(A, sizes / mass, is_alive))
+        _, factors, least, most = _survey(A, mass, noise)
+        return cls(factors, factors, least, most)
 
     def apply(self, A: Strip) -> Array:
         """Scale the matrix in place, and return each row's sum of magnitudes."""
@@ -54,11 +52,13 @@ class Scaling(NamedTuple):
         return sums
 
 
-def _diagonal_and_sums(A: Strip) -> tuple[Array, Array]:
-    xp, size = A.ctx.backend.xp, A.csr.shape[0]
-    diagonal, sums = xp.empty(size, A.csr.dtype), xp.empty(size)
-    A.csr.each_row(_survey, A.csr.values, diagonal, sums)
-    return diagonal, sums
+def _survey(A: Strip, mass: Array, noise: float) -> tuple[Array, Array, float, float]:
+    """Return the diagonal, the factors and their range. Without `noise`, only a row of zeros has no energy."""
+    xp, size, comm = A.ctx.backend.xp, A.csr.shape[0], A.ctx.comm
+    diagonal, factors, extremes = xp.empty(size, A.csr.dtype), xp.empty(size), xp.empty((2, size))
+    A.csr.each_row(_survey_row, A.csr.values, mass, noise, diagonal, factors, *extremes)
+    least, most = (comm.largest(float(values.max()) if size else -_HUGE) for values in extremes)
+    return diagonal, factors, -least, most
 
 
 def _has_scaled_rows(A: Strip, factors: Array) -> bool:
@@ -71,21 +71,32 @@ def _has_scaled_rows(A: Strip, factors: Array) -> bool:
     return sum(A.ctx.comm.allgather(float(gains.sum()))) > 0
 
 
-def _range(A: Strip, sizes: Array, is_alive: Array) -> tuple[float, float]:
-    xp, comm = A.ctx.backend.xp, A.ctx.comm
-    least, most = (
-        (xp.where(is_alive, sizes, np.inf).min(), xp.where(is_alive, sizes, 0).max()) if sizes.size else (np.inf, 0)
-    )
-    return -comm.largest(-float(least)), comm.largest(float(most))
-
-
 @RowKernel
-def _survey(i: int, offsets: Array, columns: Array, values: Array, diagonal: Array, sums: Array) -> None:
+def _survey_row(
+    i: int,
+    offsets: Array,
+    columns: Array,
+    values: Array,
+    mass: Array,
+    noise: float,
+    diagonal: Array,
+    factors: Array,
+    negated_sizes: Array,
+    sizes: Array,
+) -> None:
     own, total = zero(values), 0.0
     for k in share(offsets[i], offsets[i + 1]):
         own += values[k] if columns[k] == i else zero(values)
         total += abs(values[k])
-    diagonal[i], sums[i] = team_sum(own), team_sum(total)
+    own, total = team_sum(own), team_sum(total)
+    size = abs(own) / mass[i] if noise else abs(own)
+    diagonal[i] = own
+    if size > noise if noise else total > 0.0:
+        # The last term is not finite if the row cannot be divided by its diagonal entry.
+        factors[i] = 1.0 / sqrt(abs(own)) + 0.0 * (max(total, 1.0) / abs(own))
+        negated_sizes[i], sizes[i] = -size, size
+    else:
+        factors[i], negated_sizes[i], sizes[i] = 0.0, -_HUGE, 0.0
 
 
 @RowKernel

@@ -20,6 +20,7 @@ class Tentative:
         self._members = incidence(labels, row_desc, Descriptor(Ranges(counts, ctx))).pattern()
         self._pattern, is_complete = self._members, self._members.csr.nnz == labels.size
         self._rows = slice(None) if is_complete else ctx.backend.xp.flatnonzero(labels >= 0)
+        self.covered = ctx.comm.sum(self._members.csr.nnz)  # the rows that are in an aggregate
         if modes > 1:
             ones = ctx.backend.xp.ones(self._members.csr.nnz)
             self._sums = Transposition(self._members.with_values(ones))(ones)

@@ -1,7 +1,7 @@
 """Row kernels: loops over the rows of a matrix that are written once, in Python, for both back ends.
 
 The function takes a row's number, and then arrays and numbers. It may use `if`, `for` over `range` or `share`,
-arithmetic, `abs`, `min`, `max`, `.real`, `.conjugate()`, its module's constants and the functions of `teams`.
+arithmetic, `abs`, `sqrt`, `min`, `max`, `.real`, `.conjugate()`, its module's constants and the functions of `teams`.
 
 - Entries are widened to 64 bits as they are read, and narrowed as they are stored. Indices must not be negative.
 - A name keeps the type of its first value, and lives to the end of the block in which it got that.

@@ -80,7 +80,7 @@ class _Polynomial(Stage):
 def _ritz_values(A: Blocks, inverse: Array) -> Array:
     """Return estimates of the eigenvalues of inv(D) A by Arnoldi's process, in a form that keeps a symmetry."""
     ctx, right = A.ctx, np.sqrt(abs(inverse))
-    left, w = inverse / right, scrambled(A.row_desc, 1).astype(A.dtype)
+    left, w = inverse / right, scrambled(A.row_desc, 0).astype(A.dtype)
     H = np.zeros((_ARNOLDI_STEPS + 1, _ARNOLDI_STEPS), complex)
     basis: list[Array] = []
     height = size = reductions.norm(ctx, w, 2)
