@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -50,7 +51,7 @@ class CSR(Format):
     def row_lengths(self) -> Array:
         return self.row_offsets[1:] - self.row_offsets[:-1]
 
-    @property
+    @cached_property
     def longest_row(self) -> int:
         return int(self.row_lengths.max()) if self.nnz else 0
 
@@ -68,7 +69,10 @@ class CSR(Format):
 
     def with_values(self, values: Array) -> CSR:
         """Return a matrix that shares this one's pattern."""
-        return CSR(self.backend, self.shape, self.row_offsets, self.columns, values)
+        other = CSR(self.backend, self.shape, self.row_offsets, self.columns, values)
+        if "longest_row" in vars(self):
+            other.longest_row = self.longest_row
+        return other
 
     def part(self, places: Array) -> CSR:
         """Return the matrix of the entries at these ascending places."""

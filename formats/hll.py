@@ -43,8 +43,7 @@ class HLL(Format):
         self.shifts = (order - xp.arange(order.size)).astype(np.int16) if self.window else xp.zeros(0, np.int16)
         self.sorted_lengths = csr.row_lengths[order].astype(np.uint8 if csr.longest_row < 256 else np.int32)
         self.run, self.hacks, self.steps = hll_columns.encode(csr, order, widths, hack_size)
-        present = backend.to_host((self.hacks[3::4] == xp.arange(len(hll_columns.KINDS))[:, None]).sum(axis=1))
-        self._kinds = sum(1 << kind for kind in hll_columns.KINDS if present[kind])
+        self._kinds = sum(1 << kind for kind in hll_columns.KINDS if (self.hacks[3::4] == kind).any())
         self.values = xp.zeros(size, self.dtype)
         self._fill(csr)
 

@@ -31,7 +31,7 @@ def encode(csr: CSR, order: Array, widths: Array, hack_size: int) -> tuple[int, 
 
     # The slots that have a step, for each length of a run. A length is worth a tenth of them.
     lengths = np.arange(1, _LONGEST_RUN + 1)
-    fitting = backend.to_host(xp.stack([(widths * (flaws >> int(run) & 1 == 0)).sum() for run in lengths]))
+    fitting = np.array([int((widths * (flaws >> int(run) & 1 == 0)).sum()) for run in lengths])
     run = int(lengths[np.r_[0.1 * fitting[0], (fitting * (1 - 1 / lengths))[1:]].argmax()])
     in_runs = (flaws >> run & 1 == 0) & (run > 1)
     step_offsets = offsets_of(backend, xp.where(in_runs, widths // run, widths) * (1 + (flaws & WIDE)))

@@ -10,7 +10,7 @@ from psbd.backend import Array, Backend
 from psbd.backend.kernel import Grid, Twin
 from psbd.errors import InputError
 from psbd.formats.csr import CSR
-from psbd.formats.runs import offsets_of, run_of_each, scattered
+from psbd.formats.runs import run_of_each, scattered
 from psbd.fusion import Scratch, run_twin
 
 _KERNELS = "psbd.formats.kernels.product"
@@ -18,6 +18,8 @@ _SHARED_BYTES = 2**16  # for the tables of one thread block
 _STORE_BYTES = 2**28  # for all tables that are too large for that
 _MOST_SLOTS = 2**30
 _KNOWN, _UNSORTED, _SORTED = range(3)  # a result's columns; the kernels hold the same numbers
+_CROWDED = 2**31 - 1  # in place of a row's length
+_FEW_ROWS = 20_000  # for which a second launch costs more than tables that are too large
 _SAMPLE = 2048  # rows
 _PROBES = 24  # a longer search shows that a table is crowded
 
@@ -42,7 +44,7 @@ class _Batch(NamedTuple):
             shared_bytes = block // lanes * (slots + 4) * slot_bytes
             if lanes >= min(32, _mean_length(B)) and shared_bytes <= (room if lanes == 32 else 0.6 * room):
                 return cls(rows, lanes, slots, 0, Grid(rows.size * lanes, block, shared_bytes))
-        teams = min(rows.size, max(1, _STORE_BYTES // (slots * slot_bytes)))
+        teams = min(max(1, rows.size), max(1, _STORE_BYTES // (slots * slot_bytes)))
         return cls(rows, 32, slots, teams * slots, Grid(32 * teams, block=32))
 
 
@@ -61,11 +63,15 @@ def multiply(A: CSR, B: CSR, sort: bool = True) -> CSR:
         if (size := int(C.row_offsets[-1])) >= 0:
             return CSR(backend, C.shape, C.row_offsets, C.columns[:size], C.values[:size])
         del C
-    offsets = offsets_of(backend, _row_lengths(A, B, backend.xp.arange(A.shape[0], dtype=np.int32)))
+    offsets, longest = _row_lengths(A, B, backend.xp.arange(A.shape[0], dtype=np.int32))
+    offsets = offsets.cumsum(dtype=np.int32 if longest * A.shape[0] < 2**31 else np.int64)
     size = int(offsets[-1])
     C = _unfilled(A, B, offsets, size + (B.shape[1] + 1) * (not backend.asynchronous))
     del offsets
+    C.longest_row = longest
     _compute(A, B, C, pattern)
+    if C.nnz == size:
+        return C
     return CSR(backend, C.shape, C.row_offsets, C.columns[:size], C.values[:size])
 
 
@@ -79,20 +85,22 @@ def multiply_again(A: CSR, B: CSR, earlier: CSR) -> CSR:
 def estimated_entries(A: CSR, B: CSR) -> float:
     """Return about how many entries A B has, from a sample of its rows."""
     rows = np.unique((scattered(np.arange(_SAMPLE)) * A.shape[0]).astype(np.int32))[: A.shape[0]]
-    return int(_row_lengths(A, B, A.backend.asarray(rows)).sum(dtype=np.int64)) * A.shape[0] / max(1, rows.size)
+    return int(_row_lengths(A, B, A.backend.asarray(rows))[0].sum(dtype=np.int64)) * A.shape[0] / max(1, rows.size)
 
 
-def _row_lengths(A: CSR, B: CSR, rows: Array) -> Array:
-    """Try small tables first, since a row's terms mostly fall on few columns. Rows that are not given have 0."""
-    backend, xp = A.backend, A.backend.xp
-    lengths, slots = xp.zeros(A.shape[0], np.int32), _power_of_two(min(256, max(32, _mean_length(A) * _mean_length(B))))
-    while rows.size:
+def _row_lengths(A: CSR, B: CSR, rows: Array) -> tuple[Array, int]:
+    """Return a zero and then the lengths, which are zero for rows that are not given, and the longest.
+
+    It tries small tables first, since a row's terms mostly fall on few columns.
+    """
+    backend, xp, slots = A.backend, A.backend.xp, _power_of_two(min(256, max(32, _mean_length(A) * _mean_length(B))))
+    lengths = (after_zero := xp.zeros(A.shape[0] + 1, np.int32))[1:]
+    while True:
         probes = slots if slots > B.shape[1] else _PROBES
         _run(backend, "count_columns", _Batch.of(B, rows, slots, 4), (*_patterns(A, B), probes), lengths)
-        if int(lengths.min()) >= 0:
-            break
-        rows, slots = xp.flatnonzero(lengths < 0).astype(np.int32), 4 * slots
-    return lengths
+        if (longest := int(after_zero.max())) < _CROWDED:
+            return after_zero, longest
+        rows, slots = xp.flatnonzero(lengths == _CROWDED).astype(np.int32), 4 * slots
 
 
 def _unfilled(A: CSR, B: CSR, offsets: Array, room: int) -> CSR:
@@ -108,7 +116,7 @@ def _compute(A: CSR, B: CSR, C: CSR, pattern: int) -> None:
     arrays = *factors, pattern, Scratch(C.row_offsets), Scratch(C.columns)
     for rows, capacity in _by_length(C):
         batch = _Batch.of(B, rows, max(32, 2 * capacity), 4 + dtype.itemsize)
-        sums = Scratch(backend.xp.zeros(batch.stored, dtype))
+        sums = _table(backend, batch, dtype)
         _run(backend, "multiply_rows", batch, (*_patterns(A, B), sums, *arrays), C.values)
         if pattern == _SORTED and batch.stored and backend.asynchronous:
             _sort_rows(C, rows)
@@ -118,8 +126,8 @@ def _by_length(C: CSR) -> Iterator[tuple[Array, int]]:
     """Yield rows, and a length that they stay within. Most are in the first lot. Each next is 4 times as long."""
     xp, longest = C.backend.xp, C.longest_row if C.backend.asynchronous else 0
     done, capacity = 0, _power_of_two(min(longest, 2 * _mean_length(C)))
-    if longest <= capacity:
-        yield xp.arange(C.shape[0], dtype=np.int32), capacity
+    if longest <= capacity or (C.shape[0] <= _FEW_ROWS and longest <= 256):
+        yield xp.arange(C.shape[0], dtype=np.int32), _power_of_two(longest)
         return
     lengths = C.row_lengths
     while done < longest:
@@ -146,7 +154,11 @@ def _power_of_two(least: float) -> int:
     return 1 << max(0, math.ceil(least) - 1).bit_length()
 
 
+def _table(backend: Backend, batch: _Batch, dtype: Any) -> Scratch:
+    return Scratch((backend.xp.empty if backend.asynchronous else np.zeros)(batch.stored, dtype))
+
+
 def _run(backend: Backend, function: str, batch: _Batch, arguments: Sequence[Any], output: Array) -> None:
-    keys = Scratch(backend.xp.zeros(batch.stored, np.int32))
+    keys = _table(backend, batch, np.int32)
     layout = batch.rows, batch.rows.size, batch.lanes, batch.slots, int(not batch.stored), keys
     run_twin(backend, Twin(_KERNELS, function), (*layout, *arguments), output, batch.grid)

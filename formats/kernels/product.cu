@@ -88,7 +88,7 @@ DEVICE void each_row(const Team& team, const int* rows, int64 count, bool in_sha
     }
 }
 
-// A row whose table gets crowded has the length -1.
+// A row whose table gets crowded has the length EMPTY.
 template <class A, class B>
 DEVICE void count_columns(const int* rows, int64 count, int lanes, int slots, int in_shared, int* key_store,
                           const A* a_offsets, const int* a_columns, const B* b_offsets, const int* b_columns,
@@ -103,7 +103,7 @@ DEVICE void count_columns(const int* rows, int64 count, int lanes, int slots, in
             return slot >= 0;
         });
         length = lane_sum(length, lanes);
-        if (row >= 0 && team.lane == 0) lengths[row] = fits ? length : -1;
+        if (row >= 0 && team.lane == 0) lengths[row] = fits ? length : EMPTY;
     });
 }
 

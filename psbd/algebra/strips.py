@@ -46,17 +46,14 @@ class Strip(NamedTuple):
 
     def pattern(self) -> "Strip":
         """Return it without values."""
-        return self.with_values(self.csr.values[:0].copy())
+        return self.with_values(self.ctx.backend.xp.empty(0, self.csr.dtype))
 
     def parted(self) -> tuple[CSR, CSR, Array]:
         """Return the owned block, the ghost block and the rows that this has, as in `Blocks`. Not collective."""
         C, backend, xp, width = self.csr, self.ctx.backend, self.ctx.backend.xp, self.columns.desc.local_size
         if not self.columns.ghosts.size:
-            return (
-                C,
-                CSR(backend, (0, 0), xp.zeros(1, np.int32), C.columns[:0].copy(), C.values[:0].copy()),
-                C.columns[:0].copy(),
-            )
+            none = xp.empty(0, np.int32)
+            return C, CSR(backend, (0, 0), xp.zeros(1, np.int32), none, xp.empty(0, C.dtype)), none
         lengths = xp.empty(C.shape[0], np.int32)
         C.each_row(_count_ghosts, width, lengths)
         rows, starts = xp.flatnonzero(lengths), offsets_of(backend, lengths)

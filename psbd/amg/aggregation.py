@@ -15,6 +15,7 @@ from psbd.backend.teams import share, team_max, team_sum
 from psbd.vector import scrambled
 
 _OUT, _ROOT = -1, 2**30  # between them lie the priorities of the undecided
+_FIRST_LOOK = 8  # turns, before the host waits to see if all are decided. Few graphs take less
 _LABEL_BITS = 54
 DOMINANT = 0.1  # of the diagonal. A row whose other entries sum to less is left to the smoother
 
@@ -42,7 +43,7 @@ def aggregate(A: Strip, strong: Array, least_share: int) -> Aggregates:
     for turn in itertools.count(1):
         csr.each_row(_best_neighbour, strong, A.columns.extended(states), near)
         csr.each_row(_decide, strong, A.columns.extended(near), turn, pending, states)
-        if not ctx.comm.sum(int(pending[0]) == turn):
+        if turn >= _FIRST_LOOK and turn % 2 == 0 and not ctx.comm.sum(int(pending[0]) == turn):
             break
 
     roots = xp.flatnonzero(states == _ROOT)

@@ -69,16 +69,21 @@ class Cycle(Stage):
                 A.record(x, spare, -weight(k), x + weight(k) * b)
                 x, spare = spare, x
 
+        def correct() -> None:
+            assert P
+            assert R
+            below, coarse_b = self.levels[depth + 1], self._vector(b, depth + 1, "b")
+            R.record(spare, coarse_b, constant(below.left))
+            coarse_b[:] = constant(below.right) * self._solve(depth + 1, coarse_b)
+            P.record(coarse_b, x, None, x)
+
         order = range(int(settings.degree))
         x[:] = weight(0) * b
         for visit in range(2 if settings.cycle == "W" and depth else 1):
             smooth(order if visit else order[1:])
-            if P and R:
-                below, coarse_b = self.levels[depth + 1], self._vector(b, depth + 1, "b")
+            if P:
                 A.record(x, spare, as_value(-1.0), b)
-                R.record(spare, coarse_b, constant(below.left))
-                coarse_b[:] = constant(below.right) * self._solve(depth + 1, coarse_b)
-                P.record(coarse_b, x, None, x)
+                b.program.shared((id(self), x.cell), correct)
             smooth(order[::-1])
         return x
 

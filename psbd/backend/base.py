@@ -16,6 +16,7 @@ from psbd.errors import InputError
 Array: TypeAlias = Any  # NumPy's or CuPy's
 DType: TypeAlias = np.dtype[Any]
 
+_PLAIN = int, float, type(None)
 _WORTH_ASKING = 2**26  # bytes; asking for the free memory takes longer than a smaller allocation
 
 
@@ -79,10 +80,16 @@ class Backend(ABC):
         """
 
     def launch(self, twin: Twin, arguments: Sequence[Any], written: frozenset[int], n: int, grid: Grid) -> None:
-        """Launch a twin once, for `n` entries. It takes arrays, numbers or None, and writes those at `written`."""
-        cells = [None if argument is None else _cell(argument) for argument in arguments]
-        kernel = whole_kernel(twin, tuple(cell and (cell.dtype, cell.is_array) for cell in cells), written, grid.block)
-        self.bind(kernel, Cell(n, None, is_array=False), list(filter(None, cells)), grid, 0).run()
+        """Launch a twin once, for `n` entries, on arrays, Python numbers or None. It writes those at `written`."""
+        kinds: Any = tuple(
+            [type(argument) if isinstance(argument, _PLAIN) else argument.dtype.char for argument in arguments]
+        )
+        given = [argument for argument in arguments if argument is not None]
+        self._launch(whole_kernel(twin, kinds, written, grid.block), given, n, grid)
+
+    def _launch(self, kernel: Kernel, arguments: Sequence[Any], n: int, grid: Grid) -> None:
+        cells = [Cell(argument, None, is_array=True) for argument in arguments]
+        self.bind(kernel, Cell(n, None, is_array=False), cells, grid, 0).run()
 
     @abstractmethod
     def early_grid(self, grid: Grid) -> tuple[Grid, int]:
@@ -139,7 +146,9 @@ class Backend(ABC):
 
     @staticmethod
     def to_host(array: Array) -> NDArray[Any]:
-        return array.get() if is_device_array(array) else array
+        if not is_device_array(array):
+            return array
+        return array.get() if array.size else np.empty(array.shape, array.dtype)
 
     @abstractmethod
     def free_memory(self) -> int:
@@ -152,9 +161,3 @@ class Backend(ABC):
                 f"{what} would need {size / 2**30:,.1f} GiB on one rank, "
                 f"but device '{self.name}' has {free / 2**30:,.1f} GiB free"
             )
-
-
-def _cell(argument: Any) -> Cell:
-    if isinstance(argument, int | float):
-        argument = np.int64(argument) if isinstance(argument, int) else np.float64(argument)
-    return Cell(argument, argument.dtype, is_array=argument.ndim > 0)

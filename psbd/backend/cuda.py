@@ -37,7 +37,11 @@ class CudaBackend(Backend):
         cupy.arange(2).get()  # a missing compiler or header shows here, while `auto` can still choose the CPU
 
     def asarray(self, array: Array) -> Array:
-        return cupy.asarray(array)
+        return (
+            cupy.asarray(array)
+            if array.size or isinstance(array, cupy.ndarray)
+            else cupy.empty(array.shape, array.dtype)
+        )
 
     def bind(self, kernel: Kernel, span: Cell, arguments: Sequence[Cell], grid: Grid, partials: int) -> Step:
         function, resident = _compiled(kernel, grid.shared_bytes)
@@ -56,6 +60,12 @@ class CudaBackend(Backend):
             function((blocks,), (grid.block,), (n, scratch, *data), shared_mem=grid.shared_bytes)
 
         return Step(launch, capturable=True)
+
+    def _launch(self, kernel: Kernel, arguments: Sequence[Any], n: int, grid: Grid) -> None:
+        """A set-up launches hundreds of small kernels, so this does less than `bind`."""
+        blocks = max(1, -(-(n if grid.threads is None else grid.threads) // grid.block))
+        function = _compiled(kernel, grid.shared_bytes)[0]
+        function((blocks,), (grid.block,), (n, 0, *arguments), shared_mem=grid.shared_bytes)
 
     def early_grid(self, grid: Grid) -> tuple[Grid, int]:
         # A thread takes up to four rows, to share the cost of its sums, as long as blocks still come in many waves.

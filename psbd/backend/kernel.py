@@ -6,7 +6,10 @@ both define. Only statements differ between the languages.
 
 from functools import cache
 from importlib.resources import files
+from types import NoneType
 from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 
 class Cell:
@@ -101,13 +104,15 @@ class Kernel(NamedTuple):
 
 
 @cache
-def whole_kernel(twin: Twin, kinds: tuple[tuple[Any, bool] | None, ...], written: frozenset[int], block: int) -> Kernel:
-    """Return the kernel that only calls a twin. Each argument is None, or has a dtype and may be an array."""
+def whole_kernel(twin: Twin, kinds: tuple[Any, ...], written: frozenset[int], block: int) -> Kernel:
+    """Return the kernel that only calls a twin. `kinds` has each array's type code, and each other argument's class."""
     parameters: list[Parameter] = []
     arguments = []
     for position, kind in enumerate(kinds):
-        arguments.append(f"a{len(parameters)}" if kind else "None")
-        parameters += [Parameter(arguments[-1], kind[0].name, kind[1], position in written)] if kind else []
+        arguments.append("None" if kind is NoneType else f"a{len(parameters)}")
+        if kind is not NoneType:
+            is_array = not isinstance(kind, type)
+            parameters.append(Parameter(arguments[-1], np.dtype(kind).name, is_array, position in written))
     return Kernel(tuple(parameters), "", (), Call(twin, tuple(arguments)), None, (), (), 0, (), block)
 
 

@@ -37,6 +37,8 @@ class Program:
         self._sum_slots = self._finished_sum_slots = _SLOTS
         self._steps: list[Step] = []
         self._guard: Variable | None = None
+        self._shared_guard: Variable | None = None
+        self._shared: dict[Hashable, list[Step]] = {}
         self._draft = Draft(None)
         self._depth = 0
         self._is_apart = False
@@ -88,15 +90,33 @@ class Program:
         return [complex(*state[v.slot : v.slot + 2]) if v.is_complex else float(state[v.slot]) for v in variables]
 
     @contextmanager
-    def section(self, unless: Variable | None = None) -> Iterator[list[Step]]:
-        """Record the enclosed statements into the list that is yielded. Its kernels do nothing once `unless` is set."""
+    def section(self, unless: Variable | None = None, like: Variable | None = None) -> Iterator[list[Step]]:
+        """Record the enclosed statements into the list that is yielded. Its kernels do nothing once `unless` is set.
+
+        With `like`, its `shared` parts are those of a section that has this as its `unless`.
+        """
         self._steps, self._guard, self._draft = [], unless, Draft(unless)
+        self._shared_guard = like if unless is None else unless
         try:
             yield self._steps
             self._finish_sums()
             self._cut()
         finally:
-            self._guard = None  # it refers back to this program, and a cycle would keep device memory alive
+            self._guard = self._shared_guard = (
+                None  # they refer back to this program, and a cycle would hold its memory
+            )
+
+    def shared(self, key: Hashable, record: Callable[[], None]) -> None:
+        """Add the statements that `record` makes, which take no sum. It is called once for all uses of one key."""
+        self._cut()
+        steps, guard, own = self._steps, self._guard, self._shared_guard
+        if (key := (key, None if own is None else own.slot)) not in self._shared:
+            self._steps, self._guard, self._draft = [], own, Draft(own)
+            record()
+            self._cut()
+            self._shared[key], self._guard, self._draft = self._steps, guard, Draft(guard)
+        steps += self._shared[key]
+        self._steps = steps
 
     def apart(self, record: Callable[[], None]) -> Launch:
         """Return the launch of the vector statements that `record` makes, to run on a branch beside other kernels."""

@@ -81,7 +81,7 @@ class Workspace:
     @contextmanager
     def start(self) -> Iterator[None]:
         """Record what precedes the first iteration."""
-        with self.program.section() as self.steps["start"]:
+        with self.program.section(like=self.status) as self.steps["start"]:
             yield
 
     @contextmanager
