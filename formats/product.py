@@ -44,6 +44,8 @@ class _Batch(NamedTuple):
             shared_bytes = block // lanes * (slots + 4) * slot_bytes
             if lanes >= min(32, _mean_length(B)) and shared_bytes <= (room if lanes == 32 else 0.6 * room):
                 return cls(rows, lanes, slots, 0, Grid(rows.size * lanes, block, shared_bytes))
+        if (shared_bytes := (slots + 4) * slot_bytes) <= room / 2:  # a block of one team has room for a larger table
+            return cls(rows, 32, slots, 0, Grid(32 * rows.size, 32, shared_bytes))
         teams = min(max(1, rows.size), max(1, _STORE_BYTES // (slots * slot_bytes)))
         return cls(rows, 32, slots, teams * slots, Grid(32 * teams, block=32))
 
@@ -123,9 +125,9 @@ def _compute(A: CSR, B: CSR, C: CSR, pattern: int) -> None:
 
 
 def _by_length(C: CSR) -> Iterator[tuple[Array, int]]:
-    """Yield rows, and a length that they stay within. Most are in the first lot. Each next is 4 times as long."""
+    """Yield rows, and a length that they stay within. Most are in the first lot, since large tables slow a GPU."""
     xp, longest = C.backend.xp, C.longest_row if C.backend.asynchronous else 0
-    done, capacity = 0, _power_of_two(min(longest, 2 * _mean_length(C)))
+    done, capacity = 0, _power_of_two(min(longest, 2 * _mean_length(C), 64 + _mean_length(C)))
     if longest <= capacity or (C.shape[0] <= _FEW_ROWS and longest <= 256):
         yield xp.arange(C.shape[0], dtype=np.int32), _power_of_two(longest)
         return
@@ -133,7 +135,10 @@ def _by_length(C: CSR) -> Iterator[tuple[Array, int]]:
     while done < longest:
         if (rows := xp.flatnonzero((lengths > done) & (lengths <= capacity))).size:
             yield rows.astype(np.int32), capacity
-        done, capacity = capacity, min(4 * capacity, _power_of_two(longest))
+        done, capacity = (
+            capacity,
+            min((4 if capacity < 64 or capacity > 1024 else 2) * capacity, _power_of_two(longest)),
+        )
 
 
 def _patterns(A: CSR, B: CSR) -> tuple[Array, ...]:

@@ -1,5 +1,7 @@
 """The ranks of a job, and the device that each computes on."""
 
+from collections.abc import Callable
+
 from psbd import checks
 from psbd.backend import Backend, cpu_backend, cuda_backend
 from psbd.comm import Launch, connect
@@ -18,6 +20,9 @@ class Context:
     ranks use their GPUs if every one of them has one, and else they all use the CPU. A rank takes the GPU whose
     number is its rank on the node, modulo the number of GPUs that it sees. `transport` says how data travels between
     the devices: `nccl`, `cuda-aware` or `staged`. `auto` takes the first of them that all ranks can use.
+
+    A rank may set `watcher` to a function. Its solves then call it with the iteration and the estimated relative
+    residual, at most ten times a second and only when the host is waiting anyway. It must not communicate.
     """
 
     def __init__(self, comm: object = None, device: str = "auto", transport: str = "auto") -> None:
@@ -36,6 +41,7 @@ class Context:
         self.all_sum = self.link.all_sum if self.size > 1 else None
         self.routines = self.new_routines()
         self.local_routines = Routines(self.backend)  # their sums are this rank's alone
+        self.watcher: Callable[[int, float], object] | None = None
 
     def profile(self) -> PhaseProfile:
         """Return a context manager that measures the phases of the enclosed work."""

@@ -69,3 +69,13 @@ def test_a_callback_may_solve_too_and_may_raise(ctx):
     with pytest.raises(OverflowError):
         psbd.solve(A, b, callback=lambda *_: 2.0**10_000)
     assert np.array_equal(psbd.solve(A, b).history, outer.history)
+
+
+def test_a_watcher_on_one_rank_sees_the_history(ctx, monkeypatch):
+    monkeypatch.setattr(psbd.krylov.driver, "_BETWEEN_GLANCES", -1)
+    seen = []
+    ctx.watcher = None if ctx.rank else lambda *pair: seen.append(pair)
+    result = psbd.solve(*psbd.gallery.problem("poisson3d:16", ctx, "csr"), "cg", "jacobi")
+    assert ctx.rank or seen[-1][0] == result.iterations
+    for iteration, residual in seen:
+        assert residual == pytest.approx(result.history[iteration], rel=1e-3)

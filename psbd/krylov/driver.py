@@ -1,6 +1,7 @@
 """Runs a recorded method, and believes only the true residual."""
 
 import math
+import time
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from psbd.krylov.workspace import HISTORY, Operators, Stop, Workspace
 from psbd.operators import Linear
 
 _PATIENCE = 3  # cycles in a row without progress, before the solve has stagnated
+_BETWEEN_GLANCES = 0.1  # seconds, between the calls of a context's watcher
 
 
 class NoFiniteStartError(Exception):
@@ -53,7 +55,7 @@ class Driver:
         self._start = program.backend.runner(prepare + work.steps["start"])
         self._step = program.backend.runner(work.steps["iteration"])
         self._finish = program.backend.runner(work.steps["finish"])
-        self.nbytes = program.nbytes
+        self.nbytes, self._ctx, self._next_glance = program.nbytes, A.ctx, 0.0
 
     def capture(self) -> None:
         """Prepare the replay of the iteration, before the first solve. Collective."""
@@ -120,6 +122,10 @@ class Driver:
                 with np.errstate(over="ignore"):
                     progress.extend((ring[np.arange(seen, count) % HISTORY] / first * relative).tolist())
                 seen = count
+            if self._ctx.watcher and count and time.monotonic() > self._next_glance:
+                latest = float(work.history.cell.data[(count - 1) % HISTORY]) / first * relative
+                self._ctx.watcher(progress.iterations + count - seen, latest)
+                self._next_glance = time.monotonic() + _BETWEEN_GLANCES
             if status or progress.ending:
                 return Stop(status)
             if progress.rule.needs_x and progress.history[-1] <= next_trial:
