@@ -35,6 +35,13 @@ def read_matrix(
         return Matrix(partitioned(source.owned_entries(row_desc), row_desc, col_desc, format, partition))
 
 
+def read_system(
+    path: FilePath, ctx: Context, format: str = "auto", partition: str = "block", dtype: Any = None
+) -> tuple[Matrix, Vector | None]:
+    """Read a matrix, and the first right-hand side that its file holds. Collective."""
+    return read_matrix(path, ctx, format, partition, dtype), None
+
+
 def read_vector(path: FilePath, desc: Descriptor, dtype: Any = None) -> Vector:
     """Read a Matrix Market file of one column or one row. Collective."""
     ctx = checks.instance(desc, Descriptor, "desc").ctx

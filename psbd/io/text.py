@@ -36,7 +36,7 @@ def writing(path: FilePath) -> Iterator[TextIO]:
         draft.replace(target)
 
 
-def check_output_path(path: FilePath) -> None:
+def check_output_path(path: FilePath, what: str = "vector") -> None:
     """Refuse a path that `writing` would refuse. It leaves nothing behind, and is not collective."""
     with _naming(path, "write"), _draft(path) as (draft, _):
         draft.touch()
