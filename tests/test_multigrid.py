@@ -240,6 +240,16 @@ def test_new_values_reuse_the_aggregates_the_patterns_and_the_recording(ctx, rng
             np.testing.assert_allclose(4 * whole(M @ b), before, rtol=1e-5)
 
 
+def test_a_refresh_filters_weak_entries_as_a_set_up_does(ctx, rng):
+    S = sp.csr_array(sp.kronsum(laplacian(20), laplacian(20) / 50) + sp.diags_array(99.0 * (rng.random(400) < 0.05)))
+    A = distributed(S, random_descriptor(ctx, 400, rng), format="csr")
+    M = psbd.AMG(precision="double", **DEEP).set_up(A)
+    before = dense_levels(M)
+    A.scale(4)
+    for old, new in zip(before[:-1], dense_levels(M), strict=False):
+        np.testing.assert_allclose(new[2], old[2], atol=1e-12)
+
+
 def test_a_matrix_that_grows_elliptic_gets_the_levels_that_it_needs(ctx):
     S = plane().tocoo()
     A, b = system(ctx, S, np.ones(576), "csr")
