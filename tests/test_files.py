@@ -5,7 +5,7 @@ import pytest
 import scipy.io
 
 import psbd
-from psbd.io import matrix_market
+from psbd.io import stored
 from tests.support import DATA, collection, random_matrix, random_values, whole
 
 BANNER = "%%MatrixMarket matrix coordinate real general\n"
@@ -14,7 +14,7 @@ PLAIN = BANNER + "2 2 3\n1 1 1.5\n2 1 -2.5\n2 2 300\n"
 
 @pytest.fixture(params=[1 << 22, 64], ids=["whole", "in pieces"])
 def saved(ctx, folder, request, monkeypatch):
-    monkeypatch.setattr(matrix_market, "PIECE", request.param)
+    monkeypatch.setattr(stored, "PIECE", request.param)
 
     def save(content, name="a.mtx"):
         if ctx.rank == 0:
@@ -121,14 +121,14 @@ def test_a_failed_write_leaves_the_earlier_file_whole(ctx, folder, saved, monkey
     def full_disk(*arguments, **options):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(psbd.io.writing, "print", full_disk, raising=False)
+    monkeypatch.setattr(psbd.io.matrix_market, "spans", full_disk)  # behind the header
     with pytest.raises(psbd.InputError, match="No space left"):
         psbd.write_vector(path, x)
     assert path.read_text() == PLAIN
     assert list(folder.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("row", collection("files", lambda row: row["file"].startswith(("mm/", "typed/"))))
+@pytest.mark.parametrize("row", collection("files", lambda row: True))
 def test_files_from_other_codes(ctx, row):
     try:
         S = whole(psbd.read_matrix(DATA / "files" / row["file"], ctx))

@@ -1,88 +1,116 @@
-"""Reads a file on rank 0, and sends each piece on to its owners, so that no rank holds all of it."""
+"""Makes distributed matrices and vectors of a file's entries."""
 
-from collections.abc import Iterator
 from typing import Any
+
+import numpy as np
 
 from psbd import checks
 from psbd.algebra.partitions import checked_partition, partitioned
-from psbd.assembly import Triplets, assemble_vector, checked_format, to_owners
+from psbd.assembly import Triplets, assemble_vector, blocks_of, checked_format
 from psbd.backend import Phase
+from psbd.backend.cpu import CpuBackend
+from psbd.blocks import Blocks
 from psbd.context import Context
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
-from psbd.io.matrix_market import Parser
-from psbd.io.text import FilePath, reading
+from psbd.formats import CSR
+from psbd.io.source import Source, opened
+from psbd.io.streams import FilePath
 from psbd.matrix import Matrix
 from psbd.vector import Vector
 
 _BYTES_PER_ROW = 64  # the least that assembly and a few vectors need
+_BYTES_PER_ENTRY = 24  # the least that the host needs to sort them
 
 
 def read_matrix(
     path: FilePath, ctx: Context, format: str = "auto", partition: str = "block", dtype: Any = None
 ) -> Matrix:
-    """Read a Matrix Market file. The default type is float64, or complex128 for a complex file. Collective."""
-    checked_partition(partition, checks.instance(ctx, Context, "ctx"))
-    checked_format(format, ctx)
-    source = _Source(path, ctx, dtype)
-    try:
-        row_desc, col_desc = (Descriptor.block(size, ctx) for size in source.shape)
-        with ctx.comm.agreement():
-            ctx.backend.require_memory(_BYTES_PER_ROW * max(row_desc.local_size, col_desc.local_size), "it")
-    except InputError as error:
-        raise InputError(f"{path} is {source.shape[0]} x {source.shape[1]}, which is too large: {error}") from None
-    with ctx.backend.phase(Phase.ASSEMBLY):
-        return Matrix(partitioned(source.owned_entries(row_desc), row_desc, col_desc, format, partition))
+    """Read a matrix from a file in any format that psbd knows, which its content tells. Collective.
+
+    Those are Matrix Market, Harwell-Boeing, Rutherford-Boeing, PETSc binary, .npz, .npy and SuiteSparse's archives,
+    also under gzip or bzip2. The default type is float64, or complex128 for a complex file.
+    """
+    with opened(path, checks.instance(ctx, Context, "ctx"), dtype) as source:
+        return _matrix(source, ctx, format, partition)
 
 
 def read_system(
     path: FilePath, ctx: Context, format: str = "auto", partition: str = "block", dtype: Any = None
 ) -> tuple[Matrix, Vector | None]:
-    """Read a matrix, and the first right-hand side that its file holds. Collective."""
-    return read_matrix(path, ctx, format, partition, dtype), None
+    """Read a matrix as `read_matrix` does, and the first right-hand side in its file, if there is one. Collective."""
+    with opened(path, checks.instance(ctx, Context, "ctx"), dtype) as source:
+        A = _matrix(source, ctx, format, partition)
+        return A, _vector(source, A.row_desc, is_rhs=True) if source.advance() else None
 
 
 def read_vector(path: FilePath, desc: Descriptor, dtype: Any = None) -> Vector:
-    """Read a Matrix Market file of one column or one row. Collective."""
-    ctx = checks.instance(desc, Descriptor, "desc").ctx
-    source = _Source(path, ctx, dtype)
+    """Read one column or row in any format, a plain column of numbers, or a matrix's right-hand side. Collective."""
+    with opened(path, checks.instance(desc, Descriptor, "desc").ctx, dtype, desc.size) as source:
+        is_rhs = 1 not in source.shape and source.shape[0] == desc.size and source.advance()
+        return _vector(source, desc, is_rhs)
+
+
+def _vector(source: Source, desc: Descriptor, is_rhs: bool) -> Vector:
     height, width = source.shape
-    if source.shape not in ((desc.size, 1), (1, desc.size)):
-        raise InputError(f"{path} is {height} x {width}, but a vector of {desc.size} entries is needed")
-    return assemble_vector(source.owned_entries(desc, transposed=width != 1), desc)
+    is_column = height == desc.size and (width == 1 or (is_rhs and width > 1))
+    if not is_column and source.shape != (1, desc.size):
+        what = f"the right-hand side in {source.name}" if is_rhs else source.name
+        raise InputError(f"{what} is {height} x {width}, but a vector of {desc.size} entries is needed")
+    _require_room(source, desc)
+    entries = source.owned_entries(desc, transposed=not is_column, only_first_column=is_rhs)
+    return assemble_vector(_on_device(entries, desc.ctx), desc)
 
 
-class _Source:
-    """A file that is open on rank 0. Its methods are collective."""
-
-    def __init__(self, path: FilePath, ctx: Context, dtype: Any) -> None:
-        self._ctx = ctx
-        self._items = _contents(path, dtype) if ctx.rank == 0 else iter(())
+def _matrix(source: Source, ctx: Context, format: str, partition: str) -> Matrix:
+    checked_partition(partition, ctx)
+    checked_format(format, ctx)
+    try:
+        row_desc, col_desc = (Descriptor.block(size, ctx) for size in source.shape)
         with ctx.comm.agreement():
-            header: Any = next(self._items, None)
-        self.shape, self.dtype = ctx.comm.broadcast(header)
-
-    def owned_entries(self, desc: Descriptor, transposed: bool = False) -> Triplets:
-        backend, comm = self._ctx.backend, self._ctx.comm
-        parts = []
-        while True:
-            with comm.agreement():
-                piece = next(self._items, None)
-                if piece and transposed:
-                    piece = Triplets(piece.columns, piece.rows, piece.values)
-                entries = Triplets.joined(backend, [piece] if piece else [], self.dtype)
-            if comm.broadcast(piece is None):
-                break
-            parts.append(to_owners(entries, desc))
-        with comm.agreement():
-            return Triplets.joined(backend, parts, self.dtype)
+            ctx.backend.require_memory(_BYTES_PER_ROW * max(row_desc.local_size, col_desc.local_size), "it")
+    except InputError as error:
+        height, width = source.shape
+        raise InputError(f"{source.name} is {height} x {width}, which is too large: {error}") from None
+    _require_room(source, row_desc)
+    with ctx.backend.phase(Phase.ASSEMBLY):
+        if partition == "block":
+            return Matrix(_blocks(source, row_desc, col_desc, format))
+        return Matrix(
+            partitioned(_on_device(source.owned_entries(row_desc), ctx), row_desc, col_desc, format, partition)
+        )
 
 
-def _contents(path: FilePath, dtype: Any) -> Iterator[Any]:
-    """Yield the shape and the type, and then the pieces. The file closes when the generator is dropped."""
-    with reading(path) as file:
-        parser = Parser(file, path)
-        dtype = parser.dtype if dtype is None else checks.scalar_type(dtype)
-        yield parser.shape, dtype
-        for piece in parser.pieces():
-            yield piece._replace(values=checks.converted(piece.values, dtype, f"the values in {path}"))
+def _require_room(source: Source, desc: Descriptor) -> None:
+    with desc.ctx.comm.agreement():
+        what = f"{source.name} promises {source.count} entries, which is too large a number: they"
+        CpuBackend().require_memory(_BYTES_PER_ENTRY * source.count // desc.ctx.size, what)
+
+
+def _blocks(source: Source, row_desc: Descriptor, col_desc: Descriptor, format: str) -> Blocks:
+    """The entries are on the host, where SciPy's counting sort is several times as fast as the general assembly."""
+    import scipy.sparse
+
+    ctx = row_desc.ctx
+    rows, columns, values = source.owned_entries(row_desc)
+    with ctx.comm.agreement():
+        shape = row_desc.local_size, col_desc.local_size
+        outside = Triplets(rows[:0].copy(), columns[:0].copy(), values[:0].copy())
+        if ctx.size > 1:
+            first_row, first_column = (int(desc.owned[0]) if desc.local_size else 0 for desc in (row_desc, col_desc))
+            rows -= first_row
+            is_owned = (columns >= first_column) & (columns < first_column + shape[1])
+            outside = Triplets(*(array[~is_owned] for array in (rows, columns, values)))
+            rows, columns, values = rows[is_owned], columns[is_owned] - first_column, values[is_owned]
+        block = scipy.sparse.csr_array((values, (rows, columns)), shape)
+        del rows, columns, values
+        arrays = block.indptr, block.indices.astype(np.int32, copy=False), block.data
+        owned = CSR(ctx.backend, shape, *map(ctx.backend.asarray, arrays))
+        del block, arrays
+    return blocks_of(owned, _on_device(outside, ctx), row_desc, col_desc, format)
+
+
+def _on_device(entries: Triplets, ctx: Context) -> Triplets:
+    with ctx.comm.agreement():
+        rows, columns, values = map(ctx.backend.asarray, entries)
+        return Triplets(rows.astype(np.int64, copy=False), columns.astype(np.int64, copy=False), values)

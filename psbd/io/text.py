@@ -1,70 +1,111 @@
-"""Opens text files, compressed if their names end in .gz or .bz2, and names the file in every error."""
+"""Lines of numbers in a text file, which can say on which line a fault lies."""
 
-import bz2
-import gzip
-import os
-import shutil
-import tempfile
-import zlib
+import io
+import re
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, TextIO
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
 
 from psbd.errors import InputError
+from psbd.io import stored
+from psbd.io.streams import Stream
 
-FilePath = str | os.PathLike[str]
+LONGEST_LINE = 1 << 22
 
-_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
-
-
-@contextmanager
-def reading(path: FilePath) -> Iterator[TextIO]:
-    """Open a file. Bytes that are not UTF-8 can stand in comments; anywhere else they fail as numbers."""
-    with _naming(path, "read"), _open(_path(path), "rt", encoding="utf-8-sig", errors="replace") as file:
-        yield file
+_FORTRAN_EXPONENTS = str.maketrans("dD", "ee")
+_BARE_EXPONENT = re.compile(r"(\.\d*)([+-]\d{2,3})(?!\S)")  # Fortran leaves out the letter in 1.0+100
 
 
-@contextmanager
-def writing(path: FilePath) -> Iterator[TextIO]:
-    """Open a new file, which takes the place of `path` only once it is complete."""
-    with _naming(path, "write"), _draft(path) as (draft, target):
-        with _open(draft, "wt", encoding="ascii", newline="\n") as file:
-            yield file
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+class Text:
+    """A file of text. Bytes that are not UTF-8 can stand in comments; anywhere else they fail as numbers."""
+
+    def __init__(self, stream: Stream, name: str) -> None:
+        self.name = name
+        self.line = 0  # the number of the last line read
+        self._file = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
+
+    def __del__(self) -> None:
+        if not self._file.closed:
+            self._file.detach()  # the stream is the caller's to close
+
+    def read_line(self) -> str:
+        self.line += 1
+        line = self._file.readline(LONGEST_LINE)
+        if len(line) == LONGEST_LINE:
+            self.refuse(f"a line is longer than {LONGEST_LINE} characters")
+        return line
+
+    def pieces(self, comment: str = "%") -> Iterator["Lines"]:
+        """Yield the rest of the file."""
+        while text := self._file.read(stored.PIECE):
+            first_line, rest = self.line + 1, self._file.readline(LONGEST_LINE)
+            if len(rest) == LONGEST_LINE:
+                self.line = first_line + text.count("\n")
+                self.refuse(f"a line is longer than {LONGEST_LINE} characters")
+            lines = Lines(text + rest, self.name, first_line, comment=comment)
+            yield lines
+            self.line += lines.count + (not lines.text.endswith("\n"))
+
+    def refuse(self, cause: str, line: int | None = None) -> NoReturn:
+        raise InputError(f"{self.name}, line {line or self.line}: {cause}")
 
 
-def check_output_path(path: FilePath, what: str = "vector") -> None:
-    """Refuse a path that `writing` would refuse. It leaves nothing behind, and is not collective."""
-    with _naming(path, "write"), _draft(path) as (draft, _):
-        draft.touch()
+class Lines:
+    """Whole lines, each with one record, a comment or nothing. `per_line` of them stood on each line of the file."""
 
+    def __init__(self, text: str, name: str, first_line: int, per_line: int = 1, comment: str = "") -> None:
+        self.text, self._name, self._first_line, self._per_line = text, name, first_line, per_line
+        self._comments = list(comment)
 
-@contextmanager
-def _draft(path: FilePath) -> Iterator[tuple[Path, Path]]:
-    """Yield a temporary path beside the file that `path` leads to, and the path of that file."""
-    target = _path(path).resolve()
-    if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
-        raise InputError(f"cannot write {path}: it exists, and is not a writable regular file")
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".psbd-") as folder:
-        yield Path(folder) / Path(path).name, target
+    @cached_property
+    def encoded(self) -> bytes:
+        return self.text.encode()
 
+    @cached_property
+    def count(self) -> int:
+        """The number of line ends."""
+        return int(np.count_nonzero(np.frombuffer(self.encoded, np.uint8) == ord("\n")))
 
-def _path(path: FilePath) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"a path must be a str or a Path, not {type(path).__name__}")
-    return Path(path)
+    def content(self, line: str) -> str:
+        for mark in self._comments:
+            line = line.partition(mark)[0]
+        return line.strip()
 
+    def parse(self, record: np.dtype[Any], expected: str) -> NDArray[Any]:
+        """Return the records, or refuse the first line that does not hold what is `expected`."""
+        text = self.text.translate(_FORTRAN_EXPONENTS)
+        if (records := self._load(text.split("\n"), record)) is not None:
+            return records
+        lines = _BARE_EXPONENT.sub(r"\1e\2", text).split("\n")
+        if (records := self._load(lines, record)) is not None:
+            return records
+        good, bad = 0, len(lines)  # the first faulty line is in lines[good:bad]
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            good, bad = (good, middle) if self._load(lines[good:middle], record) is None else (middle, bad)
+        hint = ", with a decimal point and no commas" if "," in self.content(lines[good]) else ""
+        self._refuse_line(good, f"expected {expected}{hint}")
 
-def _open(path: Path, mode: str, **options: str) -> TextIO:
-    return _OPENERS.get(path.suffix.lower(), open)(path, mode, **options)
+    def refuse(self, faulty: NDArray[np.bool_], cause: str) -> None:
+        """Raise for the first record that is marked in `faulty`, if any is."""
+        if faulty.any():
+            record_lines = [k for k, line in enumerate(self.text.split("\n")) if self.content(line)]
+            self._refuse_line(record_lines[faulty.argmax()], cause)
 
+    def _refuse_line(self, k: int, cause: str) -> NoReturn:
+        line = self.text.split("\n")[k].strip()
+        raise InputError(f"{self._name}, line {self._first_line + k // self._per_line} ({line[:80]!r}): {cause}")
 
-@contextmanager
-def _naming(path: FilePath, verb: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"cannot {verb} {path}: {getattr(error, 'strerror', None) or error}") from None
+    def _load(self, lines: list[str], record: np.dtype[Any]) -> NDArray[Any] | None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # lines without any record
+            warnings.simplefilter("error", DeprecationWarning)  # an older NumPy would round an index such as 1.5
+            try:
+                records = np.loadtxt(lines, record, comments=self._comments or None, ndmin=1)
+            except (ValueError, DeprecationWarning):
+                return None
+        return records

@@ -1,0 +1,110 @@
+"""The Harwell-Boeing and Rutherford-Boeing formats: compressed columns, and right-hand sides behind them."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psbd.assembly import Triplets
+from psbd.io.cards import Cards
+from psbd.io.stored import Mirror, Stored, dense_entries, require_indices, spans
+from psbd.io.text import Text
+
+# A title, a line of counts, and the type with the sizes.
+HEADER = re.compile(rb"[^\r\n]*(?:\r\n?|\n)[ \t]*\d[^\r\n]*(?:\r\n?|\n)[ \t]*[A-Za-z]{3}[ \t]+-?\d")
+
+_TYPE = re.compile("[RCIPQ][URSHZ][AE]")
+_FORMATS = re.compile(r"\((?:[^()]|\([^()]*\))*\)")
+_SYMMETRIES = {"U": "general", "R": "general", "S": "symmetric", "H": "hermitian", "Z": "skew-symmetric"}
+
+
+def read(text: Text) -> Iterator[Stored]:
+    parser = _Parser(text)
+    yield Stored(text.name, parser.shape, parser.field == "C", parser.count, parser.pieces())
+    if parser.rhs:
+        yield Stored(text.name, (parser.shape[0], 1), parser.field == "C", 0, iter([parser.rhs]))
+
+
+class _Parser:
+    """Reads the header when it is made. `pieces` reads the rest, and leaves the first right-hand side in `rhs`."""
+
+    def __init__(self, text: Text) -> None:
+        self._text = text
+        self.rhs: Triplets | None = None
+        text.read_line()
+        self._rhs_lines = [*self._sizes(text.read_line(), 4, "the numbers of lines"), 0][4]
+        kind, sizes = self._labelled_line()
+        if not _TYPE.fullmatch(kind):
+            text.refuse(f"unknown matrix type {kind!r}: expected one like RUA, RSA, CHA or PSA")
+        if kind[2] == "E" or kind[0] == "Q":
+            form = "unassembled finite elements" if kind[2] == "E" else "a pattern whose values are in another file"
+            text.refuse(f"the type {kind} holds {form}, which psbd does not read: save the assembled matrix")
+        self.field, self._symmetry = kind[0], _SYMMETRIES[kind[1]]
+        rows, columns, self.count = self._sizes(sizes, 3, "the numbers of rows, columns and entries")[:3]
+        self.shape = rows, columns
+        if self._symmetry != "general" and rows != columns:
+            text.refuse(f"a {self._symmetry} matrix must be square, but this one is {rows} x {columns}")
+        self._formats = [*_FORMATS.findall(text.read_line()), "", "", "", ""]
+        self._rhs_kind, self._rhs_count, self._rhs_entries = "", 0, 0
+        if self._rhs_lines:
+            self._rhs_kind, sizes = self._labelled_line()
+            self._rhs_count, self._rhs_entries = [*self._sizes(sizes, 1, "the number of right-hand sides"), 0][:2]
+            if self._rhs_kind[:1] not in ("F", "M"):
+                text.refuse(f"unknown type {self._rhs_kind!r} of the right-hand sides: it begins with F or M")
+
+    def pieces(self) -> Iterator[Triplets]:
+        rows, columns, index_cards = self._pattern(self.shape[1], self.count)
+        values = np.ones(self.count) if self.field == "P" else self._values(self._formats[2], self.count)
+        mirror = Mirror(self._symmetry, "make U the second letter of its type")
+        entries = mirror(Triplets(rows, columns, values), index_cards.refuse)
+        self._read_rest()
+        for start, stop in spans(entries.values.size):
+            yield Triplets(*(array[start:stop] for array in entries))
+
+    def _read_rest(self) -> None:
+        text, height = self._text, self.shape[0]
+        last_line = text.line + self._rhs_lines
+        format = next((format for format in self._formats[3:1:-1] if format), "")
+        if self._rhs_count and self._rhs_kind[0] == "F":
+            self.rhs = dense_entries(self._values(format, height), 0, (height, 1))
+        elif self._rhs_count:
+            rows, columns, _ = self._pattern(self._rhs_count, self._rhs_entries)
+            values = self._values(format, self._rhs_entries)
+            self.rhs = Triplets(*(array[columns == 0] for array in (rows, columns, values)))
+        while line := text.read_line():
+            if text.line > last_line and line.strip():
+                text.refuse(f"the header promises nothing more, but here is {line.strip()[:60]!r}")
+        if text.line <= last_line:
+            text.refuse(f"the file ends, but its header promises right-hand sides up to line {last_line}")
+
+    def _pattern(self, width: int, count: int) -> tuple[NDArray[Any], NDArray[Any], Cards]:
+        """Read column pointers and row indices. Return the rows and columns from 0, and where the rows stand."""
+        cards = Cards(self._text, self._formats[0], "column pointers", is_index=True)
+        pointers = cards.read(width + 1)
+        cards.refuse(pointers[:1] != 1, "the first column pointer must be 1")
+        cards.refuse(np.append(False, pointers[1:] < pointers[:-1]), "the column pointers decrease")
+        cards.refuse(
+            np.append(np.zeros(width, bool), pointers[-1] != count + 1),
+            f"the column pointers give {pointers[-1] - 1} entries, but the header promises {count}",
+        )
+        cards = Cards(self._text, self._formats[1], "row indices", is_index=True)
+        rows = cards.read(count)
+        require_indices(rows, 1, self.shape[0], "row", cards.refuse)
+        return rows - 1, np.repeat(np.arange(width), np.diff(pointers)), cards
+
+    def _values(self, format: str, count: int) -> NDArray[Any]:
+        cards = Cards(self._text, format, "values")
+        return cards.read(2 * count).view(complex) if self.field == "C" else cards.read(count)
+
+    def _labelled_line(self) -> tuple[str, str]:
+        line = self._text.read_line().lstrip()
+        letters = line[:3].rstrip("0123456789 \t")
+        return letters.upper(), line[len(letters) :]
+
+    def _sizes(self, line: str, fewest: int, what: str) -> list[int]:
+        words = line.split()
+        if len(words) < fewest or not all(word.isdecimal() and len(word) < 19 for word in words):
+            self._text.refuse(f"expected {what}, each of at most 18 digits, but found {line.strip()[:80]!r}")
+        return [int(word) for word in words]

@@ -1,0 +1,29 @@
+"""The loop that checks a file's text. It runs on the host, so it has no CUDA twin."""
+
+from typing import Any
+
+import numpy as np
+
+from psbd.backend.prelude import twin
+
+index: Any = np.uint64
+
+
+@twin
+def follow(steps: Any, text: Any, starts: Any, states: Any, n: int) -> None:
+    """Take an automaton from state 0 through each of four stretches of text, and leave the states that it ends in.
+
+    A state is the offset of its row in `steps`. Each step waits for the last, so the four go side by side.
+    """
+    first, second, third, fourth = text[: starts[1]], text[starts[1] :], text[starts[2] :], text[starts[3] :]
+    shortest = min(starts[1], starts[2] - starts[1], starts[3] - starts[2], starts[4] - starts[3])
+    a = b = c = d = index(0)
+    for k in range(shortest):
+        a = index(steps[a + index(first[index(k)])])
+        b = index(steps[b + index(second[index(k)])])
+        c = index(steps[c + index(third[index(k)])])
+        d = index(steps[d + index(fourth[index(k)])])
+    states[0], states[1], states[2], states[3] = a, b, c, d
+    for part in range(n):
+        for k in range(starts[part] + shortest, starts[part + 1]):
+            states[part] = steps[states[part] + text[k]]

@@ -1,0 +1,135 @@
+"""NumPy's .npy, and the .npz of `scipy.sparse.save_npz` or of one array. Nothing is ever unpickled."""
+
+import math
+import tokenize
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psbd.assembly import Triplets
+from psbd.backend.cpu import CpuBackend
+from psbd.errors import InputError
+from psbd.io.binary import Numbers
+from psbd.io.stored import Stored, dense_entries, require_finite, spans
+
+NPY_SIGNATURE, NPZ_SIGNATURES = b"\x93NUMPY", (b"PK\x03\x04", b"PK\x05\x06")
+
+_INDEX_ARRAYS = ("indices", "indptr", "row", "col", "coords", "offsets", "shape")
+# What NumPy, SciPy and zipfile raise for damaged input.
+_DAMAGE = (
+    *(ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RuntimeError),
+    *(SyntaxError, tokenize.TokenError, zipfile.BadZipFile),
+)
+
+
+def read_npy(stream: IO[bytes], name: str) -> Iterator[Stored]:
+    sizes, by_columns, dtype, offset = _header(stream, name)
+    if dtype.kind not in "biufc" or len(sizes) not in (1, 2):
+        raise InputError(f"{name} must hold numbers in one or two dimensions, but has {dtype} of shape {sizes}")
+    shape, numbers = (sizes[0], math.prod(sizes[1:])), Numbers(stream, name, dtype, offset)
+
+    def pieces() -> Iterator[Triplets]:
+        for start, stop in spans(math.prod(shape)):
+            yield dense_entries(numbers.read(stop - start), start, shape, by_rows=not by_columns)
+        if stream.read(1):
+            raise InputError(f"{name} has more data than the {shape[0]} x {shape[1]} numbers that its header promises")
+
+    yield Stored(name, shape, dtype.kind == "c", 0, pieces())
+
+
+def read_npz(stream: IO[bytes], name: str) -> Iterator[Stored]:
+    import scipy.sparse
+
+    with _refusing_damage(name, "not a valid .npz file"), zipfile.ZipFile(stream) as archive:
+        members = archive.namelist()
+        if len(members) == 1 and members[0].endswith(".npy"):
+            with archive.open(members[0]) as member:
+                for item in read_npy(member, name):
+                    yield item._replace(pieces=_guarded(item.pieces, name))
+            return
+        if "format.npy" not in members:
+            raise InputError(
+                f"{name} must hold one array, or a matrix from scipy.sparse.save_npz, "
+                f"but has: {', '.join(members)[:200] or 'nothing'}"
+            )
+        _check_members(archive, name)
+        stream.seek(0)
+        matrix = scipy.sparse.load_npz(stream)
+        if matrix.ndim > 2:
+            raise InputError(f"{name} has {matrix.ndim} dimensions, but a matrix has two")
+        shape = int(matrix.shape[0]), int(math.prod(matrix.shape[1:]))
+    yield Stored(name, shape, matrix.dtype.kind == "c", matrix.data.size, _guarded(_entries(matrix, name), name))
+
+
+def write_vector(file: IO[bytes], values: NDArray[Any]) -> None:
+    np.save(file, values, allow_pickle=False)
+
+
+def write_matrix(file: IO[bytes], matrix: Any) -> None:
+    import scipy.sparse
+
+    scipy.sparse.save_npz(file, matrix)
+
+
+def _header(stream: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
+    """Return the shape, whether the order is Fortran's, the type, and the header's length."""
+    formats: Any = np.lib.format
+    with _refusing_damage(name, "not a valid .npy header"):
+        is_first_version = formats.read_magic(stream) == (1, 0)
+        reader = formats.read_array_header_1_0 if is_first_version else formats.read_array_header_2_0
+        shape, by_columns, dtype = reader(stream)
+    if dtype.hasobject:
+        raise InputError(f"{name} holds pickled objects, which psbd never loads: use scipy.sparse.save_npz")
+    if min(shape, default=0) < 0:
+        raise InputError(f"{name} has a negative size: {shape}")
+    return shape, by_columns, dtype, stream.tell() if stream.seekable() else 0
+
+
+def _check_members(archive: zipfile.ZipFile, name: str) -> None:
+    """NumPy allocates what a header claims, and SciPy rounds indices that are not integers."""
+    CpuBackend().require_memory(3 * sum(info.file_size for info in archive.infolist()), f"{name} is too large: it")
+    for info in archive.infolist():
+        where = f"{name}:{info.filename}"
+        with archive.open(info) as member:
+            shape, _, dtype, offset = _header(member, where)
+        if offset + math.prod(shape) * dtype.itemsize != info.file_size:
+            raise InputError(f"{where} has {info.file_size} bytes, but its header promises {dtype} of shape {shape}")
+        key = info.filename.removesuffix(".npy")
+        if (key in _INDEX_ARRAYS and dtype.kind not in "iu") or (key == "data" and dtype.kind not in "biufc"):
+            raise InputError(f"{where} must hold {'numbers' if key == 'data' else 'integers'}, not {dtype}")
+
+
+def _entries(matrix: Any, name: str) -> Iterator[Triplets]:
+    if hasattr(matrix, "indptr"):  # SciPy's conversions trust the indices
+        if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
+            raise InputError(f"{name}: the offsets in indptr decrease")
+        matrix.check_format(full_check=True)
+    coo = matrix.tocoo()
+    rows, columns = coo.coords if coo.ndim == 2 else (coo.coords[0], np.zeros_like(coo.coords[0]))
+
+    def refuse(faulty: NDArray[np.bool_], cause: str) -> None:
+        if faulty.any():
+            raise InputError(f"{name}, entry ({rows[faulty][0]}, {columns[faulty][0]}), counting from 0: {cause}")
+
+    require_finite(coo.data, refuse)
+    for start, stop in spans(coo.nnz):
+        yield Triplets(rows[start:stop], columns[start:stop], coo.data[start:stop])
+
+
+def _guarded(pieces: Iterator[Triplets], name: str) -> Iterator[Triplets]:
+    with _refusing_damage(name, "not a valid .npz file"):
+        yield from pieces
+
+
+@contextmanager
+def _refusing_damage(name: str, verdict: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(f"{name}: {verdict}: {error}") from None

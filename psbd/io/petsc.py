@@ -1,0 +1,159 @@
+"""PETSc's binary format: objects one behind the other, each a class id, its sizes and its arrays, all big-endian.
+
+A sparse Mat has row lengths, column indices and values. The file does not say how wide its numbers are. The class id
+shows that for integers, and for scalars the place where the first object must end.
+"""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
+from typing import IO, Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psbd.assembly import Triplets
+from psbd.errors import InputError
+from psbd.io.binary import Numbers
+from psbd.io.stored import Stored, dense_entries, require_indices, spans
+from psbd.io.streams import Stream
+
+_VEC, _MAT = 1211214, 1211216
+_CLASS_IDS = range(1211211, 1211300)
+_DENSE = -1  # in place of the number of entries
+_SCALARS = [np.dtype(code) for code in (">f4", ">f8", ">c16")]
+
+SIGNATURES = tuple(kind.to_bytes(width, "big") for kind in (_VEC, _MAT) for width in (4, 8))
+
+
+def read(stream: Stream, name: str, reopen: Callable[[], AbstractContextManager[Stream]]) -> Iterator[Stored]:
+    """Yield the first object, and a Vec if one is right behind it. Each of a Mat's arrays gets a stream of its own."""
+    file = _File(stream, name)
+    objects = [file.object_at(0)]
+    scalar = file.scalar_of(objects[0])
+    if file.class_at(objects[0].end(scalar)) == _VEC:
+        objects.append(file.object_at(objects[0].end(scalar)))
+        scalar = scalar if objects[0].count else file.scalar_of(objects[1])
+        file.require_end(objects[1], scalar)
+    for item in objects:
+        with ExitStack() as stack:
+
+            def numbers(dtype: np.dtype[Any], offset: int, stack: ExitStack = stack) -> Numbers:
+                own = stack.enter_context(reopen())
+                own.seek(offset)
+                return Numbers(own, name, dtype, offset)
+
+            values = numbers(scalar, item.values)
+            if item.is_dense:
+                pieces = (dense_entries(values.read(b - a), a, item.shape, by_rows=True) for a, b in spans(item.count))
+                yield Stored(name, item.shape, scalar.kind == "c", 0, pieces)
+            else:
+                indices = (numbers(file.integer, offset) for offset in (item.lengths, item.columns))
+                yield Stored(name, item.shape, scalar.kind == "c", item.count, _rows(item, name, values, *indices))
+
+
+def write_vector(file: IO[bytes], values: NDArray[Any]) -> None:
+    _write(file, [_VEC, values.size], [], values)
+
+
+def write_matrix(file: IO[bytes], matrix: Any) -> None:
+    _write(file, [_MAT, *matrix.shape, matrix.nnz], [np.diff(matrix.indptr), matrix.indices], matrix.data)
+
+
+def _write(file: IO[bytes], header: list[int], indices: list[NDArray[Any]], values: NDArray[Any]) -> None:
+    """Write for PETSc's usual builds: double precision, and 32-bit integers where they suffice."""
+    integer, scalar = ">i4" if max(header) < 2**31 else ">i8", ">c16" if values.dtype.kind == "c" else ">f8"
+    for array, dtype in [*((array, integer) for array in (np.array(header), *indices)), (values, scalar)]:
+        for start, stop in spans(array.size):
+            file.write(array[start:stop].astype(dtype).tobytes())
+
+
+class _Object(NamedTuple):
+    """Sizes, and the bytes at which the arrays begin."""
+
+    shape: tuple[int, int]
+    count: int
+    is_dense: bool
+    lengths: int
+    columns: int
+    values: int
+
+    def end(self, scalar: np.dtype[Any]) -> int:
+        return self.values + self.count * scalar.itemsize
+
+
+class _File:
+    """Finds the objects, and checks their sizes against the file's before anything is allocated."""
+
+    def __init__(self, stream: Stream, name: str) -> None:
+        self.integer = np.dtype(">i4" if any(stream.peek()[:4]) else ">i8")
+        self._stream, self._name, self._size = stream, name, stream.seek(0, io.SEEK_END)
+
+    def class_at(self, offset: int) -> int:
+        return self._integers(offset, 1)[0] if offset + self.integer.itemsize <= self._size else 0
+
+    def object_at(self, offset: int) -> _Object:
+        is_matrix, width = self.class_at(offset) == _MAT, self.integer.itemsize
+        header = self._integers(offset, 4 if is_matrix else 2)
+        rows, columns, count = header[1:] if is_matrix else (header[1], 1, _DENSE)
+        if min(rows, columns) < 0 or count < _DENSE:
+            self._refuse(offset, f"the header has a negative size: {', '.join(map(str, header[1:]))}")
+        start = offset + len(header) * width
+        if count == _DENSE:
+            return _Object((rows, columns), rows * columns, True, start, start, start)
+        return _Object((rows, columns), count, False, start, start + rows * width, start + (rows + count) * width)
+
+    def scalar_of(self, item: _Object) -> np.dtype[Any]:
+        """Return the type with which the object ends at another one or, failing that, at the end of the file."""
+        for scalar in _SCALARS:
+            if self.class_at(item.end(scalar)) in _CLASS_IDS:
+                return scalar
+        scalar = next((scalar for scalar in _SCALARS if item.end(scalar) == self._size), _SCALARS[1])
+        self.require_end(item, scalar)
+        if scalar.itemsize == 4 and self._has_halves_of_doubles(item):
+            self._refuse(self._size, "the file ends halfway through its values, which are in double precision")
+        return scalar
+
+    def require_end(self, item: _Object, scalar: np.dtype[Any]) -> None:
+        if (end := item.end(scalar)) != self._size and self.class_at(end) not in _CLASS_IDS:
+            self._refuse(
+                min(end, self._size),
+                f"the header promises {item.shape[0]} x {item.shape[1]} with {item.count} entries, which in "
+                f"{scalar.name} end at byte {end}, but the file has {self._size} bytes: it is cut short or damaged",
+            )
+
+    def _has_halves_of_doubles(self, item: _Object) -> bool:
+        """Whether every second float32 looks like the tail of a double: zero, or with an exponent at random."""
+        self._stream.seek(item.values)
+        words = np.frombuffer(self._stream.read(4 * min(item.count, 1 << 12)), ">u4")
+        exponents = (words >> 23) & 255
+        is_wild = (words != 0) & ((exponents < 127 - 64) | (exponents > 127 + 64))
+        heads, tails = slice(0, None, 2), slice(1, None, 2)
+        if words.size < 2 or is_wild[heads].any():
+            return False
+        return bool(is_wild[tails].any() or (words[heads].any() and not words[tails].any()))
+
+    def _integers(self, offset: int, count: int) -> list[int]:
+        self._stream.seek(offset)
+        return Numbers(self._stream, self._name, self.integer, offset).read(count).tolist()
+
+    def _refuse(self, offset: int, cause: str) -> NoReturn:
+        raise InputError(f"{self._name}, byte {offset}: {cause}")
+
+
+def _rows(item: _Object, name: str, values: Numbers, lengths: Numbers, columns: Numbers) -> Iterator[Triplets]:
+    done = 0
+    for first_row, last_row in spans(item.shape[0]):
+        counts = lengths.read(last_row - first_row)
+        ends = np.cumsum(counts, dtype=np.int64)
+        lengths.refuse(counts < 0, "a row has a negative length")
+        too_many = (counts > item.count) | (ends > item.count - done)
+        lengths.refuse(too_many, f"the rows have more entries than the {item.count} that the header promises")
+        for start, stop in spans(int(ends[-1])):
+            indices = columns.read(stop - start)
+            require_indices(indices, 0, item.shape[1], "column", columns.refuse)
+            rows = first_row + np.searchsorted(ends, np.arange(start, stop), side="right")
+            yield Triplets(rows, indices, values.read(stop - start))
+        done += int(ends[-1])
+    if done < item.count:
+        raise InputError(f"{name}, byte {item.columns}: the rows have {done} entries, but the header has {item.count}")

@@ -1,0 +1,89 @@
+"""A file that is open on rank 0, which sends each piece on to its owners, so that no rank holds all of it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from psbd import checks
+from psbd.assembly import Triplets
+from psbd.context import Context
+from psbd.descriptor import Descriptor
+from psbd.errors import InputError
+from psbd.io.contents import contents
+from psbd.io.stored import Stored
+from psbd.io.streams import FilePath, naming, reading
+
+
+@contextmanager
+def opened(path: FilePath, ctx: Context, dtype: Any, vector_size: int | None = None) -> Iterator["Source"]:
+    """Collective. Closing a compressed file checks its checksum, so that can fail too."""
+    with ExitStack() as stack:
+        with ctx.comm.agreement():
+            dtype = None if dtype is None else checks.scalar_type(dtype)
+            items: Iterator[Stored] = iter(())
+            if ctx.rank == 0:
+                stream = stack.enter_context(reading(path))
+                with naming(path, "read"):
+                    items = contents(stream, path, vector_size)
+        yield Source(items, path, ctx, ctx.comm.broadcast(dtype))
+        with ctx.comm.agreement():
+            stack.close()
+
+
+class Source:
+    """Stands at one of the file's matrices and vectors at a time. Its methods are collective."""
+
+    def __init__(self, items: Iterator[Stored], path: FilePath, ctx: Context, dtype: Any) -> None:
+        self._items, self._path, self._ctx, self._dtype = items, path, ctx, dtype
+        self._pieces: Iterator[Triplets] = iter(())
+        self.advance()
+
+    def advance(self) -> bool:
+        """Go on to the next matrix or vector, and return whether there is one."""
+        with self._reading():
+            for _ in self._pieces:
+                pass
+            item = next(self._items, None)
+        self._pieces = item.pieces if item else iter(())
+        if header := self._ctx.comm.broadcast(item and (item.name, item.shape, item.is_complex, item.count)):
+            self.name, self.shape, is_complex, self.count = header
+            self.dtype = np.dtype(complex if is_complex else float) if self._dtype is None else self._dtype
+        return bool(header)
+
+    def owned_entries(self, desc: Descriptor, transposed: bool = False, only_first_column: bool = False) -> Triplets:
+        """Return the entries of this rank's rows, on the host, with indices of any integer type."""
+        comm = self._ctx.comm
+        index = np.int32 if max(self.shape) <= checks.LOCAL_LIMIT else np.int64
+        nothing = [np.empty(0, kind) for kind in (index, index, self.dtype)]
+        parts = [[array] for array in nothing]
+        while True:
+            with self._reading():
+                arrays = nothing
+                if piece := next(self._pieces, None):
+                    indices = (piece.columns, piece.rows) if transposed else (piece.rows, piece.columns)
+                    arrays = [*(array.astype(index, copy=False) for array in indices), self._converted(piece.values)]
+                    arrays = [array[indices[1] == 0] for array in arrays] if only_first_column else arrays
+            if comm.broadcast(piece is None):
+                break
+            if comm.size > 1:
+                owners = desc.map.locate(arrays[0].astype(np.int64))[0]
+                arrays = comm.route(owners.astype(np.min_scalar_type(comm.size)), arrays)  # short keys sort fastest
+            for part, array in zip(parts, arrays, strict=True):
+                part.append(array)
+        with comm.agreement():
+            return Triplets(*(np.concatenate(parts.pop(0)) for _ in nothing))
+
+    def _converted(self, values: Any) -> Any:
+        if values.dtype == self.dtype:
+            return values
+        converted = checks.converted(values, self.dtype, f"the values in {self.name}")
+        if (position := checks.first_non_finite(converted)) is not None:
+            raise InputError(f"{self.name} has the value {values[position]!s}, which is too large for {self.dtype}")
+        return converted
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with self._ctx.comm.agreement(), naming(self._path, "read"):
+            yield

@@ -1,0 +1,72 @@
+"""What every format's reader yields: matrices and vectors whose entries come in pieces."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psbd.assembly import Triplets
+
+PIECE = 1 << 23  # bytes or characters that are read at a time
+
+Refusal = Callable[[NDArray[np.bool_], str], None]  # raises for the first entry that is marked, and says where it is
+
+
+class Stored(NamedTuple):
+    """A matrix, or a vector as a matrix. Its pieces must be read to their end before the file's next one is taken."""
+
+    name: str
+    shape: tuple[int, int]
+    is_complex: bool
+    count: int  # of the entries that a sparse one promises; 0 for a dense one, whose zeros are dropped
+    pieces: Iterator[Triplets]  # on the host, counting from 0, with indices in range and finite values of any type
+
+
+def spans(count: int) -> Iterator[tuple[int, int]]:
+    """Cut a number of entries into pieces, each a start and a stop."""
+    step = PIECE // 16
+    return ((start, min(start + step, count)) for start in range(0, count, step))
+
+
+def dense_entries(values: NDArray[Any], start: int, shape: tuple[int, int], by_rows: bool = False) -> Triplets:
+    """Return the nonzeros among consecutive values of a dense matrix, the first of which is at position `start`."""
+    kept = np.flatnonzero(values)
+    slow, fast = np.divmod(kept + start, max(1, shape[by_rows]))
+    return Triplets(slow, fast, values[kept]) if by_rows else Triplets(fast, slow, values[kept])
+
+
+def require_finite(values: NDArray[Any], refuse: Refusal) -> None:
+    refuse(~np.isfinite(values), "NaN and infinity are not allowed, nor numbers beyond the range of float64")
+
+
+def require_indices(indices: NDArray[Any], first: int, size: int, what: str, refuse: Refusal) -> None:
+    last = first + size - 1
+    refuse(
+        (indices < first) | (indices > last), f"the {what} index is out of range: indices run from {first} to {last}"
+    )
+
+
+class Mirror:
+    """Fills in the other triangle of a file that holds one, piece by piece."""
+
+    def __init__(self, symmetry: str, remedy: str) -> None:
+        self._symmetry, self._remedy = symmetry, remedy
+        self._triangle = 0  # 1 for the lower one and -1 for the upper, once an entry has shown which
+
+    def __call__(self, entries: Triplets, refuse: Refusal) -> Triplets:
+        if self._symmetry == "general":
+            return entries
+        rows, columns, values = entries
+        sides = np.sign(rows - columns)
+        off = sides != 0
+        if self._symmetry == "skew-symmetric":
+            refuse(~off & (values != 0), "a skew-symmetric matrix has a zero diagonal")
+        self._triangle = self._triangle or (int(sides[off.argmax()]) if off.any() else 0)
+        refuse(
+            off & (sides != self._triangle),
+            f"a {self._symmetry} file holds one triangle, but this one has entries on both sides of the diagonal. "
+            f"If it lists the whole matrix, {self._remedy}",
+        )
+        images = {"skew-symmetric": np.negative, "hermitian": np.conj}.get(self._symmetry, np.positive)(values[off])
+        return Triplets(*map(np.concatenate, ((rows, columns[off]), (columns, rows[off]), (values, images))))

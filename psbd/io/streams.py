@@ -1,0 +1,84 @@
+"""Opens files, compressed or not, and names the file in every error of the system's."""
+
+import bz2
+import gzip
+import io
+import os
+import shutil
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from psbd.errors import InputError
+
+FilePath = str | os.PathLike[str]
+Stream = io.BufferedReader
+
+COMPRESSIONS: dict[str, Any] = {".gz": partial(gzip.open, compresslevel=6), ".bz2": bz2.open}
+_SIGNATURES = {b"\x1f\x8b\x08": ".gz", b"BZh": ".bz2"}
+_HEAD = 1 << 16  # bytes that `peek` shows
+
+
+@contextmanager
+def reading(path: FilePath) -> Iterator[Stream]:
+    """Open a file, and decompress it if its first bytes or its name call for that."""
+    with naming(path, "read"), ExitStack() as stack:
+        file = stack.enter_context(checked_path(path).open("rb", _HEAD))
+        stream: Any = file
+        if opener := COMPRESSIONS.get(_SIGNATURES.get(stream.peek()[:3], Path(path).suffix.lower())):
+            stream = io.BufferedReader(stack.enter_context(opener(file, "rb")), _HEAD)
+        yield stream
+        while opener and stream.read(_HEAD):  # the checksum is at the end
+            pass
+
+
+@contextmanager
+def writing(path: FilePath) -> Iterator[Any]:
+    """Open a new binary file, which takes the place of `path` only once it is complete and on the disk."""
+    with naming(path, "write"), _draft(path) as (draft, target):
+        with COMPRESSIONS.get(draft.suffix.lower(), open)(draft, "wb") as file:
+            yield file
+        with draft.open("r+b") as written:
+            os.fsync(written)
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+
+
+def require_writable(path: FilePath) -> None:
+    """Refuse a path that `writing` would refuse. It leaves nothing behind."""
+    with naming(path, "write"), _draft(path) as (draft, _):
+        draft.touch()
+
+
+def checked_path(path: FilePath) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"a path must be a str or a Path, not {type(path).__name__}")
+    if "\0" in str(path):
+        raise InputError(f"a path cannot hold a null character, as {str(path)!r} does")
+    return Path(path)
+
+
+@contextmanager
+def _draft(path: FilePath) -> Iterator[tuple[Path, Path]]:
+    """Yield a temporary path beside the file that `path` leads to, and the path of that file."""
+    target = Path(os.path.realpath(checked_path(path)))
+    if os.path.lexists(target) and not (target.is_file() and os.access(target, os.W_OK)):
+        raise InputError(f"cannot write {path}: it exists, and is not a writable regular file")
+    if str(path).endswith(os.sep):
+        raise InputError(f"cannot write {path}: it names a folder, not a file")
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".psbd-") as folder:
+        yield Path(folder) / Path(path).name, target
+
+
+@contextmanager
+def naming(path: FilePath, verb: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, zlib.error, tarfile.TarError) as error:
+        raise InputError(f"cannot {verb} {path}: {getattr(error, 'strerror', None) or error}") from None
