@@ -5,13 +5,23 @@ import os
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NoReturn
 
-from psbd.cli import info, solve
-from psbd.comm import Launch, connect
+from psbd.cli import convert, doctor, info, interrupts, solve
+from psbd.cli.printing import say
+from psbd.comm import Launch
+from psbd.comm.startup import connect_program
 from psbd.errors import InputError
 
 BAD_INPUT = 2
+
+_COMMANDS = {
+    "solve": (solve, "solve A x = b"),
+    "info": (info, "describe a matrix"),
+    "convert": (convert, "change a file's format"),
+    "doctor": (doctor, "examine MPI, the GPUs and the transports"),
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -20,38 +30,54 @@ class _Parser(argparse.ArgumentParser):
 
     def print_help(self, file: object = None) -> None:
         if Launch.current().rank == 0:
-            super().print_help()
+            say(self.format_help().rstrip())
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command on this rank, and return its exit status."""
     # Open MPI gives each rank a terminal. Numba would write a colour code to it at exit, behind the JSON.
     os.environ.setdefault("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", "1")
+    with interrupts.ending_at_once():
+        try:
+            comm = connect_program()
+        except InputError as error:
+            return _run_without_job(arguments, error)
+        try:
+            with comm.agreement():
+                options = _parse(arguments)
+            status: int = options.run(options)
+        except (InputError, MemoryError) as error:
+            if comm.rank == 0:
+                _complain(error)
+            status = BAD_INPUT
+        comm.sum(0)  # rank 0 has printed everything before the launcher sees a failing status
+        return status
+
+
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = _Parser(prog="psbd", description="Distributed sparse linear solves on GPUs.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    solve.declare(commands.add_parser("solve", help="solve A x = b", description=solve.__doc__))
-    info.declare(commands.add_parser("info", help="describe a matrix", description=info.__doc__))
-    try:
-        comm = connect()
-    except InputError as error:
-        if Launch.current().rank == 0:
-            _complain(error)
-        else:
-            time.sleep(2)  # there is no barrier to wait at, and the launcher may kill rank 0 once another has failed
-        return BAD_INPUT
-    try:
-        with comm.agreement():
-            options = parser.parse_args(arguments)
-        status: int = options.run(options)
-    except (InputError, MemoryError) as error:
-        if comm.rank == 0:
-            _complain(error)
+    for name, (module, summary) in _COMMANDS.items():
+        module.declare(commands.add_parser(name, help=summary, description=module.__doc__))
+    return parser.parse_args(arguments)
+
+
+def _run_without_job(arguments: Sequence[str] | None, error: InputError) -> int:
+    """The launcher's processes cannot reach each other. Only `doctor` has more to say than the error."""
+    rank, options = Launch.current().rank, None
+    with suppress(InputError):
+        options = _parse(arguments)
+    if options and "run_without_job" in options:
+        status: int = options.run_without_job(options, error)
+    else:
         status = BAD_INPUT
-    sys.stdout.flush()
-    comm.sum(0)  # rank 0 has printed everything before the launcher sees a failing status
+        if rank == 0:
+            _complain(error)
+    if rank > 0:
+        time.sleep(2)  # there is no barrier to wait at, and the launcher may kill rank 0 once another has failed
     return status
 
 
 def _complain(error: Exception) -> None:
     cause = f"out of memory: {error}" if isinstance(error, MemoryError) else error
-    print(f"psbd: error: {cause}", file=sys.stderr, flush=True)
+    say(f"psbd: error: {cause}", sys.stderr)

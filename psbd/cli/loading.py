@@ -13,10 +13,18 @@ from psbd.vector import Vector
 
 def declare(parser: argparse.ArgumentParser) -> None:
     problems = ", ".join(f"{name}:N" for name in gallery.PROBLEMS)
-    parser.add_argument("matrix", metavar="MATRIX", help=f"a Matrix Market file (also .gz or .bz2), or {problems}")
+    parser.add_argument("matrix", metavar="MATRIX", help=f"a matrix file, or {problems}")
     add_choice(parser, "partition", *PARTITIONS)
     add_choice(parser, "device", *DEVICES)
+    add_dtype(parser)
+    add_json(parser)
+
+
+def add_dtype(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dtype", help=f"{', '.join(checks.SCALAR_TYPES)} (default: double precision)")
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
 
 
@@ -26,9 +34,14 @@ def add_choice(parser: argparse.ArgumentParser, option: str, default: str, *othe
 
 
 def load(options: argparse.Namespace, ctx: Context, format: str) -> tuple[Matrix, Vector | None]:
-    """Return the matrix and, for a built-in problem, its right-hand side."""
+    """Return the matrix and its own right-hand side, if it has one."""
     name = options.matrix
-    looks_built_in = name.partition(":")[0] in gallery.PROBLEMS or re.fullmatch(r"\w+:\d+", name)
-    if ctx.comm.broadcast(bool(looks_built_in) and not os.path.isfile(name)):  # noqa: PTH113 (it never raises)
+    if is_built_in(name, ctx):
         return gallery.problem(name, ctx, format, options.dtype or "float64", options.partition)
-    return io.read_matrix(name, ctx, format, options.partition, options.dtype), None
+    return io.read_system(name, ctx, format, options.partition, options.dtype)
+
+
+def is_built_in(name: str, ctx: Context) -> bool:
+    """Whether a name is meant as a built-in problem. A file of that name goes first. Collective."""
+    looks_so = name.partition(":")[0] in gallery.PROBLEMS or re.fullmatch(r"\w+:\d+", name)
+    return ctx.comm.broadcast(bool(looks_so) and not os.path.isfile(name))  # noqa: PTH113 (it never raises)

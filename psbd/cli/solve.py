@@ -1,4 +1,7 @@
-"""Solve A x = b on all ranks. The exit status is 0 if the solve converged, 1 if not, and 2 for bad input."""
+"""Solve A x = b on all ranks.
+
+The exit status is 0 if the solve converged, 1 if not, and 2 for bad input.
+"""
 
 import argparse
 import json
@@ -6,19 +9,18 @@ import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from psbd import io
 from psbd.attempts import Attempt
-from psbd.cli import loading
+from psbd.cli import choices, convergence, figures, interrupts, loading, outputs, progress
+from psbd.cli.printing import say
 from psbd.context import Context
-from psbd.errors import InputError
 from psbd.formats import FORMAT_NAMES
 from psbd.halo import TRANSPORTS
 from psbd.krylov import CRITERIA, METHODS
 from psbd.matrix import Matrix
-from psbd.options import DEFAULT_MAXITER, Limits, checked_method, checked_preconditioner
+from psbd.options import DEFAULT_MAXITER, Limits
 from psbd.precond import PRECONDITIONERS
 from psbd.solver import solve
 from psbd.vector import Vector
@@ -26,7 +28,7 @@ from psbd.vector import Vector
 
 def declare(parser: argparse.ArgumentParser) -> None:
     loading.declare(parser)
-    parser.add_argument("--rhs", metavar="FILE", help="b as a Matrix Market file (default: the problem's own, or ones)")
+    parser.add_argument("--rhs", metavar="FILE", help="b (default: the file's or the problem's own, or ones)")
     loading.add_choice(parser, "method", "auto", *METHODS)
     loading.add_choice(parser, "preconditioner", "auto", *PRECONDITIONERS)
     loading.add_choice(parser, "format", *FORMAT_NAMES, "hll:HACK_SIZE")
@@ -35,28 +37,45 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--atol", type=float, help="also stop at |b - Ax| <= ATOL (default: 0)")
     loading.add_choice(parser, "criterion", *CRITERIA)
     parser.add_argument("--maxiter", type=int, help=f"the most iterations (default: {DEFAULT_MAXITER})")
-    parser.add_argument("--output", metavar="FILE", help="write x as a Matrix Market file, if the solve converges")
+    parser.add_argument("--output", metavar="FILE", help="write x if the solve converges; the suffix names the format")
+    parser.add_argument("--plot", metavar="FILE", help="draw the convergence, as .png, .svg or .pdf")
+    parser.add_argument(
+        "--progress",
+        action=argparse.BooleanOptionalAction,
+        help="show the iteration, residual and time while solving (default: on a terminal, without --json)",
+    )
     parser.add_argument("--profile", action="store_true", help="print the time and the traffic of each phase")
     parser.set_defaults(run=run)
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    listed = dict.fromkeys([*choices.listing(METHODS), *choices.listing(PRECONDITIONERS)])
+    parser.epilog = "\n  ".join(["A method or preconditioner may be followed by options. The defaults are:", *listed])
 
 
 def run(options: argparse.Namespace) -> int:
     ctx = Context(device=options.device, transport=options.transport)
     with ctx.comm.agreement():  # before any long work
-        choices = checked_method(options.method), checked_preconditioner(options.preconditioner)
+        method = choices.parse(options.method, METHODS, "method")
+        M = choices.parse(options.preconditioner, PRECONDITIONERS, "preconditioner")
         limits = Limits(options.rtol, options.maxiter, options.atol, options.criterion).checked()
-        if options.output is not None and ctx.rank == 0:
-            _check_output(options)
+        if ctx.rank == 0:
+            _check_outputs(options)
 
-    with ctx.profile() if options.profile else nullcontext() as profile:
+    wants_progress = False if options.json and options.progress is None else options.progress
+    with progress.shown(ctx, wants_progress) as display, ctx.profile() if options.profile else nullcontext() as profile:
+        display.show("loading")
         began = time.perf_counter()
         A, b, rhs = _load(options, ctx)
         ctx.backend.synchronize()
         load_seconds = time.perf_counter() - began
-        result = solve(A, b, *choices, check=False, **limits._asdict())
+        display.show("setting up")
+        result = solve(A, b, method, M, check=False, **limits._asdict())
     written = result.converged and options.output is not None
     if written:
-        io.write_vector(options.output, result.x)
+        with interrupts.cleaning_up():
+            io.write_vector(options.output, result.x)
+    with ctx.comm.agreement():
+        if options.plot is not None and ctx.rank == 0:
+            convergence.draw(options.plot, options.matrix, result)
 
     report = {
         "matrix": options.matrix,
@@ -87,20 +106,22 @@ def run(options: argparse.Namespace) -> int:
         "setup_seconds": result.setup_seconds,
         "solve_seconds": result.solve_seconds,
         "output": options.output if written else None,
+        "plot": options.plot,
         "profile": profile.phases if profile else None,
     }
     if ctx.rank == 0:
-        print(json.dumps(report) if options.json else _readable(report, result.attempts, options.output))
+        say(json.dumps(report) if options.json else _readable(report, result.attempts, options))
         for table in filter(None, () if options.json else (result.hierarchy, profile)):
-            print(f"\n{table}")
+            say(f"\n{table}")
     return 0 if result.converged else 1
 
 
-def _check_output(options: argparse.Namespace) -> None:
-    io.check_output_path(options.output)
-    for source in filter(None, (options.matrix, options.rhs)):
-        if len({Path(path).resolve() for path in (source, options.output)}) == 1:
-            raise InputError(f"--output would overwrite the input file {source}")
+def _check_outputs(options: argparse.Namespace) -> None:
+    outputs.require_separate({"--output": options.output, "--plot": options.plot}, [options.matrix, options.rhs])
+    if options.output is not None:
+        io.check_output_path(options.output)
+    if options.plot is not None:
+        figures.check(options.plot)
 
 
 def _load(options: argparse.Namespace, ctx: Context) -> tuple[Matrix, Vector, str]:
@@ -109,11 +130,11 @@ def _load(options: argparse.Namespace, ctx: Context) -> tuple[Matrix, Vector, st
     if options.rhs is not None:
         return A, io.read_vector(options.rhs, A.row_desc, options.dtype), options.rhs
     if b is not None:
-        return A, b, "the problem's own"
+        return A, b, "the problem's own" if loading.is_built_in(options.matrix, ctx) else "the file's own"
     return A, Vector(ctx.backend.xp.ones(A.row_desc.local_size, A.dtype), A.row_desc), "all ones"
 
 
-def _readable(report: dict[str, Any], attempts: Sequence[Attempt], output: str | None) -> str:
+def _readable(report: dict[str, Any], attempts: Sequence[Attempt], options: argparse.Namespace) -> str:
     lines = [
         "matrix   {matrix}: {rows:,} rows, {nonzeros:,} nonzeros, {dtype}, format {format}",
         "b        {rhs}",
@@ -123,8 +144,12 @@ def _readable(report: dict[str, Any], attempts: Sequence[Attempt], output: str |
         "time     load {load_seconds:.3f} s, set-up {setup_seconds:.3f} s, solve {solve_seconds:.3f} s",
         "result   {message}",
     ]
-    if output is not None:
+    if options.output is not None:
         lines.append("x        " + ("written to {output}" if report["converged"] else "not written"))
+    if options.plot is not None:
+        lines.append("plot     written to {plot}")
     tried = [f"tried    {attempt}" for attempt in attempts if len(attempts) > 1]
+    if not tried and ":" in options.method + options.preconditioner:
+        tried = [f"options  {attempts[0].options}"]
     lines = [line.format_map(report) for line in lines]
     return "\n".join([*lines[:5], *tried, *lines[5:]])

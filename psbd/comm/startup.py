@@ -51,12 +51,25 @@ def connect(comm: object = None) -> Communicator:
 
     comm = mpi.COMM_WORLD if comm is None else comm
     if launched > 1 and mpi.COMM_WORLD.Get_size() == 1 and comm != mpi.COMM_SELF:
-        raise InputError(
-            f"the launcher started {launched} processes, but each is alone in MPI_COMM_WORLD: the launcher belongs "
-            f"to a different MPI than the {mpi.get_vendor()[0]} library that mpi4py loaded. Use that library's "
-            "mpiexec, or make mpi4py load the launcher's MPI (`pip uninstall mpich` if pip installed one)"
-        )
+        raise _mismatch(mpi, f"the launcher started {launched} processes, but each is alone in MPI_COMM_WORLD")
     return MpiCommunicator.of(comm)
+
+
+def connect_program() -> Communicator:
+    """`connect` for a program that is ours, and so may choose how MPI starts. Collective.
+
+    Under Open MPI's launcher, an MPICH without PMIx aborts as it starts. So the library is looked at before that.
+    """
+    if "OMPI_COMM_WORLD_SIZE" in os.environ and "mpi4py.MPI" not in sys.modules:
+        import mpi4py
+
+        mpi4py.rc(initialize=False, finalize=True)
+        if mpi := _start_mpi():
+            if mpi.get_vendor()[0] == "MPICH" and "pmix" not in mpi.Get_library_version():
+                raise _mismatch(mpi, "MPI cannot start under Open MPI's launcher")
+            if not mpi.Is_initialized():  # the variable MPI4PY_RC_INITIALIZE overrules us
+                mpi.Init_thread()
+    return connect()
 
 
 def end_job_on_uncaught_exception() -> None:
@@ -77,6 +90,14 @@ def end_job_on_uncaught_exception() -> None:
                     signal.alarm(_SECONDS_TO_EXIT)
 
     sys.excepthook = hook
+
+
+def _mismatch(mpi: ModuleType, symptom: str) -> InputError:
+    return InputError(
+        f"{symptom}: the launcher belongs to a different MPI than the {mpi.get_vendor()[0]} library that mpi4py "
+        "loaded. Use that library's mpiexec, or make mpi4py load the launcher's MPI (`pip uninstall mpich` if pip "
+        "installed one)"
+    )
 
 
 def _start_mpi() -> ModuleType | None:

@@ -1,0 +1,84 @@
+"""Draws a matrix's pattern and partition. Each rank counts its entries in a grid of cells, and only counts travel."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psbd.cli import figures
+from psbd.cli.printing import counted
+from psbd.descriptor import Descriptor
+from psbd.matrix import Matrix
+
+CELLS = 400  # along a side, at most
+_MOST_BORDERS = 32
+_OWN, _GHOST = (0.05, 0.25, 0.55), (0.85, 0.3, 0.0)
+
+
+def cell_counts(A: Matrix) -> NDArray[np.int64]:
+    """Return three grids of counts. Collective.
+
+    The first has all entries, in the user's numbering. The others have the entries in a rank's own columns and those
+    in its ghost columns, with rows and columns numbered rank by rank.
+    """
+    ctx, blocks, to_host = A.ctx, A.blocks, A.ctx.backend.to_host
+    shape = [max(1, min(CELLS, size)) for size in A.shape]
+    row_starts, column_starts = _starts(A.row_desc), _starts(A.col_desc)
+    owners, positions = A.col_desc.map.locate(A.halo.indices)
+    with ctx.comm.agreement():
+        counts = np.zeros((3, *shape), np.int64)
+        own_columns = column_starts[ctx.rank] + np.arange(A.col_desc.local_size)
+        by_user = np.concatenate((A.col_desc.owned, A.halo.indices))
+        by_rank = np.concatenate((own_columns, column_starts[owners] + positions))
+
+        def add(grid: NDArray[np.int64], *indices: NDArray[Any]) -> None:
+            down, across = (
+                index * cells // max(1, size) for index, cells, size in zip(indices, shape, A.shape, strict=True)
+            )
+            grid += np.bincount(down * shape[1] + across, minlength=grid.size).reshape(shape)
+
+        for grid, block in zip(counts[1:], (blocks.owned, blocks.ghost), strict=True):
+            rows, columns = (to_host(array).astype(np.int64) for array in blocks.layout(block)[:2])
+            add(counts[0], A.row_desc.owned[rows], by_user[columns])
+            add(grid, row_starts[ctx.rank] + rows, by_rank[columns])
+    total = np.empty_like(counts)
+    ctx.comm.sum_into(counts, total)
+    return total
+
+
+def draw(path: str, name: str, A: Matrix, partition: str) -> None:
+    """Draw the pattern, and on several ranks the partition beside it. Collective."""
+    ctx, (whole, own, ghost) = A.ctx, cell_counts(A)
+    row_starts, column_starts = _starts(A.row_desc), _starts(A.col_desc)
+    with ctx.comm.agreement():
+        if ctx.rank > 0:
+            return
+        panels, (height, width) = min(2, ctx.size), A.shape
+        with figures.drawing(path, name, (5.5 * panels, 5.8)) as figure:
+            left, *others = figure.subplots(1, panels, squeeze=False)[0]
+            _show(left, A, f"{height:,} x {width:,}, {counted(A.nnz, 'nonzero')}", [(whole, _OWN)])
+            for right in others:
+                title = f"rank by rank ({partition}, {ctx.size} ranks): {ghost.sum():,} in ghost columns, orange"
+                _show(right, A, title, [(own, _OWN), (ghost, _GHOST)])
+                if ctx.size <= _MOST_BORDERS:
+                    for row, column in zip(row_starts[1:], column_starts[1:], strict=True):
+                        right.axhline(row - 0.5, color="grey", linewidth=0.5)
+                        right.axvline(column - 0.5, color="grey", linewidth=0.5)
+
+
+def _starts(desc: Descriptor) -> NDArray[np.int64]:
+    return np.cumsum([0, *desc.ctx.comm.allgather(desc.local_size)[:-1]])
+
+
+def _show(axes: Any, A: Matrix, title: str, layers: list[tuple[NDArray[np.int64], tuple[float, ...]]]) -> None:
+    """A fuller cell is darker, and a single entry still shows."""
+    image, fullest = np.ones((*layers[0][0].shape, 3)), max(1, *(counts.max() for counts, _ in layers))
+    for counts, colour in layers:
+        strength = 0.4 + 0.6 * np.log1p(counts[counts > 0]) / np.log1p(fullest)
+        image[counts > 0] = 1 - strength[:, None] * (1 - np.array(colour))
+    height, width = (max(1, size) for size in A.shape)
+    aspect = "equal" if 0.25 <= height / width <= 4 else "auto"
+    axes.imshow(image, extent=(-0.5, width - 0.5, height - 0.5, -0.5), interpolation="nearest", aspect=aspect)
+    axes.set_title(title, size="medium")
+    axes.set(xlabel="column", ylabel="row")
+    axes.locator_params(integer=True, nbins=5)
