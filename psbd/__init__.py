@@ -3,7 +3,7 @@
 Importing psbd starts neither MPI nor CUDA; the first `Context` does.
 """
 
-from psbd import formats, gallery
+from psbd import formats, gallery, linalg
 from psbd.amg import Hierarchy, rigid_body_modes
 from psbd.attempts import Attempt
 from psbd.builder import MatrixBuilder, VectorBuilder
@@ -13,7 +13,7 @@ from psbd.context import Context
 from psbd.descriptor import Descriptor
 from psbd.errors import ConvergenceError, InputError
 from psbd.ghosts import Halo
-from psbd.io import read_matrix, read_vector, write_matrix, write_vector
+from psbd.io import read_matrix, read_system, read_vector, write_matrix, write_vector
 from psbd.krylov import CG, CG1, CGS, FCG, FGMRES, GCR, GMRES, MINRES, BiCG, BiCGSTAB, BiCGSTABL, Reason, Richardson
 from psbd.matrix import Matrix
 from psbd.multivector import MultiVector
@@ -68,7 +68,9 @@ __all__ = [
     "dots",
     "formats",
     "gallery",
+    "linalg",
     "read_matrix",
+    "read_system",
     "read_vector",
     "rigid_body_modes",
     "solve",

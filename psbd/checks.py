@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from psbd import arrays
 from psbd.errors import InputError
 
 SCALAR_TYPES = ("float32", "float64", "complex64", "complex128")
+ARRAY_ERRORS = TypeError, ValueError, BufferError, RuntimeError  # how libraries refuse to hand an array over
 LOCAL_LIMIT = 2**31 - 1  # local indices are 32-bit
 
 T = TypeVar("T")
@@ -71,16 +73,37 @@ def is_device_array(data: object) -> bool:
 
 def numeric_array(data: Any, what: str) -> Any:
     """Return `data` as a NumPy or CuPy array of numbers, where it is, without a copy if it is one already."""
-    if is_device_array(data):
-        import cupy
-
-        return cupy.asarray(data)
+    if isinstance(data, arrays.Shareable):  # its entries alone would not tell how it is divided
+        raise InputError(f"{what} must be an array of numbers, not a psbd.{type(data).__name__}")
     try:
-        array = np.asarray(data)
-    except (TypeError, ValueError) as error:
+        array = arrays.view(data)
+    except ARRAY_ERRORS as error:
         raise InputError(f"{what} must be an array of numbers: {error}") from None
     if array.dtype.kind not in "biufc":
         raise InputError(f"{what} must be an array of numbers, not {type(data).__name__} ({array.dtype})")
+    return array
+
+
+def obstacle_to_sharing(array: Any, device: str) -> str | None:
+    """Return why kernels on `device` cannot work on the memory of a NumPy or CuPy array, if they cannot."""
+    if is_device_array(array) != (device == "cuda"):
+        return f"it is not on the context's device, '{device}'"
+    if device == "cuda":
+        import cupy
+
+        if array.device.id != cupy.cuda.runtime.getDevice():
+            return f"it is on GPU {array.device.id}, which is not the current one"
+    if array.dtype.name not in SCALAR_TYPES or not array.dtype.isnative:
+        return f"its dtype is {array.dtype}"
+    if not array.flags.f_contiguous or (device == "cpu" and not array.flags.aligned):
+        return "its entries are not contiguous"
+    return None
+
+
+def writable(array: Any, what: str) -> Any:
+    """Return a vector's array, unless it is another library's that must not change."""
+    if isinstance(array, np.ndarray) and not array.flags.writeable:
+        raise InputError(f"{what} shares a read-only array: write to a copy of it")
     return array
 
 
@@ -123,13 +146,13 @@ def value_array(values: Any, dtype: np.dtype[Any]) -> Any:
     return converted(numeric_array(values, "the values"), dtype, "the values")
 
 
-def paired(arrays: list[Any], what: str) -> list[Any]:
+def paired(parts: list[Any], what: str) -> list[Any]:
     """Return flat views of arrays whose entries belong together."""
-    shapes = [array.shape for array in arrays]
+    shapes = [array.shape for array in parts]
     # Element matrices may come flat or not, but two different layouts of one size would pair up wrongly.
-    if len({array.size for array in arrays}) > 1 or len({shape for shape in shapes if len(shape) > 1}) > 1:
+    if len({array.size for array in parts}) > 1 or len({shape for shape in shapes if len(shape) > 1}) > 1:
         raise InputError(f"{what} must match in size, but have shapes {', '.join(map(str, shapes))}")
-    return [array.ravel() for array in arrays]
+    return [array.ravel() for array in parts]
 
 
 def entries_of(matrix: Any, dtype: Any = None) -> tuple[tuple[int, int], list[Any]]:

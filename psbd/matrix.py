@@ -16,13 +16,14 @@ from psbd.blocks import Blocks, Modes
 from psbd.context import Context
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
+from psbd.matvec import ArrayProducts
 from psbd.multivector import MultiVector, Vectors, one_or_several, wrapped
 from psbd.vector import Vector, common_type
 
 _MOST_MODES = 32
 
 
-class Matrix:
+class Matrix(ArrayProducts):
     """A sparse matrix of which each rank holds the rows that it owns, on its device.
 
     Make one with `MatrixBuilder`, `from_global`, `from_local` or `read_matrix`. It holds a copy of its entries, and
@@ -91,7 +92,7 @@ class Matrix:
         if out is None:
             return wrapped(self.blocks.apply(local, None, alpha, beta), self.row_desc)
         out = one_or_several(out, self.row_desc, "out", "the matrix's rows", may_copy=False)
-        self.blocks.apply(local, out.local, alpha, beta)
+        self.blocks.apply(local, checks.writable(out.local, "out"), alpha, beta)
         return out
 
     @overload

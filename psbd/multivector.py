@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd import checks
+from psbd.arrays import Shareable
 from psbd.backend import Array, DType
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
 from psbd.vector import Vector, agreed_root
 
 
-class MultiVector:
+class MultiVector(Shareable):
     """Vectors that are divided alike, as the columns of one array. Make one with a class method.
 
     A product reads the matrix once for eight of them, and a halo exchange sends one message for all.

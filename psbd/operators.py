@@ -9,12 +9,13 @@ from psbd.descriptor import Descriptor
 from psbd.errors import InputError
 from psbd.fusion import Buffer, Value
 from psbd.matrix import Matrix
+from psbd.matvec import ArrayProducts
 from psbd.vector import Vector
 
 Function: TypeAlias = Callable[[Vector], Any]
 
 
-class LinearOperator:
+class LinearOperator(ArrayProducts):
     """A square linear map on the vectors of a descriptor, to solve with or to precondition with. Collective.
 
     `function(x)` is called on all ranks with a `Vector`, which it may keep or change. It returns a `Vector`, or this

@@ -1,6 +1,7 @@
 """What a solve reports."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +9,6 @@ from numpy.typing import NDArray
 from psbd.amg import Hierarchy
 from psbd.attempts import Attempt
 from psbd.krylov import Reason
-from psbd.vector import Vector
 
 _ADVICE = {
     Reason.ITERATION_LIMIT: "it reached the iteration limit. Raise maxiter, or take a stronger preconditioner",
@@ -30,7 +30,7 @@ _ADVICE = {
 class Result:
     """What a solve reached. Apart from the times, it is the same on every rank."""
 
-    x: Vector  # the last finite iterate; with `auto`, never worse than x0
+    x: Any  # a Vector, or an array like b. It is the last finite iterate; with `auto`, never worse than x0
     converged: bool  # whether error <= rtol, or |b - A x| <= atol
     reason: Reason
     iterations: int

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd import checks, reductions
+from psbd.arrays import Shareable
 from psbd.backend import Array, DType
 from psbd.backend.rowwise import RowKernel
 from psbd.context import Context
@@ -16,7 +17,7 @@ from psbd.errors import InputError
 from psbd.fusion import Buffer, Value, widened
 
 
-class Vector:
+class Vector(Shareable):
     """A vector of which each rank holds the entries that it owns, on its device. Make one with a class method."""
 
     __array_ufunc__ = None  # a NumPy scalar on the left leaves the operation to us
@@ -33,7 +34,7 @@ class Vector:
 
     @classmethod
     def from_local(cls, array: Any, desc: Descriptor, dtype: Any = None) -> "Vector":
-        """Copy each rank's own entries, from NumPy or CuPy. The default type holds every rank's data. Collective."""
+        """Copy each rank's own entries, from any array. The default type holds every rank's data. Collective."""
         ctx = checks.instance(desc, Descriptor, "desc").ctx
         with ctx.comm.agreement():
             array = _entries(array, desc.local_size, f"rank {ctx.rank} owns")
@@ -41,6 +42,17 @@ class Vector:
         dtype = common_type(ctx.comm.allgather((own_type, array.size)))
         with ctx.comm.agreement():
             return cls(ctx.backend.asarray(checks.converted(array, dtype, "the entries")), desc)
+
+    @classmethod
+    def from_dlpack(cls, array: Any, desc: Descriptor) -> "Vector":
+        """Use each rank's array of NumPy, CuPy, PyTorch or JAX as its entries, without a copy. Collective."""
+        ctx = checks.instance(desc, Descriptor, "desc").ctx
+        with ctx.comm.agreement():
+            local = _entries(array, desc.local_size, f"rank {ctx.rank} owns")
+            if obstacle := checks.obstacle_to_sharing(local, ctx.device):
+                raise InputError(f"the array cannot be shared, since {obstacle}: Vector.from_local would copy it")
+        ctx.comm.same(local.dtype.name, "the array's dtype")
+        return cls(local, desc)
 
     @classmethod
     def from_global(cls, array: Any, desc: Descriptor, dtype: Any = None, root: int = 0) -> "Vector":
@@ -63,6 +75,7 @@ class Vector:
     def local(self, array: Any) -> None:
         if array is not self._local:
             entries = _entries(array, self.desc.local_size, f"rank {self.desc.ctx.rank} owns")
+            checks.writable(self._local, "the vector")
             self._local[:] = self.desc.ctx.backend.asarray(checks.converted(entries, self.dtype, "the entries"))
 
     @property
@@ -126,7 +139,9 @@ class Vector:
         ctx, wide = self.desc.ctx, widened(self.dtype)
         alpha, beta = (wide.type(factor if wide.kind == "c" else factor.real) for factor in factors)
         other = other.copy() if ctx.backend.xp.may_share_memory(other, self._local) else other
-        ctx.local_routines.run(_record_axpby, self._local, alpha, other, beta if beta != 0 else None)
+        ctx.local_routines.run(
+            _record_axpby, checks.writable(self._local, "the vector"), alpha, other, beta if beta != 0 else None
+        )
         return self
 
     def conj(self) -> "Vector":

@@ -93,6 +93,8 @@ class Driver:
                 return Reason.DIVERGED
             progress.x[:] = self._correction
             progress.stand_at(standing)
+            if progress.observer.cycle and progress.observer.cycle(progress.x):
+                progress.ending = Reason.STOPPED
 
             # Restarts may creep. A cycle that claimed success, or broke down, must gain more than rounding could.
             stalls = 0 if standing.residual < best * (1 - 1e-6 if stop == Stop.RESTART else 0.9) else stalls + 1
@@ -117,6 +119,8 @@ class Driver:
         while True:
             iterate()
             status, count = map(int, work.program.read(work.status, work.iterations))
+            if progress.observer.iterate and count > seen:
+                progress.observer.iterate(self._iterate(progress))
             if status or progress.is_due(count - seen) or 2 * (count - seen) >= HISTORY:
                 ring = work.program.backend.to_host(work.history.cell.data)
                 with np.errstate(over="ignore"):
@@ -136,10 +140,14 @@ class Driver:
 
     def _try_out(self, progress: Progress) -> Standing:
         """Assess the iterate in mid-cycle, and leave the method's vectors alone."""
+        return self._assess(progress, self._iterate(progress), self._residual.copy())
+
+    def _iterate(self, progress: Progress) -> Array:
+        """Return a new array with the x that the cycle has reached."""
         self._finish()
         candidate = self._correction.copy()
         self._correct(candidate, progress.x, 1 / self._scale.cell.data)
-        return self._assess(progress, candidate, self._residual.copy())
+        return candidate
 
     def _make_candidate(self, x: Array) -> None:
         """Put the next x into the correction's memory."""

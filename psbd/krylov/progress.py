@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,14 @@ Callback: TypeAlias = Callable[[int, float], object]
 _BETWEEN_LOOKS = 50  # iterations, at an attempt's pace
 
 
+class Observer(NamedTuple):
+    """The functions that follow a solve. All ranks must have the same ones."""
+
+    estimate: Callback | None = None  # after each iteration. True from any rank stops the solve
+    iterate: Callable[[Array], object] | None = None  # after each iteration, with a copy of the iterate
+    cycle: Callable[[Array], bool] | None = None  # after each cycle, with x itself. True from all ranks stops it
+
+
 class Progress:
     """The system's vectors and the history so far. Apart from the vectors, it is the same on all ranks."""
 
@@ -22,13 +30,12 @@ class Progress:
     start: Standing  # of x, when the attempt began
     b_norm: float
 
-    def __init__(
-        self, comm: Communicator, b: Array, x: Array, rule: Rule, maxiter: int, callback: Callback | None
-    ) -> None:
-        self._comm, self._maxiter, self._callback = comm, maxiter, callback
+    def __init__(self, comm: Communicator, b: Array, x: Array, rule: Rule, maxiter: int, observer: Observer) -> None:
+        self._comm, self._maxiter, self.observer = comm, maxiter, observer
         self.b, self.x, self.rule = b, x, rule
         self.history: list[float] = []  # relative residuals: the first, then one an iteration
-        self.is_stepwise = rule.needs_x or callback is not None  # whether the host must see each iteration at once
+        # Whether the host must see each iteration at once.
+        self.is_stepwise = rule.needs_x or observer.estimate is not None or observer.iterate is not None
         self.begin_attempt(patience=math.inf)
 
     @property
@@ -57,8 +64,8 @@ class Progress:
         """Note the recurrence's relative residuals. Collective."""
         for estimate in estimates:
             self.history.append(estimate)
-            if self._callback and self.ending is not Reason.STOPPED:
-                answer = self._callback(self.iterations, estimate)
+            if self.observer.estimate is not None and self.ending is not Reason.STOPPED:
+                answer = self.observer.estimate(self.iterations, estimate)
                 if self._comm.sum(answer is True or answer is np.True_):
                     self.ending = Reason.STOPPED
         if self.iterations >= self._next_look and not self.ending:

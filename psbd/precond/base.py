@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import ClassVar, TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ from psbd.blocks import Blocks
 from psbd.factors.stages import Chain, Stage
 from psbd.fusion import Value
 from psbd.matrix import Matrix
+from psbd.matvec import ArrayProducts
 from psbd.operators import Linear, LinearOperator
 from psbd.traits import Traits
 from psbd.vector import Vector
@@ -63,13 +64,15 @@ class Identity(Preconditioner):
         return Chain
 
 
-class Inverse:
+class Inverse(ArrayProducts):
     """A preconditioner that is set up. It follows its matrix's values. `M @ r` applies it, which is collective."""
 
     __array_ufunc__ = None
 
     def __init__(self, name: str, source: Blocks | LinearOperator, refresh: Refresh, definite: bool = False) -> None:
         self.name, self.desc, self.is_definite = name, source.row_desc, definite
+        self.row_desc = self.col_desc = self.desc
+        self.shape = self.desc.size, self.desc.size
         self.dtype: DType = source.dtype
         self._source, self._refresh, self.version = source, refresh, -1
         self.stage()
@@ -87,6 +90,11 @@ class Inverse:
                 self._stage, self._routines = self._refresh(), self.desc.ctx.new_routines()
             self.version = self._source.version
         return self._stage
+
+    @cached_property
+    def H(self) -> "Inverse":
+        """The conjugate transpose. Collective."""
+        return Inverse(self.name, self._source, lambda: self.stage().adjoint(), self.is_definite)
 
     @property
     def hierarchy(self) -> Hierarchy | None:

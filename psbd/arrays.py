@@ -1,0 +1,77 @@
+"""Takes and returns the arrays of NumPy, CuPy, PyTorch and JAX, through DLPack. It never imports the last two."""
+
+import sys
+import weakref
+from typing import Any
+
+import numpy as np
+
+_ON_GPU = 2, 13  # DLPack's device types for CUDA memory, plain and managed
+
+
+class Shareable:
+    """Lends a rank's entries to any library's `from_dlpack`, whose stream then waits for CuPy's current one."""
+
+    _local: Any
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._local.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._local.__dlpack_device__()
+
+
+def is_from(library: str, item: object) -> bool:
+    """Whether an object's class, or one that it extends, belongs to a package."""
+    return any(kind.__module__.partition(".")[0] == library for kind in type(item).__mro__)
+
+
+def is_on_gpu(item: Any) -> bool:
+    """Whether any library's array, or a sparse matrix or operator, lives on a GPU."""
+    if not hasattr(item, "__dlpack_device__"):
+        return hasattr(item, "__cuda_array_interface__") or is_from("cupyx", item)
+    return item.__dlpack_device__()[0] in _ON_GPU
+
+
+def view(data: Any) -> Any:
+    """Return any library's array as NumPy's or CuPy's, on the same memory.
+
+    CuPy's current stream waits for the work that the library has queued.
+    """
+    if isinstance(data, np.ndarray):
+        return np.asarray(data)
+    if _is_a(data, "torch", "Tensor"):
+        data = data.resolve_conj().resolve_neg()  # PyTorch may only have noted these, which DLPack cannot express
+    if not is_on_gpu(data):
+        is_dlpack_only = hasattr(data, "__dlpack__") and not hasattr(data, "__array__")
+        return np.from_dlpack(data) if is_dlpack_only else np.asarray(data)
+    import cupy
+
+    if isinstance(data, cupy.ndarray) or not hasattr(data, "__dlpack__"):
+        return cupy.asarray(data)
+    array = cupy.from_dlpack(data)
+    # The owner may reuse the memory on its own stream as soon as we let go, so our kernels must have ended by then.
+    weakref.finalize(array, cupy.cuda.get_current_stream().synchronize).atexit = False
+    return array
+
+
+def like(example: Any, array: Any) -> Any:
+    """Return a NumPy or CuPy array as the kind that `example` is. It is copied only between the host and a GPU."""
+    if is_on_gpu(example):
+        import cupy
+
+        array = cupy.asarray(array)
+    elif is_on_gpu(array):
+        array = array.get()
+    if _is_a(example, "torch", "Tensor"):
+        return sys.modules["torch"].from_dlpack(array)
+    return sys.modules["jax"].dlpack.from_dlpack(array) if _is_a(example, "jax", "Array") else array
+
+
+def lacks_double(example: Any) -> bool:
+    """Whether `like` would round to single precision, as JAX does unless it is told otherwise."""
+    return _is_a(example, "jax", "Array") and sys.modules["jax"].dtypes.canonicalize_dtype(np.float64) != np.float64
+
+
+def _is_a(item: object, library: str, name: str) -> bool:
+    return library in sys.modules and isinstance(item, getattr(sys.modules[library], name))

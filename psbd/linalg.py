@@ -1,0 +1,220 @@
+"""`cg`, `gmres`, `bicgstab` and `minres` with the arguments of `scipy.sparse.linalg` and `cupyx.scipy.sparse.linalg`.
+
+A and M are sparse or dense matrices or linear operators, and the calling process solves on its own. M may also be a
+name such as "amg", or options such as `psbd.ILU(fill=1)`. Each call returns `(x, info)`, where x is the kind of array
+that b is. `info` is 0 only if |b - A x| <= max(rtol |b|, atol) for the residual recomputed from x. It is the number of
+iterations if they were used up or no longer helped, and negative after a failure: see `FAILURES`.
+
+With a `psbd.Matrix` and a `psbd.Vector` the calls are collective, and x is a `Vector`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from psbd import arrays, checks
+from psbd.alone import adopted_matrix, adopted_preconditioner, device_for
+from psbd.backend import Array
+from psbd.builder import MatrixBuilder
+from psbd.errors import InputError
+from psbd.fusion import widened
+from psbd.krylov import CG, GMRES, MINRES, BiCGSTAB, Method, Reason
+from psbd.krylov.progress import Observer
+from psbd.matrix import Matrix
+from psbd.matvec import ArrayProducts, as_array, as_vectors, whole_array
+from psbd.operators import Linear, LinearOperator
+from psbd.options import Limits
+from psbd.result import Result
+from psbd.solver import Solver
+from psbd.traits import Traits
+from psbd.vector import Vector
+
+__all__ = ["FAILURES", "bicgstab", "cg", "gmres", "minres"]
+
+FAILURES = {Reason.BREAKDOWN: -1, Reason.INDEFINITE: -2, Reason.DIVERGED: -3}
+
+Callback = Callable[[Any], object] | None
+
+
+def cg(
+    A: Any,
+    b: Any,
+    x0: Any = None,
+    *,
+    rtol: float = 1e-5,
+    atol: float = 0.0,
+    maxiter: int | None = None,
+    M: Any = None,
+    callback: Callback = None,
+    device: str = "auto",
+) -> tuple[Any, int]:
+    """Solve a Hermitian definite system by conjugate gradients, in at most `maxiter` iterations, by default 10 n.
+
+    `callback(xk)` is given the iterate after each one.
+    """
+    return _System(A, b, x0, M, callback, device).iterate(CG(), _limits(rtol, maxiter, atol))
+
+
+def bicgstab(
+    A: Any,
+    b: Any,
+    x0: Any = None,
+    *,
+    rtol: float = 1e-5,
+    atol: float = 0.0,
+    maxiter: int | None = None,
+    M: Any = None,
+    callback: Callback = None,
+    device: str = "auto",
+) -> tuple[Any, int]:
+    """Solve any nonsingular system by BiCGSTAB. The arguments are those of `cg`."""
+    return _System(A, b, x0, M, callback, device).iterate(BiCGSTAB(), _limits(rtol, maxiter, atol))
+
+
+def minres(
+    A: Any,
+    b: Any,
+    x0: Any = None,
+    shift: float = 0.0,
+    tol: float | None = None,
+    maxiter: int | None = None,
+    M: Any = None,
+    callback: Callback = None,
+    check: bool = False,
+    *,
+    rtol: float = 1e-5,
+    atol: float = 0.0,
+    show: bool = False,
+    device: str = "auto",
+) -> tuple[Any, int]:
+    """Solve (A - shift I) x = b by MINRES, for a Hermitian A and a definite M. `maxiter` is 5 n by default.
+
+    `tol` is CuPy's name for `rtol`. `check` refuses an A or M that is not Hermitian, and `show` prints the outcome.
+    """
+    system = _System(A, b, x0, M, callback, device)
+    system.shift(shift)
+    for name, operand in (("A", system.A), ("M", system.M)) if check else ():
+        if isinstance(operand, Matrix | LinearOperator) and not Traits.of(operand).is_hermitian:
+            raise InputError(f"minres needs a symmetric or Hermitian {name}, but this one is neither")
+    answer = system.iterate(MINRES(), _limits(rtol if tol is None else tol, maxiter, atol), per_row=5)
+    if show and system.A.ctx.rank == 0:
+        print(system.result.message)
+    return answer
+
+
+def gmres(
+    A: Any,
+    b: Any,
+    x0: Any = None,
+    *,
+    rtol: float = 1e-5,
+    atol: float = 0.0,
+    restart: int | None = None,
+    maxiter: int | None = None,
+    M: Any = None,
+    callback: Callback = None,
+    callback_type: str | None = None,
+    device: str = "auto",
+) -> tuple[Any, int]:
+    """Solve any nonsingular system by GMRES, in at most `maxiter` cycles (10 n) of `restart` iterations (20).
+
+    With the `callback_type` "x", `callback` is given the iterate after each cycle. With "pr_norm" it is given the
+    relative residual after each iteration. The default, "legacy", is the same but makes `maxiter` count iterations.
+    """
+    system = _System(A, b, x0, M, callback, device)
+    with system.A.ctx.comm.agreement():
+        method, limits = GMRES(20 if restart is None else restart), _limits(rtol, maxiter, atol).checked()
+        kind = "legacy" if callback_type is None else callback_type
+        checks.known_name(kind, ("x", "pr_norm", "legacy"), "callback_type")
+    system.A.ctx.comm.same((kind, limits), "callback_type, the tolerances and maxiter")
+    kind = "none" if callback is None else kind
+    most, cycles = limits.over(Limits(maxiter=10 * system.A.shape[0])).maxiter, 0
+
+    def after_iteration(_: int, residual: float) -> None:
+        assert callback is not None
+        callback(residual)
+
+    def after_cycle(x: Array) -> bool:
+        nonlocal cycles
+        cycles += 1
+        if kind == "x":
+            system.report(x.copy())
+        return cycles == most
+
+    estimate = after_iteration if kind in ("pr_norm", "legacy") else None
+    if kind == "legacy":
+        return system.solve(method, limits._replace(maxiter=most), Observer(estimate))
+    x, info = system.solve(
+        method, limits._replace(maxiter=most * int(method.restart)), Observer(estimate, None, after_cycle)
+    )
+    return x, max(1, cycles) if info > 0 else info
+
+
+def _limits(*given: Any) -> Limits:
+    """A tolerance may be an array without dimensions, which is what the norms of CuPy, PyTorch and JAX are."""
+    return Limits(*(limit.item() if getattr(limit, "ndim", None) == 0 else limit for limit in given))
+
+
+class _System:
+    """The arguments of one call, as our own objects."""
+
+    result: Result
+
+    def __init__(self, A: Any, b: Any, x0: Any, M: Any, callback: Callback, device: str) -> None:
+        self.A: Linear = adopted_matrix(A, M, device_for(A, b, device))
+        self._given, self._callback = b, callback
+        with self.A.ctx.comm.agreement():
+            if isinstance(self.A, Matrix):
+                self.A.blocks.require_square("a solve")
+            if not (callback is None or callable(callback)):
+                raise InputError(f"callback must be a function, not {type(callback).__name__}")
+            self.M = adopted_preconditioner(M, self.A)
+            self._b = self._vector(b, "b")
+            self._x0 = None if x0 is None or isinstance(x0, str) else self._vector(x0, "x0")
+            if isinstance(x0, str) and (x0 != "Mb" or not (M is None or isinstance(self.M, ArrayProducts))):
+                raise InputError(f"x0 must be an array, or 'Mb' if M is a matrix or an operator, not {x0!r}")
+        if self.A.ctx.comm.same(isinstance(x0, str), "whether x0 is 'Mb'"):
+            self._x0 = self._b if M is None else self.M @ self._b
+        self._is_single = arrays.lacks_double(b) or np.promote_types(self.A.dtype, self._b.dtype).char in "fF"
+
+    def shift(self, shift: Any) -> None:
+        """Subtract a multiple of the identity from A."""
+        A, desc = self.A, self.A.row_desc
+        with A.ctx.comm.agreement():
+            if (shift := checks.number(shift, "shift")).imag or not np.isfinite(shift):
+                raise InputError(f"shift must be a finite real number, not {shift}")
+        if not (shift := A.ctx.comm.same(shift.real, "shift")):
+            return
+        if isinstance(A, Matrix):  # in double precision, since rounding the diagonal would give another system
+            diagonal = MatrixBuilder(desc, widened(A.dtype))
+            diagonal.add(desc.owned, desc.owned, np.full(desc.local_size, shift))
+            self.A = A - diagonal.assemble()
+        else:
+            self.A = LinearOperator(desc, lambda x: A @ x - shift * x, A.dtype)
+
+    def report(self, x: Array) -> None:
+        """Give an array that nothing else uses to the callback."""
+        assert self._callback is not None
+        self._callback(self._returned(Vector(x, self.A.col_desc)))
+
+    def iterate(self, method: Method, limits: Limits, per_row: int = 10) -> tuple[Any, int]:
+        """Solve with a callback that is given each iterate."""
+        limits = limits.over(Limits(maxiter=per_row * self.A.shape[0]))
+        return self.solve(method, limits, Observer(iterate=None if self._callback is None else self.report))
+
+    def solve(self, method: Method, limits: Limits, observer: Observer) -> tuple[Any, int]:
+        solver = Solver(self.A, method, "none" if self.M is None else self.M)
+        (self.result,) = solver.run(self._b, self._x0, limits, observer, self._is_single)
+        info = 0 if self.result.converged else FAILURES.get(self.result.reason, max(1, self.result.iterations))
+        return self._returned(self.result.x), info
+
+    def _vector(self, data: Any, what: str) -> Vector:
+        desc = self.A.row_desc
+        if not isinstance(data, Vector):
+            return as_vectors(whole_array(data, desc, what, may_be_several=False), desc)[0]
+        desc.require_equal(data.desc, what, "the matrix's rows")
+        return data
+
+    def _returned(self, x: Vector) -> Any:
+        return x if isinstance(self._given, Vector) else arrays.like(self._given, as_array(x))
