@@ -5,16 +5,18 @@ import pytest
 import scipy.io
 
 import psbd
-from psbd.io import stored
+from psbd.io import plain_lines, stored, text
 from tests.support import DATA, collection, random_matrix, random_values, whole
 
 BANNER = "%%MatrixMarket matrix coordinate real general\n"
 PLAIN = BANNER + "2 2 3\n1 1 1.5\n2 1 -2.5\n2 2 300\n"
 
 
-@pytest.fixture(params=[1 << 22, 64], ids=["whole", "in pieces"])
+@pytest.fixture(params=[1 << 22, 64, 40], ids=["whole", "in pieces", "by the fast parser"])
 def saved(ctx, folder, request, monkeypatch):
     monkeypatch.setattr(stored, "PIECE", request.param)
+    if request.param == 40:
+        monkeypatch.setattr(plain_lines, "SMALLEST", 0)
 
     def save(content, name="a.mtx"):
         if ctx.rank == 0:
@@ -54,6 +56,7 @@ def test_scipys_files_are_read(ctx, saved, symmetry, layout, rng):
         "\ufeff" + PLAIN,
         "\n" + PLAIN.replace("\n", " \r\n\r\n"),
         PLAIN.replace("\n", "\r").replace(" ", "\t"),
+        PLAIN.replace("300", "0.3+003").replace("real", "unsigned-integer"),
         PLAIN.upper().rstrip() + " ",
         PLAIN.replace("300", "+3.0D+02 % three hundred\n% the end"),
         PLAIN.replace("2 2 3\n", "% Müller\n2 2 4\n2 2 100\n").replace("300", "200").encode("latin-1"),
@@ -100,6 +103,12 @@ def test_unreadable_files_are_refused(ctx, folder, saved):
     ]:
         with pytest.raises(psbd.InputError, match=f"cannot read .*{message}"):
             psbd.read_matrix(path, ctx)
+
+
+def test_an_endless_line_is_refused(ctx, saved, monkeypatch):
+    monkeypatch.setattr(text, "LONGEST_LINE", 100)
+    with pytest.raises(psbd.InputError, match="line 6: a line is longer than 100 bytes"):
+        psbd.read_matrix(saved(PLAIN + "1" * 200), ctx)
 
 
 def test_vectors_come_as_a_column_a_row_or_coordinates(ctx, saved):

@@ -48,7 +48,7 @@ class Cards:
                 if not (line := self._text.read_line()):
                     self._text.refuse(f"the file ends after {done} {self._what}, but its header promises {count}")
                 fields += self._fields(line, min(per_line, count - done))
-            lines = Lines("\n".join(fields), self._text.name, first_line, per_line)
+            lines = Lines("\n".join(fields).encode(), self._text.name, first_line, per_line)
             numbers = lines.parse(self._record, f"one of the {self._what}, in the format {self._format}")["number"]
             require_finite(numbers, lines.refuse)
             self._require_explicit(fields, numbers, lines)

@@ -57,8 +57,7 @@ class _Parser:
 
     def pieces(self) -> Iterator[Triplets]:
         done, mirror = 0, Mirror(self._symmetry, "write 'general' in the banner")
-        for lines in self._text.pieces():
-            indices, values = self._parse_plain(lines) or self._parse(lines)
+        for lines, (indices, values) in self._parsed():
             if done + values.size > self.count:
                 surplus = np.arange(done, done + values.size) >= self.count
                 lines.refuse(surplus, f"there are more entries than the {self.count} that the size line promises")
@@ -103,13 +102,16 @@ class _Parser:
         side = rows - (self._symmetry == "skew-symmetric")
         return (rows, columns), sizes.get("entries", side * (side + 1) // 2)
 
-    def _parse_plain(self, lines: Lines) -> tuple[list[NDArray[Any]], NDArray[Any]] | None:
-        if self._index_names == ("row",):
-            return None
-        found = plain_lines.parse(lines, self.layout, len(self._value_names), self.shape)
-        if found is None:
-            return None
-        return ([found.row, found.col], found.data) if self._index_names else ([], found.ravel())
+    def _parsed(self) -> Iterator[tuple[Lines, tuple[list[NDArray[Any]], NDArray[Any]]]]:
+        pieces = self._text.pieces()
+        if self._index_names == ("row",):  # a sparse vector, which SciPy does not read
+            yield from ((lines, self._parse(lines)) for lines in pieces)
+            return
+        for lines, found in plain_lines.parsed(pieces, self.layout, len(self._value_names), self.shape):
+            if found is None:
+                yield lines, self._parse(lines)
+            else:
+                yield lines, ([found.row, found.col], found.data) if self._index_names else ([], found.ravel())
 
     def _parse(self, lines: Lines) -> tuple[list[NDArray[Any]], NDArray[Any]]:
         """Return the rows and columns from 0, if the layout has them, and the values."""

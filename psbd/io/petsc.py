@@ -33,7 +33,7 @@ def read(stream: Stream, name: str, reopen: Callable[[], AbstractContextManager[
     scalar = file.scalar_of(objects[0])
     if file.class_at(objects[0].end(scalar)) == _VEC:
         objects.append(file.object_at(objects[0].end(scalar)))
-        scalar = scalar if objects[0].count else file.scalar_of(objects[1])
+        scalar = scalar if objects[0].nnz else file.scalar_of(objects[1])
         file.require_end(objects[1], scalar)
     for item in objects:
         with ExitStack() as stack:
@@ -45,11 +45,11 @@ def read(stream: Stream, name: str, reopen: Callable[[], AbstractContextManager[
 
             values = numbers(scalar, item.values)
             if item.is_dense:
-                pieces = (dense_entries(values.read(b - a), a, item.shape, by_rows=True) for a, b in spans(item.count))
+                pieces = (dense_entries(values.read(b - a), a, item.shape, by_rows=True) for a, b in spans(item.nnz))
                 yield Stored(name, item.shape, scalar.kind == "c", 0, pieces)
             else:
                 indices = (numbers(file.integer, offset) for offset in (item.lengths, item.columns))
-                yield Stored(name, item.shape, scalar.kind == "c", item.count, _rows(item, name, values, *indices))
+                yield Stored(name, item.shape, scalar.kind == "c", item.nnz, _rows(item, name, values, *indices))
 
 
 def write_vector(file: IO[bytes], values: NDArray[Any]) -> None:
@@ -72,14 +72,14 @@ class _Object(NamedTuple):
     """Sizes, and the bytes at which the arrays begin."""
 
     shape: tuple[int, int]
-    count: int
+    nnz: int
     is_dense: bool
     lengths: int
     columns: int
     values: int
 
     def end(self, scalar: np.dtype[Any]) -> int:
-        return self.values + self.count * scalar.itemsize
+        return self.values + self.nnz * scalar.itemsize
 
 
 class _File:
@@ -118,14 +118,14 @@ class _File:
         if (end := item.end(scalar)) != self._size and self.class_at(end) not in _CLASS_IDS:
             self._refuse(
                 min(end, self._size),
-                f"the header promises {item.shape[0]} x {item.shape[1]} with {item.count} entries, which in "
+                f"the header promises {item.shape[0]} x {item.shape[1]} with {item.nnz} entries, which in "
                 f"{scalar.name} end at byte {end}, but the file has {self._size} bytes: it is cut short or damaged",
             )
 
     def _has_halves_of_doubles(self, item: _Object) -> bool:
         """Whether every second float32 looks like the tail of a double: zero, or with an exponent at random."""
         self._stream.seek(item.values)
-        words = np.frombuffer(self._stream.read(4 * min(item.count, 1 << 12)), ">u4")
+        words = np.frombuffer(self._stream.read(4 * min(item.nnz, 1 << 12)), ">u4")
         exponents = (words >> 23) & 255
         is_wild = (words != 0) & ((exponents < 127 - 64) | (exponents > 127 + 64))
         heads, tails = slice(0, None, 2), slice(1, None, 2)
@@ -147,13 +147,13 @@ def _rows(item: _Object, name: str, values: Numbers, lengths: Numbers, columns: 
         counts = lengths.read(last_row - first_row)
         ends = np.cumsum(counts, dtype=np.int64)
         lengths.refuse(counts < 0, "a row has a negative length")
-        too_many = (counts > item.count) | (ends > item.count - done)
-        lengths.refuse(too_many, f"the rows have more entries than the {item.count} that the header promises")
+        too_many = (counts > item.nnz) | (ends > item.nnz - done)
+        lengths.refuse(too_many, f"the rows have more entries than the {item.nnz} that the header promises")
         for start, stop in spans(int(ends[-1])):
             indices = columns.read(stop - start)
             require_indices(indices, 0, item.shape[1], "column", columns.refuse)
             rows = first_row + np.searchsorted(ends, np.arange(start, stop), side="right")
             yield Triplets(rows, indices, values.read(stop - start))
         done += int(ends[-1])
-    if done < item.count:
-        raise InputError(f"{name}, byte {item.columns}: the rows have {done} entries, but the header has {item.count}")
+    if done < item.nnz:
+        raise InputError(f"{name}, byte {item.columns}: the rows have {done} entries, but the header has {item.nnz}")

@@ -6,6 +6,8 @@ sees only text that an automaton has found to be nothing but lines of plain deci
 
 import io
 import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -17,7 +19,7 @@ from psbd.backend.kernel import Twin
 from psbd.fusion.routines import run_twin
 from psbd.io.text import Lines
 
-SMALLEST = 1 << 18  # characters; less is not worth loading the kernel for
+SMALLEST = 1 << 18  # bytes; less is not worth loading the kernel for
 
 _FOLLOW = Twin("psbd.io.host", "follow")
 _DIGITS, _BLANKS = b"0123456789", b" \t"
@@ -38,18 +40,35 @@ _REAL = (
 )
 
 
-def parse(lines: Lines, layout: str, reals: int, shape: tuple[int, int]) -> Any:
-    """Return the entries as a COO matrix or, of an array, as one column. None if a line is not plain, or not valid."""
+def parsed(pieces: Iterator[Lines], layout: str, reals: int, shape: tuple[int, int]) -> Iterator[tuple[Lines, Any]]:
+    """Yield each piece with its entries, as a COO matrix or one column. They are None unless plain and in range."""
+    scratch, indices = io.BytesIO(), 2 * (layout == "coordinate")
+    banner = f"%%MatrixMarket matrix {layout} {('pattern', 'real', 'complex')[reals]} general"
+    with ThreadPoolExecutor(1) as checker:
+        lines = next(pieces, None)
+        while lines:
+            check = checker.submit(_is_plain, lines.encoded, indices, reals) if len(lines.encoded) >= SMALLEST else None
+            following = next(pieces, None)  # while the check runs
+            found = None
+            if check and check.result():
+                sizes = f"{shape[0]} {shape[1]} {lines.count}" if indices else f"{lines.count} 1"
+                found = _by_scipy(f"{banner}\n{sizes}\n", lines.encoded, scratch)
+            yield lines, found
+            lines = following
+
+
+def _by_scipy(header: str, body: bytes, scratch: io.BytesIO) -> Any:
+    """`scratch` serves all pieces, since fresh memory would cost more than the check does."""
     import scipy.io
 
-    if len(lines.text) < SMALLEST or not _is_plain(lines.encoded, 2 * (layout == "coordinate"), reals):
-        return None
-    sizes = f"{shape[0]} {shape[1]} {lines.count}" if layout == "coordinate" else f"{lines.count} 1"
-    header = f"%%MatrixMarket matrix {layout} {('pattern', 'real', 'complex')[reals]} general\n{sizes}\n"
+    scratch.seek(0)
+    scratch.writelines((header.encode(), body))
+    scratch.truncate()
+    scratch.seek(0)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The default value for `spmatrix`")  # SciPy 1.14 lacks that argument
         try:
-            return scipy.io.mmread(io.BytesIO(header.encode() + lines.encoded))
+            return scipy.io.mmread(scratch)
         except (ValueError, OverflowError):  # an index is out of range
             return None
 

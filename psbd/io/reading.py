@@ -83,8 +83,8 @@ def _matrix(source: Source, ctx: Context, format: str, partition: str) -> Matrix
 
 def _require_room(source: Source, desc: Descriptor) -> None:
     with desc.ctx.comm.agreement():
-        what = f"{source.name} promises {source.count} entries, which is too large a number: they"
-        CpuBackend().require_memory(_BYTES_PER_ENTRY * source.count // desc.ctx.size, what)
+        what = f"{source.name} promises {source.nnz} entries, which is too large a number: they"
+        CpuBackend().require_memory(_BYTES_PER_ENTRY * source.nnz // desc.ctx.size, what)
 
 
 def _blocks(source: Source, row_desc: Descriptor, col_desc: Descriptor, format: str) -> Blocks:
@@ -113,4 +113,4 @@ def _blocks(source: Source, row_desc: Descriptor, col_desc: Descriptor, format: 
 def _on_device(entries: Triplets, ctx: Context) -> Triplets:
     with ctx.comm.agreement():
         rows, columns, values = map(ctx.backend.asarray, entries)
-        return Triplets(rows.astype(np.int64, copy=False), columns.astype(np.int64, copy=False), values)
+        return Triplets(rows.astype(np.int64), columns.astype(np.int64), values.copy())  # without the spare room

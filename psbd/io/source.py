@@ -15,6 +15,8 @@ from psbd.io.contents import contents
 from psbd.io.stored import Stored
 from psbd.io.streams import FilePath, naming, reading
 
+_TRUST = 64  # room is made for what a header promises, but for at most this many times what has come
+
 
 @contextmanager
 def opened(path: FilePath, ctx: Context, dtype: Any, vector_size: int | None = None) -> Iterator["Source"]:
@@ -47,8 +49,8 @@ class Source:
                 pass
             item = next(self._items, None)
         self._pieces = item.pieces if item else iter(())
-        if header := self._ctx.comm.broadcast(item and (item.name, item.shape, item.is_complex, item.count)):
-            self.name, self.shape, is_complex, self.count = header
+        if header := self._ctx.comm.broadcast(item and (item.name, item.shape, item.is_complex, item.nnz)):
+            self.name, self.shape, is_complex, self.nnz = header
             self.dtype = np.dtype(complex if is_complex else float) if self._dtype is None else self._dtype
         return bool(header)
 
@@ -57,7 +59,7 @@ class Source:
         comm = self._ctx.comm
         index = np.int32 if max(self.shape) <= checks.LOCAL_LIMIT else np.int64
         nothing = [np.empty(0, kind) for kind in (index, index, self.dtype)]
-        parts = [[array] for array in nothing]
+        pile = _Pile(nothing, 2 * self.nnz // comm.size)  # a symmetric file gives two for each
         while True:
             with self._reading():
                 arrays = nothing
@@ -70,10 +72,9 @@ class Source:
             if comm.size > 1:
                 owners = desc.map.locate(arrays[0].astype(np.int64))[0]
                 arrays = comm.route(owners.astype(np.min_scalar_type(comm.size)), arrays)  # short keys sort fastest
-            for part, array in zip(parts, arrays, strict=True):
-                part.append(array)
-        with comm.agreement():
-            return Triplets(*(np.concatenate(parts.pop(0)) for _ in nothing))
+            with comm.agreement():
+                pile.add(arrays)
+        return pile.entries()
 
     def _converted(self, values: Any) -> Any:
         if values.dtype == self.dtype:
@@ -87,3 +88,22 @@ class Source:
     def _reading(self) -> Iterator[None]:
         with self._ctx.comm.agreement(), naming(self._path, "read"):
             yield
+
+
+class _Pile:
+    """Arrays that grow. Room costs nothing until it is filled, while joining pieces would touch all memory twice."""
+
+    def __init__(self, empty: list[Any], expected: int) -> None:
+        self._arrays, self._expected, self._size = list(empty), expected, 0
+
+    def add(self, arrays: list[Any]) -> None:
+        start, self._size = self._size, self._size + arrays[0].size
+        for k, array in enumerate(arrays):
+            if self._size > self._arrays[k].size:
+                room = max(2 * self._size, min(self._expected, _TRUST * self._size))
+                filled, self._arrays[k] = self._arrays[k][:start], np.empty(room, array.dtype)
+                self._arrays[k][:start] = filled
+            self._arrays[k][start : self._size] = array
+
+    def entries(self) -> Triplets:
+        return Triplets(*(array[: self._size] for array in self._arrays))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from psbd.assembly import Triplets
 
-PIECE = 1 << 23  # bytes or characters that are read at a time
+PIECE = 1 << 23  # bytes that are read at a time
 
 Refusal = Callable[[NDArray[np.bool_], str], None]  # raises for the first entry that is marked, and says where it is
 
@@ -19,7 +19,7 @@ class Stored(NamedTuple):
     name: str
     shape: tuple[int, int]
     is_complex: bool
-    count: int  # of the entries that a sparse one promises; 0 for a dense one, whose zeros are dropped
+    nnz: int  # the entries that a sparse one promises; 0 for a dense one, whose zeros are dropped
     pieces: Iterator[Triplets]  # on the host, counting from 0, with indices in range and finite values of any type
 
 

@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,41 +15,49 @@ from psbd.errors import InputError
 from psbd.io import stored
 from psbd.io.streams import Stream
 
-LONGEST_LINE = 1 << 22
+LONGEST_LINE = 1 << 22  # bytes; a line is refused when more than this of it is left over from a piece
 
+_FIRST_BLOCK = 1 << 16  # holds a header, or all of a small file
 _FORTRAN_EXPONENTS = str.maketrans("dD", "ee")
 _BARE_EXPONENT = re.compile(r"(\.\d*)([+-]\d{2,3})(?!\S)")  # Fortran leaves out the letter in 1.0+100
 
 
 class Text:
-    """A file of text. Bytes that are not UTF-8 can stand in comments; anywhere else they fail as numbers."""
+    """A file of UTF-8 text. Other bytes can stand in comments; anywhere else they fail as numbers."""
 
     def __init__(self, stream: Stream, name: str) -> None:
         self.name = name
         self.line = 0  # the number of the last line read
-        self._file = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace")
-
-    def __del__(self) -> None:
-        if not self._file.closed:
-            self._file.detach()  # the stream is the caller's to close
+        self._blocks, self._block = self._whole_lines(stream), io.BytesIO()
 
     def read_line(self) -> str:
+        if not (line := self._block.readline()):
+            self._block = io.BytesIO(next(self._blocks, b""))
+            line = self._block.readline()
         self.line += 1
-        line = self._file.readline(LONGEST_LINE)
-        if len(line) == LONGEST_LINE:
-            self.refuse(f"a line is longer than {LONGEST_LINE} characters")
-        return line
+        return line.decode("utf-8-sig" if self.line == 1 else "utf-8", "replace")
 
     def pieces(self, comment: str = "%") -> Iterator["Lines"]:
         """Yield the rest of the file."""
-        while text := self._file.read(stored.PIECE):
-            first_line, rest = self.line + 1, self._file.readline(LONGEST_LINE)
-            if len(rest) == LONGEST_LINE:
-                self.line = first_line + text.count("\n")
-                self.refuse(f"a line is longer than {LONGEST_LINE} characters")
-            lines = Lines(text + rest, self.name, first_line, comment=comment)
+        for block in filter(None, chain([self._block.read()], self._blocks)):
+            lines = Lines(block, self.name, self.line + 1, comment=comment)
             yield lines
-            self.line += lines.count + (not lines.text.endswith("\n"))
+            self.line += lines.count + (not block.endswith(b"\n"))
+
+    def _whole_lines(self, stream: Stream) -> Iterator[bytes]:
+        """Yield blocks that end where a line does, with every line end as a line feed."""
+        rest, block = b"", bytearray(min(_FIRST_BLOCK, stored.PIECE))
+        while size := stream.readinto(block):
+            end = block.rfind(b"\n", 0, size) + 1
+            end = block.rfind(b"\r", end, size - 1) + 1 or end  # a last CR may be half of a CR LF
+            if end:
+                yield _with_line_feeds(b"".join((rest, memoryview(block)[:end])))
+            rest = (b"" if end else rest) + block[end:size]
+            if size == len(block) < stored.PIECE:
+                block = bytearray(stored.PIECE)
+            if len(rest) > LONGEST_LINE:
+                self.refuse(f"a line is longer than {LONGEST_LINE} bytes", self.line + 1)
+        yield _with_line_feeds(rest)
 
     def refuse(self, cause: str, line: int | None = None) -> NoReturn:
         raise InputError(f"{self.name}, line {line or self.line}: {cause}")
@@ -57,18 +66,19 @@ class Text:
 class Lines:
     """Whole lines, each with one record, a comment or nothing. `per_line` of them stood on each line of the file."""
 
-    def __init__(self, text: str, name: str, first_line: int, per_line: int = 1, comment: str = "") -> None:
-        self.text, self._name, self._first_line, self._per_line = text, name, first_line, per_line
+    def __init__(self, encoded: bytes, name: str, first_line: int, per_line: int = 1, comment: str = "") -> None:
+        self.encoded, self._name, self._first_line, self._per_line = encoded, name, first_line, per_line
         self._comments = list(comment)
 
     @cached_property
-    def encoded(self) -> bytes:
-        return self.text.encode()
+    def text(self) -> str:
+        return self.encoded.decode("utf-8-sig", "replace")
 
     @cached_property
     def count(self) -> int:
         """The number of line ends."""
-        return int(np.count_nonzero(np.frombuffer(self.encoded, np.uint8) == ord("\n")))
+        codes, step = np.frombuffer(self.encoded, np.uint8), 1 << 17  # so that the marks stay in the cache
+        return sum(int(np.count_nonzero(codes[k : k + step] == ord("\n"))) for k in range(0, codes.size, step))
 
     def content(self, line: str) -> str:
         for mark in self._comments:
@@ -109,3 +119,7 @@ class Lines:
             except (ValueError, DeprecationWarning):
                 return None
         return records
+
+
+def _with_line_feeds(block: bytes) -> bytes:
+    return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
