@@ -1,4 +1,6 @@
 import json
+import sys
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -8,12 +10,23 @@ from psbd.cli import main
 from tests.support import definite_matrix, launch
 
 
+def svg_texts(path):
+    return {element.text for element in ElementTree.parse(path).findall(".//{*}text")}
+
+
+def petsc_system(diagonal, b):
+    """The bytes of a diagonal Mat and a Vec."""
+    n = len(b)
+    parts = [1211216, n, n, n, *[1] * n, *range(n)], diagonal, [1211214, n], b
+    return b"".join(np.array(part, kind).tobytes() for part, kind in zip(parts, [">i4", ">f8"] * 2, strict=True))
+
+
 @pytest.fixture
 def command(ctx, capsys):
     """Run a command on all ranks, and return its status and what they all printed."""
 
     def run(*arguments, name="solve"):
-        status = main([name, *map(str, arguments), "--device", ctx.device])
+        status = main([name, *map(str, arguments), *["--device", ctx.device] * (name != "convert")])
         printed = ctx.comm.allgather(capsys.readouterr())
         return status, "".join(text.out for text in printed), "".join(text.err for text in printed)
 
@@ -94,6 +107,10 @@ def test_bad_input_is_printed_once_and_exits_2(command, files, folder):
         ([matrix, "--rtol", "tight"], "invalid float value"),
         ([matrix, "--output", folder], "not a writable regular file"),
         ([matrix, "--rhs", rhs, "--output", rhs], "would overwrite the input"),
+        ([matrix, "--method", "gmres:restrat=5"], "gmres has the options restart=30"),
+        ([matrix, "--plot", folder / "a.txt"], "must end in one of .png"),
+        ([matrix, "--plot", folder / "absent" / "a.png"], "cannot write"),
+        ([matrix, "--plot", folder / "a.png", "--output", folder / "a.png"], "would overwrite the file of --output"),
         ([], "required: MATRIX"),
     ]:
         status, out, err = command(*arguments)
@@ -101,6 +118,50 @@ def test_bad_input_is_printed_once_and_exits_2(command, files, folder):
         assert err.startswith("psbd: error: ")
         assert err.count("\n") == 1
         assert message in err
+
+
+def test_options_reach_the_solve(command):
+    usual = "poisson3d:6", "--preconditioner", "jacobi", "--method"
+    full, restarted = (json.loads(command(*usual, method, "--json")[1]) for method in ("gmres", "gmres:restart=2"))
+    assert restarted["iterations"] > 2 * full["iterations"]
+    assert "options  GMRES(restart=2) with Jacobi()\n" in command(*usual, "gmres:restart=2")[1]
+
+
+def test_the_right_hand_side_of_a_file_is_used_unless_another_is_given(ctx, command, folder):
+    if ctx.rank == 0:
+        (folder / "system.petsc").write_bytes(petsc_system([2.0, 4, 8], [6.0, 20, 56]))
+        np.savetxt(folder / "b.txt", [2, 4, 8])
+    for arguments, rhs, x in [([], "the file's own", [3, 5, 7]), (["--rhs", folder / "b.txt"], "b.txt", [1, 1, 1])]:
+        out = command(folder / "system.petsc", *arguments, "--output", folder / "x.npy", "--json")[1]
+        assert json.loads(out)["rhs"].endswith(rhs)
+        np.testing.assert_allclose(np.load(folder / "x.npy"), x)
+        ctx.comm.sum(0)  # all have read it
+
+
+def test_progress_on_request_is_plain_and_leaves_the_json_alone(command, monkeypatch):
+    monkeypatch.setenv("TERM", "dumb")  # the tests may run on a terminal
+    status, out, err = command("poisson3d:6", "--progress", "--json")
+    assert (status, json.loads(out)["converged"]) == (0, True)
+    assert err.startswith("loading\nsetting up\niteration ")
+    assert err.replace("\n", "").isprintable()
+
+
+def test_the_plot_shows_each_attempt_and_keeps_a_name_as_text(ctx, command, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    name = r"$\bad{$ <a>_&.mtx"
+    if ctx.rank == 0:
+        scipy.io.mmwrite(name, np.diag([1.0, 2, 3, 4]) - 0.9)
+    assert command(name, "--plot", "a.svg")[0] == 0
+    assert svg_texts("a.svg") >= {name, "cg with jacobi: indefinite", "minres with jacobi: converged", "rtol 1e-08"}
+    assert command(name, "--plot", "b.PNG", "--maxiter", "0")[0] == 1
+    assert (folder / "b.PNG").read_bytes().startswith(b"\x89PNG")
+    assert {path.name for path in folder.iterdir()} == {name, "a.svg", "b.PNG"}
+
+
+def test_a_plot_without_matplotlib_is_refused_before_the_matrix_is_read(command, folder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    status, _, err = command(folder / "absent.mtx", "--plot", folder / "a.png")
+    assert (status, err.count("pip install matplotlib")) == (2, 1)
 
 
 def test_info_shows_the_choice_that_a_solve_makes_and_why(ctx, command, files):

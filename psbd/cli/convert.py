@@ -75,7 +75,7 @@ def _vector_size(options: argparse.Namespace, ctx: Context) -> int | None:
     if loading.is_built_in(options.matrix, ctx):
         return None
     with opened(options.matrix, ctx, None, vector_size=sys.maxsize) as source:  # a plain column of any length
-        (height, width), is_sparse = source.shape, source.count > 0
+        (height, width), is_sparse = source.shape, source.nnz > 0
     suffix = Path(options.output).suffix.lower()
     if suffix == ".npy" and 1 in (height, width):
         return height * width

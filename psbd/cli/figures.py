@@ -11,6 +11,7 @@ from psbd.errors import InputError
 from psbd.io.streams import require_writable, writing
 
 SUFFIXES = (".png", ".svg", ".pdf")
+_LONGEST_TITLE = 56
 
 
 def check(path: str) -> None:
@@ -34,6 +35,7 @@ def drawing(path: str, title: str, size: tuple[float, float]) -> Iterator[Any]:
     with matplotlib.style.context(["default", {"svg.fonttype": "none"}]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(size, dpi=150, layout="constrained")
+        title = title if len(title) <= _LONGEST_TITLE else f"...{title[-_LONGEST_TITLE:]}"
         figure.suptitle("".join(letter if letter.isprintable() else "?" for letter in title), parse_math=False)
         yield figure
         with interrupts.cleaning_up(), writing(path) as file:

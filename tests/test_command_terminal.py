@@ -1,0 +1,110 @@
+"""The command on a terminal and in a pipe, with and without a launcher."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import launch
+
+pytestmark = pytest.mark.serial
+
+MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+SOLVE = ["solve", "poisson3d:6", "--device", "cpu"]
+
+# Runs a shell command on a new terminal, and types Ctrl-C once both ranks have printed "waiting".
+TERMINAL = """
+import json, os, pty, select, signal, sys, time
+child, terminal = pty.fork()
+if not child:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    os.execv("/bin/sh", ["sh", "-c", sys.argv[1]])
+text, has_typed = b"", False
+while select.select([terminal], [], [], 30 if has_typed else 200)[0]:
+    try:
+        text += os.read(terminal, 4096)
+    except OSError:
+        print(json.dumps([os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), text.decode()]))
+        break
+    if text.count(b"waiting") == 2 and not has_typed:
+        time.sleep(0.3)
+        has_typed = os.write(terminal, b"\\x03")
+else:
+    os.kill(child, signal.SIGTERM)
+    sys.exit(f"it hangs after {text}")
+"""
+
+
+def python(*arguments, ranks=None):
+    return shlex.join([*([MPIEXEC, "-n", str(ranks)] if ranks else []), sys.executable, *arguments])
+
+
+def on_a_terminal(line):
+    run = launch("-c", TERMINAL, line, TERM="xterm")
+    assert run.returncode == 0, run.stderr
+    return json.loads(run.stdout)
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_progress_shows_on_a_terminal_and_is_erased_but_not_in_a_pipe(ranks):
+    solve = python("-m", "psbd", *SOLVE, ranks=ranks)
+    live, piped = on_a_terminal(f"{solve}; echo PIPED; {solve} | cat")[1].split("PIPED")
+    assert re.search(r"\riteration \d+, residual \d\.\d\de[-+]\d\d, \d+\.\d s\x1b\[K\r\x1b\[Kmatrix ", live)
+    assert "converged" in piped
+    assert "\x1b" not in piped
+    assert "loading" not in piped
+
+
+def test_progress_can_be_switched_off():
+    status, text = on_a_terminal(python("-m", "psbd", *SOLVE, "--no-progress"))
+    assert (status, "converged" in text, "\x1b" in text) == (0, True, False)
+
+
+def test_ctrl_c_ends_ranks_that_wait_in_mpi():
+    script = f"""
+import sys
+from mpi4py import MPI
+from psbd import cli
+def wait(*arguments):
+    print("waiting", flush=True)
+    MPI.COMM_WORLD.recv()
+cli.loading.load = wait
+sys.exit(cli.main({SOLVE}))
+"""
+    status, text = on_a_terminal("exec " + python("-c", script, ranks=2))
+    assert status != 0
+    assert text.count("waiting") == 2
+    assert "Traceback" not in text
+
+
+def test_ctrl_c_while_writing_keeps_the_earlier_file_and_leaves_no_draft(tmp_path):
+    script = f"""
+import signal, sys
+from psbd import cli, io
+signal.signal(signal.SIGINT, signal.default_int_handler)
+io.matrix_market.write_vector = lambda file, values: signal.raise_signal(signal.SIGINT)
+sys.exit(cli.main({[*SOLVE, "--output", "x.mtx"]}))
+"""
+    (tmp_path / "x.mtx").write_text("earlier")
+    run = launch("-c", script, cwd=tmp_path)
+    assert (run.returncode, "Traceback" in run.stderr) == (-signal.SIGINT, False)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"x.mtx": "earlier"}
+
+
+def test_a_closed_pipe_is_no_error():
+    script = f"""
+import os, sys
+from psbd.cli import main
+reader, writer = os.pipe()
+os.dup2(writer, 1)
+os.close(reader)
+sys.exit(main({SOLVE}))
+"""
+    run = launch("-c", script)
+    assert (run.returncode, "BrokenPipe" in run.stderr) == (0, False)
