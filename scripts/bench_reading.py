@@ -21,7 +21,7 @@ ORDERS = ("rows", "columns", "random")
 PER_ROW = 10
 
 
-def write(path: Path, entries: int, order: str) -> None:
+def write(path: Path, entries: int, order: str, is_short: bool) -> None:
     """A band of ten diagonals, listed by rows or by columns, or as many entries in random places."""
     rng, n = np.random.default_rng(0), entries // PER_ROW
     if order == "random":
@@ -30,7 +30,8 @@ def write(path: Path, entries: int, order: str) -> None:
         slow = np.arange(n, dtype=np.int32)
         fast = np.sort((slow[:, None] + np.arange(PER_ROW, dtype=np.int32) ** 3) % n)
         indices = [slow.repeat(PER_ROW), fast.ravel()][:: 1 if order == "rows" else -1]
-    scipy.io.mmwrite(path, scipy.sparse.coo_array((rng.standard_normal(n * PER_ROW), indices), (n, n)))
+    values = rng.integers(1, 10, n * PER_ROW) * -1.0 if is_short else rng.standard_normal(n * PER_ROW)
+    scipy.io.mmwrite(path, scipy.sparse.coo_array((values, indices), (n, n)))
 
 
 def timed(read: Callable[[], Any]) -> tuple[float, float]:
@@ -59,6 +60,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--entries", type=int, nargs="+", default=[10**7])
     parser.add_argument("--orders", nargs="+", choices=ORDERS, default=ORDERS)
+    parser.add_argument("--short", action="store_true", help="values of one digit, in place of 17")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
@@ -68,7 +70,7 @@ def main() -> None:
         path = Path(folder) / "matrix.mtx"
         for entries in options.entries:
             for order in options.orders:
-                fresh.submit(write, path, entries, order).result()
+                fresh.submit(write, path, entries, order, options.short).result()
                 figures = fresh.submit(measure, path, options.device, options.repeats).result()
                 print(json.dumps({"entries": entries, "order": order, **figures}), flush=True)
 

@@ -165,12 +165,13 @@ def test_scipys_harwell_boeing_files_are_read(ctx, saved, rng):
         ("\ufeff# b\r\n 7.0D0\r\n\r\n0 % none\r\n-9.\r\n", RHS),
         (saved_by(np.savetxt, RHS * (1 + 2j)), RHS * (1 + 2j)),
         (gzip.compress(saved_by(np.savetxt, RHS)), RHS),
+        ('"7",\n0;;\n,\n"-9"\n', RHS),
         (NPY, RHS),
         (saved_by(np.save, RHS.astype(np.int8)[None]), RHS),
         (saved_by(np.savez, b=RHS), RHS),
         (petsc_bytes(RHS, scalar=">f4") * 2, RHS),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_vectors(ctx, saved, content, expected):
     assert np.array_equal(whole(psbd.read_vector(saved(content), psbd.Descriptor.block(3, ctx))), expected)
@@ -182,6 +183,7 @@ def test_vectors(ctx, saved, content, expected):
         ("7\n0,5\n-9\n", r"line 2 \('0,5'\): .*decimal point"),
         ("1 7\n2 0\n3 -9\n", "line 1 .*one number on each line"),
         ("7\ninf\n1\n", "line 2 .*NaN and infinity"),
+        ("7\n#N/A\n0\n-9\n", "line 2: #N/A is a spreadsheet's error"),
         ("7\n0\n", "is 2 x 1, but a vector of 3"),
         ("3\n7\n0\n-9\n", "line 4 .*more numbers than the 3"),
         ("7\n0\n1e300\n", "1e.300, which is too large for float32"),
@@ -191,7 +193,7 @@ def test_vectors(ctx, saved, content, expected):
         (petsc_bytes(RHS)[:20], "ends halfway"),
         (petsc_bytes(SPARSE) + petsc_bytes(RHS[:2]), "right-hand side in .* is 2 x 1"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_bad_vectors_are_refused(ctx, saved, content, message):
     with pytest.raises(psbd.InputError, match=message):
@@ -258,6 +260,7 @@ def test_a_file_that_is_cut_anywhere_is_refused_or_right(ctx, saved, rng, name):
 
 
 @pytest.mark.serial
+@pytest.mark.filterwarnings("ignore:Reading `.npy`")
 def test_random_damage_raises_nothing_but_input_errors(ctx, saved, rng):
     samples, refusals = [*SYSTEMS.values(), *MATRICES.values()], 0
     for sample in samples * 15:
@@ -350,7 +353,7 @@ def test_right_hand_sides_from_other_codes(ctx, row):
     values = whole(b)
     assert values.size == A.shape[0]
     if path.name == "mahindas.rua":
-        assert (values.sum(), values[719]) == (108, 1)
+        assert ((values == 1).sum(), (values == -1).sum(), values[719]) == (54, 54, 1)
     elif path.name == "illc1033.rra":
         assert values[-1] == -29.17049148
     else:

@@ -9,12 +9,18 @@ from psbd.io.stored import Stored, dense_entries, require_finite
 from psbd.io.text import Text
 
 _IMAGINARY = re.compile(r"^[^#%\n]*[\d.]j", re.MULTILINE)
+_ERROR_CELL = re.compile(r"^#(N/A|DIV/0!|NUM!|VALUE!|REF!|NAME\?)", re.MULTILINE)
 
 
 def read(text: Text, size: int) -> Iterator[Stored]:
     """Only the end tells the length, so all is read at once, but never much more than the `size` that is needed."""
     parts, done = [np.empty(0)], 0
     for lines in text.pieces(comment="#%"):
+        if error := _ERROR_CELL.search(lines.text):  # it would pass for a comment
+            line = text.line + 1 + lines.text.count("\n", 0, error.start())
+            text.refuse(f"{error[0]} is a spreadsheet's error, not a number", line)
+        if any(mark in lines.text for mark in '",;'):
+            lines.text = "\n".join(map(_cell, lines.text.split("\n")))
         is_complex = "j" in lines.text and _IMAGINARY.search(lines.text)
         record = np.dtype([("value", complex if is_complex else float)])
         values = lines.parse(record, "a Matrix Market banner at the top, or else one number on each line")["value"]
@@ -24,3 +30,9 @@ def read(text: Text, size: int) -> Iterator[Stored]:
         done += values.size
     whole = np.concatenate(parts)
     yield Stored(text.name, (done, 1), whole.dtype.kind == "c", 0, iter([dense_entries(whole, 0, (done, 1))]))
+
+
+def _cell(line: str) -> str:
+    """Drop a spreadsheet's quotes, and its empty cells to the right."""
+    cell = line.rstrip(",; \t").lstrip()
+    return cell[1:-1] if len(cell) > 2 and cell[0] == cell[-1] == '"' else cell
