@@ -119,7 +119,7 @@ def _linear(item: Any, desc: Descriptor, what: str) -> Linear:
 
 def _on_vectors(function: Callable[[Any], Any], owner: Any) -> Function:
     """SciPy's operators get NumPy arrays and CuPy's get CuPy arrays. Others get those of the solve's device."""
-    is_bound = arrays.is_from("scipy", owner) or arrays.is_from("cupyx", owner)
+    is_bound = arrays.is_scipys_or_cupys(owner)
 
     def wrapper(x: Vector) -> Vector:
         result = function(arrays.like(owner, as_array(x)) if is_bound else as_array(x))

@@ -21,15 +21,15 @@ class Shareable:
         return self._local.__dlpack_device__()
 
 
-def is_from(library: str, item: object) -> bool:
-    """Whether an object's class, or one that it extends, belongs to a package."""
-    return any(kind.__module__.partition(".")[0] == library for kind in type(item).__mro__)
+def is_scipys_or_cupys(item: object) -> bool:
+    """Whether an object is a sparse matrix or a linear operator of one of the two."""
+    return _is_from("scipy", item) or _is_from("cupyx", item)
 
 
 def is_on_gpu(item: Any) -> bool:
     """Whether any library's array, or a sparse matrix or operator, lives on a GPU."""
     if not hasattr(item, "__dlpack_device__"):
-        return hasattr(item, "__cuda_array_interface__") or is_from("cupyx", item)
+        return hasattr(item, "__cuda_array_interface__") or _is_from("cupyx", item)
     return item.__dlpack_device__()[0] in _ON_GPU
 
 
@@ -71,6 +71,10 @@ def like(example: Any, array: Any) -> Any:
 def lacks_double(example: Any) -> bool:
     """Whether `like` would round to single precision, as JAX does unless it is told otherwise."""
     return _is_a(example, "jax", "Array") and sys.modules["jax"].dtypes.canonicalize_dtype(np.float64) != np.float64
+
+
+def _is_from(package: str, item: object) -> bool:
+    return any(kind.__module__.partition(".")[0] == package for kind in type(item).__mro__)
 
 
 def _is_a(item: object, library: str, name: str) -> bool:

@@ -59,6 +59,8 @@ class Solver:
             preconditioner = adopted_preconditioner(preconditioner, A)
         with A.ctx.comm.agreement():
             self.A = adopted_matrix(A, None, device)
+            if arrays.is_scipys_or_cupys(preconditioner):
+                preconditioner = adopted_preconditioner(preconditioner, A)
             if isinstance(A, Matrix):
                 A.blocks.require_square("a solve")
             method, M = checked_method(method), checked_preconditioner(preconditioner)

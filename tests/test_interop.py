@@ -19,6 +19,7 @@ from tests.support import (
     laplacian,
     random_matrix,
     random_values,
+    system,
 )
 
 serial = pytest.mark.serial
@@ -138,6 +139,16 @@ def test_mixing_whole_arrays_with_distributed_objects_is_refused(ctx):
         ]
         if ctx.rank == 0:  # none of them communicates
             assert_refused([(call, f"only on one rank, but the matrix is spread over {ctx.size}") for call in calls])
+
+
+def test_our_matrix_takes_scipys_preconditioner_on_one_rank(ctx):
+    S, b = convection(4), np.ones(16)
+    A, B = system(ctx, S, b)
+    M = sla.LinearOperator(S.shape, sla.splu(S.tocsc()).solve)
+    if ctx.size > 1:
+        assert_refused([(lambda: psbd.solve(A, B, "bicgstab", M if ctx.rank else "none"), "only on one rank")])
+    else:
+        assert_solves(S, b, psbd.solve(A, B, "bicgstab", M, maxiter=1).x.local, 1e-8)
 
 
 @serial
