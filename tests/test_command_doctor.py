@@ -7,6 +7,7 @@ import pytest
 
 from psbd.cli import doctor_devices, doctor_mpi, doctor_transports
 from psbd.cli.doctor_devices import Place
+from psbd.cli.findings import Finding
 from psbd.halo.mpi import Staged
 from tests import test_command
 from tests.support import launch
@@ -19,7 +20,7 @@ def by_topic(out):
 
 
 def test_a_sound_job_passes(ctx, command, monkeypatch):
-    monkeypatch.setattr(doctor_mpi.shutil, "which", lambda *arguments, **options: None)  # no launcher is tried
+    monkeypatch.setattr(doctor_mpi, "_launcher", lambda library: Finding("launcher", "ok", "tested below"))
     status, out, _ = command("--json", name="doctor")
     report = json.loads(out)
     assert (status, report["ok"], report["ranks"], report["device"]) == (0, True, ctx.size, ctx.device)
