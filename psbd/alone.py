@@ -14,8 +14,6 @@ from psbd.comm import Communicator, Launch
 from psbd.context import DEVICES, Context
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
-from psbd.fusion import Routines
-from psbd.halo import open_transport
 from psbd.matrix import Matrix
 from psbd.matvec import as_array, as_vectors, require_one_rank, whole_array
 from psbd.operators import Function, Linear, LinearOperator
@@ -30,11 +28,11 @@ class Alone(Context):
     """The calling process as a group of its own. It leaves MPI alone, whose start waits for the job's other ranks."""
 
     def __init__(self, backend: Backend) -> None:
-        self.comm, self.rank, self.size = Communicator(), 0, 1
-        self.backend, self.device, self.device_name = backend, backend.name, backend.description
-        self.link = open_transport("auto", self.comm, backend)
-        self.transport, self.all_sum, self.watcher = self.link.name, None, None
-        self.routines, self.local_routines = self.new_routines(), Routines(backend)
+        self.backend = backend
+        super().__init__(Communicator(), backend.name)
+
+    def _backend(self, device: str) -> Backend:
+        return self.backend
 
 
 def device_for(A: Any, b: Any, device: str) -> str:

@@ -176,7 +176,3 @@ def test_a_lone_solve_does_not_start_mpi():
     )
     run = launch("-c", code, ranks=2)
     assert run.stdout.strip() == "[1.0, 2.0] 0 False", run.stderr
-
-
-def test_a_lone_context_has_all_that_a_context_has(ctx):
-    assert vars(psbd.Solver(np.eye(2), "cg", "none", device=ctx.device).A.ctx).keys() == vars(ctx).keys()

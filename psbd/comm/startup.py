@@ -37,7 +37,9 @@ class Launch:
 
 
 def connect(comm: object = None) -> Communicator:
-    """Return the communicator for an mpi4py one, or for the whole job. Collective."""
+    """Return the communicator for an mpi4py one, or for the whole job. One of ours stays as it is. Collective."""
+    if isinstance(comm, Communicator):
+        return comm
     launched = Launch.current().size
     mpi = _start_mpi()
     if mpi is None:
