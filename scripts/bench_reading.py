@@ -40,11 +40,11 @@ def timed(read: Callable[[], Any]) -> tuple[float, float]:
     return time.perf_counter() - wall, time.process_time() - cpu
 
 
-def measure(path: Path, device: str, repeats: int) -> dict[str, Any]:
+def measure(path: Path, device: str, format: str, repeats: int) -> dict[str, Any]:
     """The readers take turns, and each keeps its best times. The peak memory is psbd's, which is the larger."""
     ctx = psbd.Context(device=device)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    readers = [lambda: psbd.read_matrix(path, ctx), lambda: scipy.io.mmread(path)]
+    readers = [lambda: psbd.read_matrix(path, ctx, format), lambda: scipy.io.mmread(path)]
     ours, scipys = np.min([[timed(read) for read in readers] for _ in range(repeats)], axis=0)
     figures = {
         "psbd_seconds": ours[0],
@@ -61,6 +61,7 @@ def main() -> None:
     parser.add_argument("--entries", type=int, nargs="+", default=[10**7])
     parser.add_argument("--orders", nargs="+", choices=ORDERS, default=ORDERS)
     parser.add_argument("--short", action="store_true", help="values of one digit, in place of 17")
+    parser.add_argument("--format", default="auto")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
@@ -71,7 +72,7 @@ def main() -> None:
         for entries in options.entries:
             for order in options.orders:
                 fresh.submit(write, path, entries, order, options.short).result()
-                figures = fresh.submit(measure, path, options.device, options.repeats).result()
+                figures = fresh.submit(measure, path, options.device, options.format, options.repeats).result()
                 print(json.dumps({"entries": entries, "order": order, **figures}), flush=True)
 
 
