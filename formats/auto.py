@@ -67,5 +67,6 @@ def _estimated_hdia_entries(csr: CSR) -> int:
     rows = (hdia.HACK * sample[:, None] + np.arange(hdia.HACK)).ravel()
     rows = backend.asarray(rows[rows < csr.shape[0]])
     offsets, places = csr.places_of_rows(rows)
-    keys = hdia.piece_keys(rows[run_of_each(backend, offsets)], csr.columns[places])
+    rows = rows[run_of_each(backend, offsets)]
+    keys = (rows // hdia.HACK << 33) + csr.columns[places] - rows  # equal for the entries of one piece
     return hdia.HACK * distinct(backend, keys).size * csr.nnz // max(1, keys.size)

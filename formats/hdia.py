@@ -7,14 +7,15 @@ import numpy as np
 from psbd.backend import Array, Backend, DType
 from psbd.backend.kernel import Twin
 from psbd.backend.rowwise import RowKernel
-from psbd.backend.teams import share
+from psbd.backend.teams import share, team_max, team_sum
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import bits_at, distinct, narrowed, offsets_of, round_up, run_of_each, spread
+from psbd.formats.runs import narrowed, offsets_of, round_up, run_of_each
 from psbd.fusion import Rows, Source
 
 HACK = 32  # rows in a hack, one for each bit of a mask
+_NONE = 2**40  # in place of a diagonal
 
 
 class HDIA(Format):
@@ -30,22 +31,13 @@ class HDIA(Format):
 
     def __init__(self, csr: CSR) -> None:
         super().__init__(csr)
-        backend, xp = self.backend, self.backend.xp
-        rows = run_of_each(backend, csr.row_offsets)
-        keys = piece_keys(rows, csr.columns)
-        keys_of_pieces = distinct(backend, keys)
-        size = HACK * keys_of_pieces.size
-        self._require(size, index_bytes=1)
-        places = xp.searchsorted(keys_of_pieces, keys)
-        places *= HACK
-        rows &= HACK - 1
-        places += rows
-        del rows, keys
-        hacks = xp.arange(round_up(self.shape[0], HACK) // HACK + 1)
-        self.hack_offsets = narrowed(xp.searchsorted(keys_of_pieces, hacks << 32), keys_of_pieces.size)
-        offsets = ((keys_of_pieces & 0xFFFFFFFF) - 2**31).astype(np.int32)
-        self.pieces = xp.stack((offsets, bits_at(backend, places, size).view(np.int32)), axis=1).ravel()
-        self.values = spread(backend, csr.values, places, size)
+        xp, starts = self.backend.xp, offsets_of(self.backend, _widths(csr))
+        count = int(starts[-1])
+        self._require(HACK * count, index_bytes=1)
+        self.hack_offsets, self.pieces = narrowed(starts, count), xp.empty(2 * count, np.int32)
+        _widths(csr, self.hack_offsets, self.pieces)
+        self.values = xp.zeros(HACK * count, self.dtype)
+        self._fill(csr)
 
     @property
     def offsets(self) -> Array:
@@ -57,7 +49,7 @@ class HDIA(Format):
 
     @classmethod
     def allocation(cls, csr: CSR) -> int:
-        return HACK * distinct(csr.backend, piece_keys(run_of_each(csr.backend, csr.row_offsets), csr.columns)).size
+        return HACK * int(_widths(csr).sum())
 
     def layout(self) -> tuple[Array, Array, Array]:
         return _layout(self.backend, self.hack_offsets, self.offsets, self.masks)
@@ -97,14 +89,14 @@ class HDIA(Format):
         return rows, columns, values.ravel()[places]
 
 
-def piece_keys(rows: Array, columns: Array) -> Array:
-    """Return numbers that are equal for the entries of one piece, and that sort by hack and then by diagonal."""
-    keys = rows // HACK  # in place, since each new array of this size costs more than the arithmetic
-    keys <<= 32
-    keys += 2**31
-    keys -= rows
-    keys += columns
-    return keys
+def _widths(csr: CSR, hack_offsets: Array = None, pieces: Array = None) -> Array:
+    """Return how many pieces each hack has. Given where they start, also write them."""
+    xp, height, is_wanted = csr.backend.xp, csr.shape[0], pieces is not None
+    widths, cursors = xp.empty(round_up(height, HACK) // HACK, np.int64), csr.row_offsets[:-1].copy()
+    results = (hack_offsets, pieces) if is_wanted else (xp.empty(0, np.int32), xp.empty(0, np.int32))
+    arrays = csr.row_offsets, csr.columns, cursors, widths
+    _merge_rows(csr.backend, widths.size, HACK, height, *arrays, int(is_wanted), *results)
+    return widths
 
 
 def _layout(backend: Backend, hack_offsets: Array, offsets: Array, masks: Array) -> tuple[Array, Array, Array]:
@@ -117,6 +109,37 @@ def _layout(backend: Backend, hack_offsets: Array, offsets: Array, masks: Array)
     kept = xp.flatnonzero(masks.view(np.int32)[pieces] >> (rows & HACK - 1) & 1)
     rows, pieces = rows[kept], pieces[kept]
     return rows, rows + offsets[pieces], HACK * pieces + (rows & HACK - 1)
+
+
+@RowKernel
+def _merge_rows(
+    h: int,
+    height: int,
+    offsets: Array,
+    columns: Array,
+    cursors: Array,
+    widths: Array,
+    is_wanted: int,
+    hack_offsets: Array,
+    pieces: Array,
+) -> None:
+    """Take the hack's diagonals in ascending order. Each row's cursor stands at its first entry that is not taken."""
+    first, width, diagonal = HACK * h, 0, -_NONE
+    while diagonal < _NONE:
+        mask, least = 0, _NONE
+        for i in share(first, min(first + HACK, height)):
+            k = cursors[i]
+            if k < offsets[i + 1] and columns[k] - i == diagonal:
+                mask |= 1 << i - first
+                k += 1
+                cursors[i] = k
+            least = min(least, columns[k] - i if k < offsets[i + 1] else _NONE)
+        mask = team_sum(mask)
+        if mask and is_wanted:
+            pieces[2 * (hack_offsets[h] + width)], pieces[2 * (hack_offsets[h] + width) + 1] = diagonal, mask
+        width += 1 if mask else 0
+        diagonal = -team_max(-least)
+    widths[h] = width
 
 
 @RowKernel

@@ -1,6 +1,6 @@
 """Row kernels: loops over the rows of a matrix that are written once, in Python, for both back ends.
 
-The function takes a row's number, and then arrays and numbers. It may use `if`, `for` over `range` or `share`,
+The function takes a row's number, and then arrays and numbers. It may use `if`, `while`, `for` over `range` or `share`,
 arithmetic, `abs`, `sqrt`, `min`, `max`, `.real`, `.conjugate()`, its module's constants and the functions of `teams`.
 
 - Entries are widened to 64 bits as they are read, and narrowed as they are stored. Indices must not be negative.
@@ -115,6 +115,10 @@ def _cuda_block(statements: Sequence[ast.stmt], outer: set[str], may_return: boo
             case ast.For(ast.Name(k), ast.Call(ast.Name("range" | "share" as kind), [begin, end]), inner, []):
                 first, step = ("team.lane", "team.lanes") if kind == "share" else (0, 1)
                 yield f"for (int64 {k} = {_cuda(begin)} + {first}, _end = {_cuda(end)}; {k} < _end; {k} += {step}) {{"
+                yield from _cuda_block(inner, declared, may_return=False)
+                yield "}"
+            case ast.While(condition, inner, []):
+                yield f"while ({_cuda(condition)}) {{"
                 yield from _cuda_block(inner, declared, may_return=False)
                 yield "}"
             case ast.Return(None) if may_return:

@@ -126,7 +126,7 @@ def _check_outputs(options: argparse.Namespace) -> None:
 
 def _load(options: argparse.Namespace, ctx: Context) -> tuple[Matrix, Vector, str]:
     """Return A, b, and where b came from."""
-    A, b = loading.load(options, ctx, options.format)
+    A, b = loading.load(options, ctx, options.format, with_rhs=options.rhs is None)
     if options.rhs is not None:
         return A, io.read_vector(options.rhs, A.row_desc, options.dtype), options.rhs
     if b is not None:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd.assembly import Triplets
-from psbd.backend.cpu import CpuBackend
+from psbd.backend import cpu_backend
 from psbd.errors import InputError
 from psbd.io.binary import Numbers
 from psbd.io.stored import Stored, dense_entries, require_finite, spans
@@ -91,7 +91,7 @@ def _header(stream: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dty
 
 def _check_members(archive: zipfile.ZipFile, name: str) -> None:
     """NumPy allocates what a header claims, and SciPy rounds indices that are not integers."""
-    CpuBackend().require_memory(3 * sum(info.file_size for info in archive.infolist()), f"{name} is too large: it")
+    cpu_backend().require_memory(3 * sum(info.file_size for info in archive.infolist()), f"{name} is too large: it")
     for info in archive.infolist():
         where = f"{name}:{info.filename}"
         with archive.open(info) as member:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.backend.cpu import CpuBackend
+from psbd.backend import cpu_backend
 from psbd.backend.kernel import Twin
 from psbd.fusion.routines import run_twin
 from psbd.io.text import Lines
@@ -76,7 +76,7 @@ def _by_scipy(header: str, body: bytes, scratch: io.BytesIO) -> Any:
 def _is_plain(text: bytes, indices: int, reals: int) -> bool:
     starts = np.array([*(text.rfind(b"\n", 0, len(text) * k // 4) + 1 for k in range(4)), len(text)])
     states = np.empty(4, np.int64)
-    run_twin(CpuBackend(), _FOLLOW, (_automaton(indices, reals), np.frombuffer(text, np.uint8), starts), states)
+    run_twin(cpu_backend(), _FOLLOW, (_automaton(indices, reals), np.frombuffer(text, np.uint8), starts), states)
     return not states.any()
 
 

@@ -7,8 +7,7 @@ import numpy as np
 from psbd import checks
 from psbd.algebra.partitions import checked_partition, partitioned
 from psbd.assembly import Triplets, assemble_vector, blocks_of, checked_format
-from psbd.backend import Phase
-from psbd.backend.cpu import CpuBackend
+from psbd.backend import Phase, cpu_backend
 from psbd.blocks import Blocks
 from psbd.context import Context
 from psbd.descriptor import Descriptor
@@ -84,7 +83,7 @@ def _matrix(source: Source, ctx: Context, format: str, partition: str) -> Matrix
 def _require_room(source: Source, desc: Descriptor) -> None:
     with desc.ctx.comm.agreement():
         what = f"{source.name} promises {source.nnz} entries, which is too large a number: they"
-        CpuBackend().require_memory(_BYTES_PER_ENTRY * source.nnz // desc.ctx.size, what)
+        cpu_backend().require_memory(_BYTES_PER_ENTRY * source.nnz // desc.ctx.size, what)
 
 
 def _blocks(source: Source, row_desc: Descriptor, col_desc: Descriptor, format: str) -> Blocks:
