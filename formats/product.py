@@ -42,7 +42,7 @@ class _Batch(NamedTuple):
         block, room = Grid().block, min(_SHARED_BYTES, B.backend.shared_memory)
         for lanes in (2, 4, 8, 16, 32):
             shared_bytes = block // lanes * (slots + 4) * slot_bytes
-            if lanes >= min(32, _mean_length(B)) and shared_bytes <= (room if lanes == 32 else 0.6 * room):
+            if lanes >= min(32, _mean_length(B) / 2.8) and shared_bytes <= (room if lanes == 32 else 0.6 * room):
                 return cls(rows, lanes, slots, 0, Grid(rows.size * lanes, block, shared_bytes))
         if (shared_bytes := (slots + 4) * slot_bytes) <= room / 2:  # a block of one team has room for a larger table
             return cls(rows, 32, slots, 0, Grid(32 * rows.size, 32, shared_bytes))
@@ -117,7 +117,8 @@ def _compute(A: CSR, B: CSR, C: CSR, pattern: int) -> None:
     factors = (M.values if M.dtype.kind == dtype.kind else M.values.astype(dtype) for M in (A, B))
     arrays = *factors, pattern, Scratch(C.row_offsets), Scratch(C.columns)
     for rows, capacity in _by_length(C):
-        batch = _Batch.of(B, rows, max(32, 2 * capacity), 4 + dtype.itemsize)
+        is_roomy = 2 * _mean_length(C) <= capacity <= 128  # most rows leave it half empty
+        batch = _Batch.of(B, rows, max(32, capacity if is_roomy else 2 * capacity), 4 + dtype.itemsize)
         sums = _table(backend, batch, dtype)
         _run(backend, "multiply_rows", batch, (*_patterns(A, B), sums, *arrays), C.values)
         if pattern == _SORTED and batch.stored and backend.asynchronous:

@@ -71,7 +71,7 @@ def test_ctrl_c_ends_ranks_that_wait_in_mpi():
 import sys
 from mpi4py import MPI
 from psbd import cli
-def wait(*arguments):
+def wait(*arguments, **options):
     print("waiting", flush=True)
     MPI.COMM_WORLD.recv()
 cli.loading.load = wait

@@ -124,7 +124,7 @@ template <class T> DEVICE int compact(const Team& team, int* keys, T* sums) {
     return length;
 }
 
-// Tables are at most half full. Only those in shared memory, which are small, can come out sorted.
+// Only tables in shared memory, which are small, may fill up and can come out sorted.
 template <class A, class B, class C, class T, class U, class V>
 DEVICE void multiply_rows(const int* rows, int64 count, int lanes, int slots, int in_shared, int* key_store,
                           const A* a_offsets, const int* a_columns, const B* b_offsets, const int* b_columns,

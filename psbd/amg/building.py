@@ -13,7 +13,7 @@ from psbd.amg.coarsening import Coarsening, Problem
 from psbd.amg.cycle import Cycle, Level
 from psbd.amg.scaling import Scaling
 from psbd.amg.settings import Settings
-from psbd.amg.spectrum import Spectrum, estimate
+from psbd.amg.spectrum import Lanczos, Spectrum
 from psbd.amg.storage import blank, held, held_vector
 from psbd.backend import Array, DType
 from psbd.blocks import Blocks
@@ -23,6 +23,7 @@ from psbd.fusion import widened
 # Single precision needs a diagonal between the first two, and eigenvalues above the third once that is scaled to 1.
 _SMALL, _LARGE, _LEAST_EIGENVALUE = 1e-14, 1e14, 1e-8
 _OVERFLOWING = 1e100  # a row's sum over its diagonal
+_FEW_ROWS = 500_000  # of a level whose estimate takes little memory, and on a GPU longer to record than to run
 _SMOOTHED = 8  # the largest eigenvalue over the least that Chebyshev damps
 
 
@@ -40,6 +41,7 @@ class Builder:
         self._A, self._modes, self._settings, self._definite = A, A.modes, settings, definite
         self._coarsenings: list[Coarsening | None] = []
         self._tight: set[int] = set()  # the levels whose largest row sum was as good as an estimate
+        self._lanczos: dict[int, Lanczos] = {}
         self._cycle: Cycle | None = None
         self._wide = widened(A.dtype)
         self._noise = max(2e-14, float(np.finfo(A.dtype).eps) / 4)  # what rounding makes of an eigenvalue of zero
@@ -116,16 +118,24 @@ class Builder:
             dense, least = coarsest.inverse(A, problem.mass, self._noise, self._definite)
             self._require_safe(dtype, least > _LEAST_EIGENVALUE)
             inverse, spectrum = held(dense, dtype, old and old.inverse), Spectrum(bound)
-        elif self._definite and depth in self._tight:  # the bound is always safe
-            spectrum = Spectrum(bound)
         else:
-            spectrum = estimate(stored, bound)
-            self._tight |= {depth} if spectrum.radius == bound else set()
+            spectrum = self._spectrum(stored, depth, bound)
 
         real, steps = np.finfo(dtype).dtype, self._steps(spectrum, sums)
         right = held_vector(scaling.right, real, old and old.right)
         left = held_vector(scaling.left, dtype if is_finest else real, old and old.left)
         return Level(stored, left, right, held_vector(steps, real, old and old.steps), inverse=inverse), spectrum.radius
+
+    def _spectrum(self, A: Blocks, depth: int, bound: float) -> Spectrum:
+        if self._definite and depth in self._tight:  # the bound is always safe
+            return Spectrum(bound)
+        kept = self._lanczos.pop(depth, None)
+        lanczos = kept if kept and kept.A is A else Lanczos(A)
+        if A.shape[0] <= _FEW_ROWS:
+            self._lanczos[depth] = lanczos
+        if (spectrum := lanczos.estimate(bound)).radius == bound:
+            self._tight.add(depth)
+        return spectrum
 
     def _require_safe(self, dtype: DType, is_single_enough: bool) -> None:
         if dtype != self._wide and not is_single_enough:

@@ -30,7 +30,8 @@ def read_matrix(
     Those are Matrix Market, Harwell-Boeing, Rutherford-Boeing, PETSc binary, .npz, .npy and SuiteSparse's archives,
     also under gzip or bzip2. The default type is float64, or complex128 for a complex file.
     """
-    with opened(path, checks.instance(ctx, Context, "ctx"), dtype) as source:
+    _check_options(ctx, format, partition)
+    with opened(path, ctx, dtype) as source:
         return _matrix(source, ctx, format, partition)
 
 
@@ -38,7 +39,8 @@ def read_system(
     path: FilePath, ctx: Context, format: str = "auto", partition: str = "block", dtype: Any = None
 ) -> tuple[Matrix, Vector | None]:
     """Read a matrix as `read_matrix` does, and the first right-hand side in its file, if there is one. Collective."""
-    with opened(path, checks.instance(ctx, Context, "ctx"), dtype) as source:
+    _check_options(ctx, format, partition)
+    with opened(path, ctx, dtype) as source:
         A = _matrix(source, ctx, format, partition)
         return A, _vector(source, A.row_desc, is_rhs=True) if source.advance() else None
 
@@ -48,6 +50,11 @@ def read_vector(path: FilePath, desc: Descriptor, dtype: Any = None) -> Vector:
     with opened(path, checks.instance(desc, Descriptor, "desc").ctx, dtype, desc.size) as source:
         is_rhs = 1 not in source.shape and source.shape[0] == desc.size and source.advance()
         return _vector(source, desc, is_rhs)
+
+
+def _check_options(ctx: Context, format: str, partition: str) -> None:
+    checked_partition(partition, checks.instance(ctx, Context, "ctx"))
+    checked_format(format, ctx)
 
 
 def _vector(source: Source, desc: Descriptor, is_rhs: bool) -> Vector:
@@ -62,8 +69,6 @@ def _vector(source: Source, desc: Descriptor, is_rhs: bool) -> Vector:
 
 
 def _matrix(source: Source, ctx: Context, format: str, partition: str) -> Matrix:
-    checked_partition(partition, ctx)
-    checked_format(format, ctx)
     try:
         row_desc, col_desc = (Descriptor.block(size, ctx) for size in source.shape)
         with ctx.comm.agreement():
