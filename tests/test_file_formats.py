@@ -138,6 +138,12 @@ def test_petsc_files_of_any_build_on_any_partition(ctx, saved, rng, partition, i
     assert np.array_equal(dense_of(saved(content), ctx), S.toarray())
 
 
+def test_petscs_single_complex_numbers_are_told_from_doubles(ctx, saved, rng):
+    S = random_matrix(rng, (40, 40), 90, "complex64")
+    for matrix, scalar in [(S, ">c8"), (S.real, ">f8"), (S.real.astype(float) / 3, ">f8")]:
+        assert np.array_equal(dense_of(saved(petsc_bytes(matrix, scalar=scalar)), ctx), matrix.toarray())
+
+
 @pytest.mark.parametrize(
     ("kind", "values", "expected"),
     [

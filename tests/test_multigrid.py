@@ -119,6 +119,10 @@ def test_the_model_problems_take_few_iterations_on_any_ranks(ctx, name, partitio
     assert result.hierarchy.levels[-1].solver == "direct"
 
 
+@pytest.mark.parametrize(
+    "format",
+    [pytest.param(name, marks=[] if name in ("hdia", "hyb") else pytest.mark.serial) for name in psbd.formats.FORMATS],
+)
 def test_any_format_gives_the_same_cycle(ctx, format, rng):
     r = rng.random(400)
     systems = (system(ctx, plane(20), r, name) for name in ("csr", format))

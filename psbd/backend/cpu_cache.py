@@ -44,7 +44,7 @@ def compiled(kernel: Kernel) -> Any:
     assert specification is not None
     module = sys.modules[name] = importlib.util.module_from_spec(specification)
     exec(compile(source, path, "exec"), module.__dict__)
-    return numba.njit(signature, cache=True, nogil=True, error_model="numpy")(module.kernel)
+    return numba.njit(signature, cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)(module.kernel)
 
 
 def _signature(kernel: Kernel) -> Any:

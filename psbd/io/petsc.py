@@ -21,6 +21,7 @@ from psbd.io.streams import Stream
 _VEC, _MAT = 1211214, 1211216
 _CLASS_IDS = range(1211211, 1211300)
 _DENSE = -1  # in place of the number of entries
+_ENOUGH = 40  # different imaginary parts, which doubles would mimic once in 2⁴⁰ files
 _SCALARS = [np.dtype(code) for code in (">f4", ">f8", ">c16")]
 
 SIGNATURES = tuple(kind.to_bytes(width, "big") for kind in (_VEC, _MAT) for width in (4, 8))
@@ -35,6 +36,8 @@ def read(stream: Stream, name: str, reopen: Callable[[], AbstractContextManager[
         objects.append(file.object_at(objects[0].end(scalar)))
         scalar = scalar if objects[0].nnz else file.scalar_of(objects[1])
         file.require_end(objects[1], scalar)
+    if scalar.itemsize == 8 and any(map(file.has_pairs_of_singles, objects)):
+        scalar = np.dtype(">c8")
     for item in objects:
         with ExitStack() as stack:
 
@@ -122,16 +125,25 @@ class _File:
                 f"{scalar.name} end at byte {end}, but the file has {self._size} bytes: it is cut short or damaged",
             )
 
+    def has_pairs_of_singles(self, item: _Object) -> bool:
+        """Whether values of 8 bytes are complex64. Half of the tails of doubles would be wild, as float32."""
+        words, is_wild = self._words(item, 2 * item.nnz)
+        return not is_wild.any() and np.unique(words[1::2]).size > _ENOUGH
+
     def _has_halves_of_doubles(self, item: _Object) -> bool:
         """Whether every second float32 looks like the tail of a double: zero, or with an exponent at random."""
-        self._stream.seek(item.values)
-        words = np.frombuffer(self._stream.read(4 * min(item.nnz, 1 << 12)), ">u4")
-        exponents = (words >> 23) & 255
-        is_wild = (words != 0) & ((exponents < 127 - 64) | (exponents > 127 + 64))
+        words, is_wild = self._words(item, item.nnz)
         heads, tails = slice(0, None, 2), slice(1, None, 2)
         if words.size < 2 or is_wild[heads].any():
             return False
         return bool(is_wild[tails].any() or (words[heads].any() and not words[tails].any()))
+
+    def _words(self, item: _Object, count: int) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+        """Return the first 32-bit words of the values, and which of them are of a wild size as float32."""
+        self._stream.seek(item.values)
+        words = np.frombuffer(self._stream.read(4 * min(count, 1 << 12)), ">u4")
+        exponents = (words >> 23) & 255
+        return words, (words << 1 != 0) & ((exponents < 127 - 64) | (exponents > 127 + 64))
 
     def _integers(self, offset: int, count: int) -> list[int]:
         self._stream.seek(offset)
