@@ -148,3 +148,14 @@ def test_a_product_whose_sample_misleads_is_still_whole(ctx, rng, monkeypatch):
     monkeypatch.setattr(psbd.formats.product, "estimated_entries", lambda A, B: 3)
     A, S = random_pair(ctx, rng, format="csr", square=True)
     assert_close(whole(A @ A).toarray(), (S @ S).toarray(), float)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+@pytest.mark.parametrize("format", ["csr", "hll", "hdia"])
+def test_subnormal_entries_survive_conversion_and_transposition(ctx, format, dtype):
+    entries = np.arange(1, 37).reshape(6, 6) * (1 - 2j if dtype == "complex64" else 1)
+    dense = (entries * 2.0**-140).astype(dtype)
+    A = psbd.Matrix.from_global(dense, ctx, format)
+    assert dense.all()
+    assert np.array_equal(whole(A).toarray(), dense)
+    assert np.array_equal(whole(A.transpose(format=format)).toarray(), dense.T)

@@ -37,6 +37,18 @@ template <class R> DEVICE complex128 wide(Complex<R> a) { return as_complex128(a
 template <class T> DEVICE auto zero(const T*) { return wide(T{}); }
 template <class T, class V> DEVICE void store(T* array, int64 place, V value) { array[place] = Convert<T>::from(value); }
 
+// CuPy compiles with subnormal floats flushed to zero. A copy of a matrix must not lose them.
+DEVICE float32 narrow(float64 a) {
+    float32 result;
+    asm("cvt.rn.f32.f64 %0, %1;" : "=f"(result) : "d"(a));
+    return result;
+}
+template <class V> DEVICE void store(float32* array, int64 place, V value) { array[place] = narrow(value); }
+template <class V> DEVICE void store(complex64* array, int64 place, V value) {
+    const complex128 both = as_complex128(value);
+    array[place] = {narrow(both.real), narrow(both.imag)};
+}
+
 DEVICE float64 real(float64 a) { return a; }
 DEVICE float64 real(complex128 a) { return a.real; }
 DEVICE complex128 operator+(complex128 a, float64 b) { return {a.real + b, a.imag}; }
