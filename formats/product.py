@@ -136,10 +136,8 @@ def _by_length(C: CSR) -> Iterator[tuple[Array, int]]:
     while done < longest:
         if (rows := xp.flatnonzero((lengths > done) & (lengths <= capacity))).size:
             yield rows.astype(np.int32), capacity
-        done, capacity = (
-            capacity,
-            min((4 if capacity < 64 or capacity > 1024 else 2) * capacity, _power_of_two(longest)),
-        )
+        growth = 2 if 64 <= capacity <= 1024 else 4
+        done, capacity = capacity, min(growth * capacity, _power_of_two(longest))
 
 
 def _patterns(A: CSR, B: CSR) -> tuple[Array, ...]:

@@ -29,7 +29,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problem", default="poisson3d:100")
     parser.add_argument("--preconditioner", default="jacobi", choices=_PEERS)
-    parser.add_argument("--runs", type=int, default=7)
+    parser.add_argument("--runs", type=int, default=5)
     options = parser.parse_args()
     ctx = psbd.Context(device="cpu")
     A, b = psbd.gallery.problem(options.problem, ctx)

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from psbd.cli import figures
 from psbd.cli.printing import counted
-from psbd.descriptor import Descriptor
 from psbd.matrix import Matrix
 
 CELLS = 400  # along a side, at most
@@ -23,7 +22,7 @@ def cell_counts(A: Matrix) -> NDArray[np.int64]:
     """
     ctx, blocks, to_host = A.ctx, A.blocks, A.ctx.backend.to_host
     shape = [max(1, min(CELLS, size)) for size in A.shape]
-    row_starts, column_starts = _starts(A.row_desc), _starts(A.col_desc)
+    row_starts, column_starts = A.row_desc.map.offsets[:-1], A.col_desc.map.offsets[:-1]
     owners, positions = A.col_desc.map.locate(A.halo.indices)
     with ctx.comm.agreement():
         counts = np.zeros((3, *shape), np.int64)
@@ -49,7 +48,7 @@ def cell_counts(A: Matrix) -> NDArray[np.int64]:
 def draw(path: str, name: str, A: Matrix, partition: str) -> None:
     """Draw the pattern, and on several ranks the partition beside it. Collective."""
     ctx, (whole, own, ghost) = A.ctx, cell_counts(A)
-    row_starts, column_starts = _starts(A.row_desc), _starts(A.col_desc)
+    row_starts, column_starts = A.row_desc.map.offsets[:-1], A.col_desc.map.offsets[:-1]
     with ctx.comm.agreement():
         if ctx.rank > 0:
             return
@@ -64,10 +63,6 @@ def draw(path: str, name: str, A: Matrix, partition: str) -> None:
                     for row, column in zip(row_starts[1:], column_starts[1:], strict=True):
                         right.axhline(row - 0.5, color="grey", linewidth=0.5)
                         right.axvline(column - 0.5, color="grey", linewidth=0.5)
-
-
-def _starts(desc: Descriptor) -> NDArray[np.int64]:
-    return np.cumsum([0, *desc.ctx.comm.allgather(desc.local_size)[:-1]])
 
 
 def _show(axes: Any, A: Matrix, title: str, layers: list[tuple[NDArray[np.int64], tuple[float, ...]]]) -> None:

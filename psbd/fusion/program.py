@@ -102,9 +102,8 @@ class Program:
             self._finish_sums()
             self._cut()
         finally:
-            self._guard = self._shared_guard = (
-                None  # they refer back to this program, and a cycle would hold its memory
-            )
+            # They refer back to this program, and a cycle would keep device memory alive.
+            self._guard = self._shared_guard = None
 
     def shared(self, key: Hashable, record: Callable[[], None]) -> None:
         """Add the statements that `record` makes, which take no sum. It is called once for all uses of one key."""
