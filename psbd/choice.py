@@ -52,14 +52,21 @@ class Ladder:
         if self._M is None and not isinstance(A, Matrix):
             self._M = Identity()
         self._version = -1
+        self._traits: Traits | None = None
+        self._rungs: list[Rung] = []
 
     def current(self, A: Linear) -> list[Rung]:
-        """Return the rungs for the matrix's present values."""
+        """Return the rungs for the matrix's present values.
+
+        New values of the same traits keep their order. A solve goes on from the rung that last converged, so one that
+        moved in front of that would be tried last.
+        """
         if self._version != A.version:
-            if self._M is None:
-                rungs = _rungs(A, Traits.of(A), self._may_use_lu)
-            else:
+            rungs = self._rungs
+            if self._M is not None:
                 rungs = [Rung(method, self._M) for method in ([self._method] if self._method else _methods(A, self._M))]
+            elif (traits := Traits.of(A)) != self._traits:
+                rungs, self._traits = _rungs(A, traits, self._may_use_lu), traits
             self._rungs = list(dict.fromkeys(Rung(self._method or method, M) for method, M in rungs))
             self._version = A.version
         return self._rungs

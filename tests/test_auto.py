@@ -113,6 +113,17 @@ def test_new_values_get_a_new_look(ctx):
     assert tried(solver.solve(b)) == [("bicgstab", "ilu", "converged")]
 
 
+def test_a_time_step_that_outgrows_jacobi_goes_on_to_multigrid(ctx, rng):
+    L, b = convection(150, speed=0).tocoo(), rng.random(150**2)
+    A, B = system(ctx, sp.eye_array(150**2) + 0.01 * L, b)
+    solver = psbd.Solver(A)
+    assert tried(solver.solve(B)) == [("cg", "jacobi", "converged")]
+    A.updater(L.row, L.col, "overwrite").set((L.row == L.col) + 1e6 * L.data)
+    result = solver.solve(B, maxiter=400)
+    assert tried(result) == [("cg", "jacobi", "too_slow"), ("cg", "amg", "converged")]
+    assert_honest(sp.eye_array(150**2) + 1e6 * L, b, result)
+
+
 def test_random_systems_of_any_kind_are_solved(ctx, rng):
     for n in rng.integers(1, 30, 12):
         S = random_matrix(rng, (n, n), 2 * n, float) + sp.eye_array(n, format="csr")[rng.permutation(n)]
