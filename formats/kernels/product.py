@@ -55,47 +55,75 @@ def multiply_rows(
     values: Any,
     n: int,
 ) -> None:
-    """Unless the pattern is known, it also writes the offsets. The last is -1 if the `n` places were too few.
-
-    `sums` is zero between rows. The inner loop has no branch: it writes each column, but keeps only a new one.
-    """
-    has_long_rows = b_columns.size > 8 * b_offsets.size
-    if pattern == KNOWN:
-        for row in rows:
-            for a in range(index(a_offsets[index(row)]), index(a_offsets[index(row + 1)])):
-                if has_long_rows:
-                    _prefetch_row(a, a_columns, b_offsets, b_columns, b_values)
-                middle, factor = index(a_columns[a]), a_values[a]
-                for b in range(index(b_offsets[middle]), index(b_offsets[index(middle + index(1))])):
-                    sums[index(b_columns[b])] += factor * b_values[b]
-            for k in range(index(offsets[index(row)]), index(offsets[index(row + 1)])):
-                values[k], sums[index(columns[k])] = sums[index(columns[k])], 0
-        return
-    for row in rows:
-        begin = end = index(offsets[index(row)])
-        if begin + index(marks.size) >= index(n):
-            offsets[-1] = -1
-            return
-        for a in range(index(a_offsets[index(row)]), index(a_offsets[index(row + 1)])):
-            if has_long_rows:
-                _prefetch_row(a, a_columns, b_offsets, b_columns, b_values)
-            middle, factor = index(a_columns[a]), a_values[a]
-            for b in range(index(b_offsets[middle]), index(b_offsets[index(middle + index(1))])):
-                column = index(b_columns[b])
-                sums[column] += factor * b_values[b]
-                columns[end] = column
-                end += index(marks[column] != row + 1)
-                marks[column] = row + 1
-        offsets[index(row + 1)] = end
-        if pattern == SORTED:
-            _shell_sort(columns, as_int64(begin), as_int64(end))
-        for k in range(begin, end):
-            values[k], sums[index(columns[k])] = sums[index(columns[k])], 0
+    """Take all rows in turn. Unless the pattern is known, write it too; the last offset is -1 if `n` is too small."""
+    A, B, C = (a_offsets, a_columns, a_values), (b_offsets, b_columns, b_values), (offsets, columns, values)
+    if pattern == KNOWN:  # each call is compiled without the other's steps
+        _multiply(A, B, C, marks, sums, False, False)
+    else:
+        _multiply(A, B, C, marks, sums, pattern == SORTED, True)
 
 
 @twin
-def _prefetch_row(a: Any, a_columns: Any, b_offsets: Any, b_columns: Any, b_values: Any) -> None:
-    first = b_offsets[index(a_columns[min(a + index(_AHEAD), index(a_columns.size - 1))])]
+def _multiply(A: Any, B: Any, C: Any, marks: Any, sums: Any, sort: bool, is_new: bool) -> None:
+    """`sums` is zero between rows.
+
+    Rows of B are short and uneven, so their ends are often mispredicted. That costs least when they are loaded an entry
+    ahead, and when the loop takes two terms a step: the compiler's own unrolling has more branches.
+    """
+    (a_offsets, a_columns, a_values), (b_offsets, b_columns, b_values), (offsets, columns, values) = A, B, C
+    has_long_rows, one = b_columns.size > 5 * b_offsets.size, index(1)
+    a = k = end = next_b = next_stop = middle = last = index(0)
+    if a_columns.size:
+        last, middle = index(a_columns.size - 1), index(a_columns[0])
+        next_b, next_stop = index(b_offsets[middle]), index(b_offsets[middle + one])
+        middle = index(a_columns[min(one, last)])
+    for row in range(1, offsets.size):
+        if is_new and end + index(marks.size) >= index(values.size):
+            offsets[-1] = -1
+            return
+        a_stop = index(a_offsets[index(row)])
+        while a < a_stop:
+            if has_long_rows:
+                _prefetch_row(a_columns[min(a + index(_AHEAD), last)], b_offsets, b_columns, b_values)
+            b, stop, factor = next_b, next_stop, a_values[a]
+            next_b, next_stop = index(b_offsets[middle]), index(b_offsets[middle + one])
+            a += one
+            middle = index(a_columns[min(a + one, last)])
+            while b + one < stop:
+                first, second = index(b_columns[b]), index(b_columns[b + one])
+                first_term, second_term = factor * b_values[b], factor * b_values[b + one]
+                sums[first] += first_term
+                sums[second] += second_term
+                if is_new and not (has_long_rows and marks[first] == marks[second] == row):
+                    end = _noted(second, row, marks, columns, _noted(first, row, marks, columns, end))
+                b += index(2)
+            if b < stop:
+                first = index(b_columns[b])
+                sums[first] += factor * b_values[b]
+                if is_new:
+                    end = _noted(first, row, marks, columns, end)
+        if is_new:
+            offsets[index(row)] = end
+        if sort:
+            _shell_sort(columns, as_int64(k), as_int64(end))
+        k_stop = index(offsets[index(row)])
+        while k < k_stop:
+            column = index(columns[k])
+            values[k], sums[column] = sums[column], 0
+            k += one
+
+
+@twin
+def _noted(column: Any, mark: int, marks: Any, columns: Any, end: Any) -> Any:
+    """Return where the row ends once it has this column. It is always written, which saves a branch."""
+    is_absent = marks[column] != mark
+    marks[column], columns[end] = mark, column
+    return end + index(is_absent)
+
+
+@twin
+def _prefetch_row(row: Any, b_offsets: Any, b_columns: Any, b_values: Any) -> None:
+    first = b_offsets[index(row)]
     prefetch(b_columns, first)
     prefetch(b_values, first)
     prefetch(b_values, first + 8)
