@@ -21,14 +21,15 @@ class Profile(NamedTuple):
 
     nonzeros: int
     longest_row: int
-    hll_entries: int
+    hll_entries: int  # 0 for the CPU, which never chooses that format
     hdia_entries: int  # estimated from a sample of the hacks if that rules the format out
 
     @classmethod
-    def of(cls, csr: CSR) -> "Profile":
+    def of(cls, csr: CSR, device: str) -> "Profile":
+        """Return it for a choice on `device`. That for a GPU also serves for the CPU."""
         estimate = _estimated_hdia_entries(csr)
         hdia_entries = estimate if estimate > 2 * csr.nnz else hdia.HDIA.allocation(csr)
-        return cls(csr.nnz, csr.longest_row, HLL.allocation(csr), hdia_entries)
+        return cls(csr.nnz, csr.longest_row, 0 if device == "cpu" else HLL.allocation(csr), hdia_entries)
 
     @classmethod
     def total(cls, parts: Sequence["Profile"]) -> "Profile":

@@ -34,7 +34,7 @@ def build(csr: CSR, format: str) -> Format:
     """Convert a CSR matrix on its device. The result may keep its arrays."""
     name, options = check_name(format)
     if name == "auto":
-        name = choose(csr.backend.name, Profile.of(csr)).format
+        name = choose(csr.backend.name, Profile.of(csr, csr.backend.name)).format
     return FORMATS[name].from_csr(csr, *options)
 
 

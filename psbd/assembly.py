@@ -104,7 +104,7 @@ def blocks_of(
             refuse_duplicate(row_desc.map.to_global(outside.rows[twice]), outside.columns[twice])
         ghost = sorting.matrix(outside.values)
 
-    chosen = formats.choose(backend.name, profile(owned, comm)).format if format == "auto" else format
+    chosen = formats.choose(backend.name, profile(owned, backend.name, comm)).format if format == "auto" else format
     with comm.agreement():
         # The ghost block is small, and its rows are the most uneven, so it is never padded.
         ghost_format = "csr-adaptive" if chosen in ("csr-adaptive", "hyb") else "csr"
@@ -134,10 +134,10 @@ def refuse_duplicate(*indices: Array) -> None:
     raise InputError(f"entry ({place}), counting from 0, is given more than once, and duplicates is 'raise'")
 
 
-def profile(owned: CSR, comm: Communicator) -> formats.Profile:
+def profile(owned: CSR, device: str, comm: Communicator) -> formats.Profile:
     """Return the statistics of all ranks' owned blocks, from which `auto` chooses for all of them. Collective."""
     with comm.agreement():
-        own = formats.Profile.of(owned)
+        own = formats.Profile.of(owned, device)
     return formats.Profile.total(comm.allgather(own))
 
 

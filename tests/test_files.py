@@ -5,8 +5,8 @@ import pytest
 import scipy.io
 
 import psbd
-from psbd.io import plain_lines, stored, text
-from tests.support import DATA, collection, random_matrix, random_values, whole
+from psbd.io import compressing, plain_lines, stored, text
+from tests.support import DATA, assert_same_matrix, collection, random_matrix, random_triplets, random_values, whole
 
 BANNER = "%%MatrixMarket matrix coordinate real general\n"
 PLAIN = BANNER + "2 2 3\n1 1 1.5\n2 1 -2.5\n2 2 300\n"
@@ -37,6 +37,19 @@ def test_what_is_written_reads_back_exactly_here_and_in_scipy(ctx, folder, dtype
     assert np.array_equal(scipy.io.mmread(vector_path).ravel(), x)
     assert np.array_equal(whole(psbd.read_matrix(matrix_path, ctx, dtype=dtype)).toarray(), S.toarray())
     assert np.array_equal(whole(psbd.read_vector(vector_path, A.col_desc)), x)
+
+
+@pytest.mark.parametrize("order", ["random", "by rows", "by columns"])
+def test_many_entries_are_sorted_in_bands(ctx, folder, order, rng, monkeypatch):
+    monkeypatch.setattr(compressing, "BAND", 4)
+    for case, shape in enumerate([(1, 300), (7, 5), (64, 64), (65, 40), (3000, 9), (200, 2000)]):
+        rows, columns, values = random_triplets(rng, shape, 900, float)
+        rows = np.where(rng.random(900) < 0.5, rows, rows // 10) if case % 2 else rows  # uneven bands
+        places = np.argsort({"random": values, "by rows": rows, "by columns": columns}[order])
+        S = scipy.sparse.coo_array((values[places], (rows[places], columns[places])), shape)
+        if ctx.rank == 0:
+            scipy.io.mmwrite(folder / f"{case}.mtx", S, symmetry="general")
+        assert_same_matrix(psbd.read_matrix(folder / f"{case}.mtx", ctx, "csr"), S)
 
 
 @pytest.mark.parametrize("symmetry", ["general", "symmetric", "skew-symmetric", "hermitian"])

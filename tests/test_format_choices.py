@@ -106,7 +106,7 @@ def test_auto_follows_the_structure_and_saves_memory(ctx, rng):
         (sp.csr_array((5, 5)), "csr"),
     ]:
         csr, A = (from_matrix(S, format, ctx.device) for format in ("csr", on_gpu))
-        assert choose("cuda", Profile.of(csr)).format == on_gpu
+        assert choose("cuda", Profile.of(csr, "cuda")).format == on_gpu
         on_cpu = "hdia" if on_gpu == "hdia" else "csr"
         assert from_matrix(S, "auto", ctx.device).name == {"cuda": on_gpu, "cpu": on_cpu}[ctx.device]
         assert A.nbytes <= 1.1 * csr.nbytes

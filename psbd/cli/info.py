@@ -23,7 +23,7 @@ def run(options: argparse.Namespace) -> int:
             outputs.require_separate({"--plot": options.plot}, [options.matrix])
             figures.check(options.plot)
     A, b = loading.load(options, ctx, "csr")
-    profile = assembly.profile(A.blocks.owned.to_csr(), ctx.comm)
+    profile = assembly.profile(A.blocks.owned.to_csr(), "cuda", ctx.comm)
     choices = {device: formats.choose(device, profile) for device in ("cuda", "cpu")}
     with ctx.comm.agreement():
         own = A.local_rows()

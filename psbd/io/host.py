@@ -1,4 +1,4 @@
-"""The loop that checks a file's text. It runs on the host, so it has no CUDA twin."""
+"""The loops that check a file's text and order its entries. They run on the host, so they have no CUDA twins."""
 
 from typing import Any
 
@@ -27,3 +27,19 @@ def follow(steps: Any, text: Any, starts: Any, states: Any, n: int) -> None:
     for part in range(n):
         for k in range(starts[part] + shortest, starts[part + 1]):
             states[part] = steps[states[part] + text[k]]
+
+
+@twin
+def deal(
+    shift: int, rows: Any, columns: Any, values: Any, to_rows: Any, to_columns: Any, to_values: Any, starts: Any, n: int
+) -> None:
+    """A stable counting sort by `row >> shift`. `starts` is zero at first, and has one spare place at its end."""
+    for row in rows:
+        starts[index((row >> shift) + 2)] += 1
+    for k in range(1, n):
+        starts[k] += starts[k - 1]
+    for k in range(rows.size):
+        cursor = index((rows[k] >> shift) + 1)
+        place = index(starts[cursor])
+        starts[cursor] += 1
+        to_rows[place], to_columns[place], to_values[place] = rows[k], columns[k], values[k]

@@ -13,6 +13,7 @@ from psbd.context import Context
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
 from psbd.formats import CSR
+from psbd.io.compressing import compressed
 from psbd.io.source import Source, opened
 from psbd.io.streams import FilePath
 from psbd.matrix import Matrix
@@ -92,9 +93,6 @@ def _require_room(source: Source, desc: Descriptor) -> None:
 
 
 def _blocks(source: Source, row_desc: Descriptor, col_desc: Descriptor, format: str) -> Blocks:
-    """The entries are on the host, where SciPy's counting sort is several times as fast as the general assembly."""
-    import scipy.sparse
-
     ctx = row_desc.ctx
     rows, columns, values = source.owned_entries(row_desc)
     with ctx.comm.agreement():
@@ -106,11 +104,9 @@ def _blocks(source: Source, row_desc: Descriptor, col_desc: Descriptor, format: 
             is_owned = (columns >= first_column) & (columns < first_column + shape[1])
             outside = Triplets(*(array[~is_owned] for array in (rows, columns, values)))
             rows, columns, values = rows[is_owned], columns[is_owned] - first_column, values[is_owned]
-        block = scipy.sparse.csr_array((values, (rows, columns)), shape)
+        entries = [rows, columns, values]
         del rows, columns, values
-        arrays = block.indptr, block.indices.astype(np.int32, copy=False), block.data
-        owned = CSR(ctx.backend, shape, *map(ctx.backend.asarray, arrays))
-        del block, arrays
+        owned = CSR(ctx.backend, shape, *map(ctx.backend.asarray, compressed(entries, shape)))
     return blocks_of(owned, _on_device(outside, ctx), row_desc, col_desc, format)
 
 
