@@ -107,6 +107,34 @@ def test_damaged_files_are_refused_with_the_line_and_cause(ctx, saved, content, 
         psbd.read_matrix(saved(content), ctx)
 
 
+@pytest.mark.parametrize("form", ["{:.16e}", "{:15.6E}", "{:.6f}"])
+def test_a_file_that_is_cut_inside_a_padded_number_is_refused(ctx, saved, form):
+    numbers, desc = [form.format(value) for value in (1.5, -2.5, 4, -1.23456789)], psbd.Descriptor.block(4, ctx)
+    matrix = BANNER + "4 1 4\n" + "\r\n".join(f"{row} 1 {number}" for row, number in enumerate(numbers, 1))
+    for content, line in [(matrix, 6), ("\n".join(numbers), 4)]:
+        assert whole(psbd.read_vector(saved(content), desc)).tolist() == list(map(float, numbers))
+        for missing in range(1, len(numbers[-1].strip(" -"))):
+            with pytest.raises(psbd.InputError, match=rf"a\.mtx, line {line}: the file seems cut short"):
+                psbd.read_vector(saved(content[:-missing]), desc)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1.5000\n2.5000\n3\n",
+        "1.5000\n2.5000\n3 ",
+        "1.5000\n2.5000\n3 % of 4",
+        "1.50\n2.50\n3",
+        "1.5000\n2.50000\n3",
+        "1.5000\n2.5000\n30.000",
+        "0.0625\n0.1875\n3",
+    ],
+)
+def test_a_short_last_number_is_read_where_nothing_shows_a_cut(ctx, saved, content):
+    expected = [float(line.split()[0]) for line in content.splitlines()]
+    assert whole(psbd.read_vector(saved(content), psbd.Descriptor.block(3, ctx))).tolist() == expected
+
+
 def test_unreadable_files_are_refused(ctx, folder, saved):
     for path, message in [
         (folder / "absent.mtx", "No such file"),

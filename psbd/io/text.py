@@ -20,6 +20,9 @@ LONGEST_LINE = 1 << 22  # bytes; a line is refused when more than this of it is 
 _FIRST_BLOCK = 1 << 16  # holds a header, or all of a small file
 _FORTRAN_EXPONENTS = str.maketrans("dD", "ee")
 _BARE_EXPONENT = re.compile(r"(\.\d*)([+-]\d{2,3})(?!\S)")  # Fortran leaves out the letter in 1.0+100
+_LOOK_BACK = 1 << 12  # bytes before a last line, which show how the file's numbers are written
+_LAST_NUMBER = re.compile(rb"(?:.*\s)?[-+]?(?P<size>[\d.][-+\d.eEdD]*)")
+_FIXED_NUMBER = re.compile(rb".*?(?P<size>\d*\.(?P<tail>(?P<decimals>\d{4,})(?:[eEdD][-+]\d\d)?))\s*")
 
 
 class Text:
@@ -39,10 +42,18 @@ class Text:
 
     def pieces(self, comment: str = "%") -> Iterator["Lines"]:
         """Yield the rest of the file."""
+        earlier = b""
         for block in filter(None, chain([self._block.read()], self._blocks)):
-            lines = Lines(block, self.name, self.line + 1, comment=comment)
+            lines, is_open = Lines(block, self.name, self.line + 1, comment=comment), not block.endswith(b"\n")
+            if is_open and not any(mark in lines.text for mark in comment) and _is_cut(block, earlier):
+                self.refuse(
+                    f"the file seems cut short in {lines.text.strip()[:80]!r}, since that has no line end and its last "
+                    "number is shorter than those above. If it is whole, end the line",
+                    self.line + lines.count + 1,
+                )
             yield lines
-            self.line += lines.count + (not block.endswith(b"\n"))
+            self.line += lines.count + is_open
+            earlier = (earlier + block[-_LOOK_BACK:])[-_LOOK_BACK:]
 
     def _whole_lines(self, stream: Stream) -> Iterator[bytes]:
         """Yield blocks that end where a line does, with every line end as a line feed."""
@@ -119,6 +130,20 @@ class Lines:
             except (ValueError, DeprecationWarning):
                 return None
         return records
+
+
+def _is_cut(line: bytes, earlier: bytes) -> bool:
+    """Whether a last number is shorter than a fixed format gives. Decimals that end in zero show such a format."""
+    last, above = _LAST_NUMBER.fullmatch(line), earlier.splitlines()[len(earlier) == _LOOK_BACK :]
+    numbers = [number for number in map(_FIXED_NUMBER.fullmatch, above) if number]
+    if (
+        not last
+        or len(numbers) < max(2, len(above))
+        or not any(number["decimals"].endswith(b"0") for number in numbers)
+    ):
+        return False
+    tails, least = {len(number["tail"]) for number in numbers}, min(len(number["size"]) for number in numbers)
+    return len(tails) == 1 and len(last["size"].partition(b".")[2]) < min(tails) and len(last["size"]) < least
 
 
 def _with_line_feeds(block: bytes) -> bytes:
