@@ -136,11 +136,8 @@ def _is_cut(line: bytes, earlier: bytes) -> bool:
     """Whether a last number is shorter than a fixed format gives. Decimals that end in zero show such a format."""
     last, above = _LAST_NUMBER.fullmatch(line), earlier.splitlines()[len(earlier) == _LOOK_BACK :]
     numbers = [number for number in map(_FIXED_NUMBER.fullmatch, above) if number]
-    if (
-        not last
-        or len(numbers) < max(2, len(above))
-        or not any(number["decimals"].endswith(b"0") for number in numbers)
-    ):
+    is_padded = any(number["decimals"].endswith(b"0") for number in numbers)
+    if not (last and is_padded and len(numbers) == len(above) > 1):
         return False
     tails, least = {len(number["tail"]) for number in numbers}, min(len(number["size"]) for number in numbers)
     return len(tails) == 1 and len(last["size"].partition(b".")[2]) < min(tails) and len(last["size"]) < least
