@@ -8,12 +8,13 @@ from psbd import checks
 from psbd.backend import Array, Backend, DType
 from psbd.backend.kernel import Twin
 from psbd.backend.rowwise import RowKernel
+from psbd.backend.teams import share
 from psbd.errors import InputError
 from psbd.formats import hll_columns
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import offsets_of, round_up, runs_and_places, spread
+from psbd.formats.runs import lanes_for, offsets_of, round_up, runs_and_places, spread
 from psbd.fusion import Rows, Source
 
 _LARGEST_HACK = 4096
@@ -73,7 +74,8 @@ class HLL(Format):
 
     def _move(self, kernel: RowKernel, csr: CSR) -> None:
         arrays = self.hacks, self._order(), self.values, csr.row_offsets, csr.values
-        kernel(self.backend, self.shape[0], 1, self.hack_size, *arrays)
+        lanes = min(4, lanes_for(self.nnz, self.shape[0]))  # so that a warp touches whole sectors on both sides
+        kernel(self.backend, self.shape[0], lanes, self.hack_size, *arrays)
 
     def _order(self) -> Array:
         """Return the row at each position."""
@@ -151,12 +153,12 @@ def _places(hack_offsets: Array, hack_size: int, position_of_row: Array, rows: A
 @RowKernel
 def _read(p: int, size: int, hacks: Array, order: Array, stored: Array, offsets: Array, values: Array) -> None:
     first, begin = hacks[4 * (p // size)] * size + p % size, offsets[order[p]]
-    for k in range(begin, offsets[order[p] + 1]):
+    for k in share(begin, offsets[order[p] + 1]):
         values[k] = stored[first + (k - begin) * size]
 
 
 @RowKernel
 def _write(p: int, size: int, hacks: Array, order: Array, stored: Array, offsets: Array, values: Array) -> None:
     first, begin = hacks[4 * (p // size)] * size + p % size, offsets[order[p]]
-    for k in range(begin, offsets[order[p] + 1]):
+    for k in share(begin, offsets[order[p] + 1]):
         stored[first + (k - begin) * size] = values[k]
