@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import psbd
+from psbd.formats.product import multiply, multiply_again
 from tests.support import (
     assert_close,
     assert_refused,
@@ -159,3 +160,30 @@ def test_subnormal_entries_survive_conversion_and_transposition(ctx, format, dty
     assert dense.all()
     assert np.array_equal(whole(A).toarray(), dense)
     assert np.array_equal(whole(A.transpose(format=format)).toarray(), dense.T)
+
+
+@pytest.mark.serial
+@pytest.mark.parametrize(("width", "dtype"), [(3, "complex128"), (6, "float64")])
+def test_products_whose_columns_come_in_runs(ctx, width, dtype, rng):
+    def on_device(M):
+        return psbd.formats.CSR(ctx.backend, M.shape, *map(ctx.backend.asarray, (M.indptr, M.indices, M.data)))
+
+    def on_host(M):
+        return sp.csr_array((host(M.values), host(M.columns), host(M.row_offsets)), M.shape)
+
+    lengths = [0, 1, 7, 15, 29, 60, 120, 250, 500, 1000, 5000, 0]
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    S = sp.csr_array((rng.random(rows.size), (rows, rng.integers(3000, size=rows.size))), (len(lengths), 3000))
+    for columns, entries in [(4, 4000), (9000, 3000), (2000, 40_000)]:
+        R = sp.csr_array(
+            sp.kron(abs(random_matrix(rng, (3000, columns), entries, float)), np.ones((1, width))), dtype=dtype
+        )
+        for sort in (True, False):
+            C = multiply(on_device(S), on_device(R), sort, width)
+            assert_close(on_host(C).toarray(), (S @ R).toarray(), dtype)
+            assert on_host(C).has_sorted_indices or not sort
+            runs = host(C.columns).reshape(-1, width)
+            assert np.array_equal(runs, runs[:, :1] // width * width + np.arange(width))
+            R.data = random_values(rng, R.nnz, dtype)
+            again = multiply_again(on_device(S), on_device(R), C, width)
+            assert_close(on_host(again).toarray(), (S @ R).toarray(), dtype)

@@ -140,6 +140,20 @@ def test_rigid_body_modes_beat_translations_and_those_beat_nothing(ctx):
     assert 1.3 * counts[0] < counts[1] < counts[2] / 1.3
 
 
+@pytest.mark.parametrize("count", [6, 9])
+def test_coarse_levels_of_several_modes_are_galerkin_products(ctx, count, rng):
+    S = sp.csr_array(sp.kron(plane(14), np.eye(4) + 1))
+    A = distributed(S, random_descriptor(ctx, 784, rng), format="csr")
+    A.set_near_nullspace(psbd.MultiVector.from_global(1 + rng.random((784, count)), A.row_desc), block_size=4)
+    M = psbd.AMG(precision="double", **DEEP).set_up(A)
+    for _ in range(2):
+        levels = dense_levels(M)
+        assert len(levels) > 2
+        for (fine, _, P, _), (coarse, factors, _, _) in itertools.pairwise(levels):
+            np.testing.assert_allclose(coarse, factors[:, None] * (P.T @ fine @ P) * factors, atol=1e-10)
+        A.scale(3)
+
+
 def test_rigid_body_modes_move_a_plane_body_rigidly(ctx, rng):
     points, desc = 1e6 + rng.random((7, 2)), psbd.Descriptor.block(14, ctx)
     modes = whole(psbd.rigid_body_modes(points[desc.owned // 2], desc))

@@ -1,9 +1,15 @@
 // The rows of C = A B. A team of neighbouring threads takes a row, and gathers its columns in a hash table.
 // It takes A's entries in turn, and spreads each one's row of B over its threads. So no two threads add to one slot
 // at once, and sums repeat bit for bit. The teams of a warp keep in step, or they would run one after another.
+// The rows of B and C consist of runs of WIDTH consecutive columns. A run has one thread, and one slot under its first.
 
 constexpr int EMPTY = 0x7fffffff;  // above every column
 constexpr int KNOWN = 0, SORTED = 2;  // a result's columns
+
+// Aligned, so that it moves in few instructions.
+template <class T, int WIDTH> struct alignas(WIDTH * sizeof(T) % 16 == 0 ? 16 : WIDTH % 2 ? alignof(T) : 8) Run {
+    T at[WIDTH];
+};
 
 struct Team {
     int lanes, lane, slots;  // lanes and slots are powers of two
@@ -31,9 +37,9 @@ DEVICE int slot_of(int column, int* keys, int slots, int probes, bool& is_new) {
     return -1;
 }
 
-// Call `use(load(a), b)` for each entry a of A's row and each entry b of B that it meets, until that returns false.
+// Call `use(load(a), b)` for each entry a of A's row and each run b of B that it meets, until that returns false.
 // Return whether it never did. A negative row has no entries.
-template <class A, class B, class Load, class Use>
+template <int WIDTH, class A, class B, class Load, class Use>
 DEVICE bool each_term(const Team& team, int row, const A* a_offsets, const int* a_columns, const B* b_offsets,
                       const Load& load, const Use& use) {
     A first = row < 0 ? 0 : a_offsets[row];
@@ -53,7 +59,8 @@ DEVICE bool each_term(const Team& team, int row, const A* a_offsets, const int* 
             const B start = team.of_lane(begin, k);
             const int count = team.of_lane(length, k);
 #pragma unroll 1
-            for (unsigned b = team.lane; b < count && goes_on; b += team.lanes) goes_on = use(factor, start + b);
+            for (unsigned b = WIDTH * team.lane; b < count && goes_on; b += WIDTH * team.lanes)
+                goes_on = use(factor, start + b);
             __syncwarp();
         }
         goes_on = !team.vote(!goes_on);
@@ -89,21 +96,22 @@ DEVICE void each_row(const Team& team, const int* rows, int64 count, bool in_sha
 }
 
 // A row whose table gets crowded has the length EMPTY.
-template <class A, class B>
+template <int WIDTH, class A, class B>
 DEVICE void count_columns(const int* rows, int64 count, int lanes, int slots, int in_shared, int* key_store,
                           const A* a_offsets, const int* a_columns, const B* b_offsets, const int* b_columns,
                           int probes, int* lengths, int64, float64*) {
     const Team team(lanes, slots);
+    const auto nothing = [](A) { return 0; };
     each_row(team, rows, count, in_shared, key_store, key_store, [&](int row, int* keys, int*) {
         int length = 0;
-        const bool fits = each_term(team, row, a_offsets, a_columns, b_offsets, [](A) { return 0; }, [&](int, B b) {
+        const bool fits = each_term<WIDTH>(team, row, a_offsets, a_columns, b_offsets, nothing, [&](int, B b) {
             bool is_new;
             const int slot = slot_of(b_columns[b], keys, slots, probes, is_new);
             length += is_new;
             return slot >= 0;
         });
         length = lane_sum(length, lanes);
-        if (row >= 0 && team.lane == 0) lengths[row] = fits ? length : EMPTY;
+        if (row >= 0 && team.lane == 0) lengths[row] = fits ? WIDTH * length : EMPTY;
     });
 }
 
@@ -125,7 +133,7 @@ template <class T> DEVICE int compact(const Team& team, int* keys, T* sums) {
 }
 
 // Only tables in shared memory, which are small, may fill up and can come out sorted.
-template <class A, class B, class C, class T, class U, class V>
+template <int WIDTH, class A, class B, class C, class T, class U, class V>
 DEVICE void multiply_rows(const int* rows, int64 count, int lanes, int slots, int in_shared, int* key_store,
                           const A* a_offsets, const int* a_columns, const B* b_offsets, const int* b_columns,
                           T* sum_store, const U* a_values, const V* b_values, int pattern, const C* offsets,
@@ -133,18 +141,24 @@ DEVICE void multiply_rows(const int* rows, int64 count, int lanes, int slots, in
     const Team team(lanes, slots);
     const bool sorts = in_shared && pattern == SORTED;
     const auto factor_at = [&](A a) { return Convert<T>::from(a_values[a]); };
-    each_row(team, rows, count, in_shared, key_store, sum_store, [&](int row, int* keys, T* sums) {
+    using Sums = Run<T, WIDTH>;
+    Sums* const stored = reinterpret_cast<Sums*>(sum_store);
+    each_row(team, rows, count, in_shared, key_store, stored, [&](int row, int* keys, Sums* sums) {
         const C begin = offsets[max(row, 0)], end = offsets[row + 1];
         bool is_new;
-        each_term(team, row, a_offsets, a_columns, b_offsets, factor_at, [&](T factor, B b) {
-            const T term = factor * Convert<T>::from(b_values[b]);
+        each_term<WIDTH>(team, row, a_offsets, a_columns, b_offsets, factor_at, [&](T factor, B b) {
+            const auto run = *reinterpret_cast<const Run<V, WIDTH>*>(b_values + b);
             const int slot = slot_of(b_columns[b], keys, slots, slots, is_new);
-            sums[slot] = is_new ? term : sums[slot] + term;
+            Sums sum = is_new ? Sums{} : sums[slot];
+            for (int j = 0; j < WIDTH; ++j) sum.at[j] = sum.at[j] + factor * Convert<T>::from(run.at[j]);
+            sums[slot] = sum;
             return true;
         });
         if (pattern == KNOWN) {
-            for (int k = team.lane; k < end - begin; k += lanes)
-                values[begin + k] = sums[slot_of(columns[begin + k], keys, slots, slots, is_new)];
+            for (int k = team.lane; k < end - begin; k += lanes) {
+                const int j = k % WIDTH;
+                values[begin + k] = sums[slot_of(columns[begin + k] - j, keys, slots, slots, is_new)].at[j];
+            }
             return;
         }
         const int length = compact(team, keys, sums);
@@ -155,7 +169,8 @@ DEVICE void multiply_rows(const int* rows, int64 count, int lanes, int slots, in
                 const int4 four = *reinterpret_cast<const int4*>(keys + other);
                 place += (four.x < key) + (four.y < key) + (four.z < key) + (four.w < key);
             }
-            columns[begin + place] = key, values[begin + place] = sums[k];
+            const C first = begin + WIDTH * place;
+            for (int j = 0; j < WIDTH; ++j) columns[first + j] = key + j, values[first + j] = sums[k].at[j];
         }
     });
 }

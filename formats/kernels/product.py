@@ -1,4 +1,7 @@
-"""The rows of C = A B. The CPU's table has a slot for every column of B, in which row i leaves the mark i + 1."""
+"""The rows of C = A B. The CPU's table has a slot for every column of B, in which row i leaves the mark i + 1.
+
+The rows of B and C consist of runs of `width` consecutive columns, of which only the first is marked.
+"""
 
 from typing import Any
 
@@ -10,6 +13,7 @@ _AHEAD = 16  # entries of A, whose rows of B are prefetched
 
 @twin
 def count_columns(
+    width: int,
     rows: Any,
     count: int,
     lanes: int,
@@ -28,14 +32,15 @@ def count_columns(
         length = 0
         for a in range(index(a_offsets[row]), index(a_offsets[row + 1])):
             middle = index(a_columns[a])
-            for b in range(index(b_offsets[middle]), index(b_offsets[index(middle + index(1))])):
+            for b in range(index(b_offsets[middle]), index(b_offsets[index(middle + index(1))]), index(width)):
                 length += marks[index(b_columns[b])] != row + 1
                 marks[index(b_columns[b])] = row + 1
-        lengths[row] = length
+        lengths[row] = width * length
 
 
 @twin
 def multiply_rows(
+    width: int,
     rows: Any,
     count: int,
     lanes: int,
@@ -58,13 +63,13 @@ def multiply_rows(
     """Take all rows in turn. Unless the pattern is known, write it too; the last offset is -1 if `n` is too small."""
     A, B, C = (a_offsets, a_columns, a_values), (b_offsets, b_columns, b_values), (offsets, columns, values)
     if pattern == KNOWN:  # each call is compiled without the other's steps
-        _multiply(A, B, C, marks, sums, False, False)
+        _multiply(A, B, C, index(width), marks, sums, False, False)
     else:
-        _multiply(A, B, C, marks, sums, pattern == SORTED, True)
+        _multiply(A, B, C, index(width), marks, sums, pattern == SORTED, True)
 
 
 @twin
-def _multiply(A: Any, B: Any, C: Any, marks: Any, sums: Any, sort: bool, is_new: bool) -> None:
+def _multiply(A: Any, B: Any, C: Any, width: Any, marks: Any, sums: Any, sort: bool, is_new: bool) -> None:
     """`sums` is zero between rows.
 
     Rows of B are short and uneven, so their ends are often mispredicted. That costs least when they are loaded an entry
@@ -89,6 +94,16 @@ def _multiply(A: Any, B: Any, C: Any, marks: Any, sums: Any, sort: bool, is_new:
             next_b, next_stop = index(b_offsets[middle]), index(b_offsets[middle + one])
             a += one
             middle = index(a_columns[min(a + one, last)])
+            while width > one and b < stop:
+                first = index(b_columns[b])
+                for j in range(width):
+                    sums[first + j] += factor * b_values[b + j]
+                if is_new and marks[first] != row:
+                    marks[first] = row
+                    for j in range(width):
+                        columns[end + j] = first + j
+                    end += width
+                b += width
             while b + one < stop:
                 first, second = index(b_columns[b]), index(b_columns[b + one])
                 first_term, second_term = factor * b_values[b], factor * b_values[b + one]

@@ -76,10 +76,11 @@ class Product:
     """Each rank fetches the rows of B that belong to its ghost columns of A, and multiplies on its own.
 
     A later call takes matrices with the patterns of the first, and only computes values. Rows are sorted with `sort`.
+    `width` is as in `multiply`, for B's global columns, and no run may lie on two ranks.
     """
 
-    def __init__(self, sort: bool = True) -> None:
-        self._sort = sort
+    def __init__(self, sort: bool = True, width: int = 1) -> None:
+        self._sort, self._width = sort, width
         self._columns: Columns | None = None
         self._estimated: tuple[CSR, Columns] | None = None
         self._pattern: CSR | None = None
@@ -92,8 +93,8 @@ class Product:
     def __call__(self, A: Strip, B: Strip) -> Strip:
         (right, columns), self._estimated = self._estimated or self._stacked(A, B), None
         if self._pattern is not None:
-            return Strip(multiply_again(A.csr, right, self._pattern), A.row_desc, columns)
-        result = Strip(multiply(A.csr, right, self._sort), A.row_desc, columns)
+            return Strip(multiply_again(A.csr, right, self._pattern, self._width), A.row_desc, columns)
+        result = Strip(multiply(A.csr, right, self._sort, self._width), A.row_desc, columns)
         self._pattern = result.pattern().csr
         return result
 

@@ -17,6 +17,7 @@ from psbd.formats import CSR
 
 _MOST_KEPT = 0.75  # of the rows, by a level that is worth having
 _LONG_ROW = 30  # entries
+_WIDEST_RUN = 8  # columns that a product takes together. More would not fit a GPU's registers
 _MOST_GROWTH = 5  # of A P over A, for as many modes as a node has unknowns
 
 
@@ -33,12 +34,14 @@ class Problem:
 class Coarsening:
     """The aggregates of a level, and the patterns that follow from them. New values reuse all of that."""
 
-    def __init__(self, tentative: Tentative, strong: Array, sort: bool) -> None:
+    def __init__(self, tentative: Tentative, strong: Array, sort: bool, modes: int) -> None:
         self._tentative, self._strong = tentative, strong
+        # A row of any right factor has the columns of all of an aggregate's modes, or of none.
+        self._width = max(width for width in range(1, _WIDEST_RUN + 1) if modes % width == 0)
         self.covered = tentative.covered
-        self._smoothing: Product | None = Product(sort)
+        self._smoothing: Product | None = Product(sort, self._width)
         self._transposition: Transposition | None = None
-        self._right, self._left = Product(sort=False), Product(sort)
+        self._right, self._left = Product(False, self._width), Product(sort, self._width)
 
     @classmethod
     def of(cls, problem: Problem, settings: Settings, depth: int) -> "Coarsening | None":
@@ -68,7 +71,7 @@ class Coarsening:
             counts = [sum(counts), *[0] * (ctx.size - 1)]
         # Unsorted rows would come in an order that varies on a GPU, and so would the cycle's rounding.
         sort = ctx.backend.asynchronous
-        return cls(Tentative(labels, A.row_desc, counts, count), strong if count == 1 else None, sort)
+        return cls(Tentative(labels, A.row_desc, counts, count), strong if count == 1 else None, sort, count)
 
     def descend(self, problem: Problem, radius: float, dtype: DType) -> tuple[Strip, Strip]:
         """Return P and R = P*, in `dtype`, and turn the problem into that of R A P."""
@@ -100,7 +103,7 @@ class Coarsening:
             is_short = A.ctx.comm.sum(P.csr.nnz) <= limit * rows or rows * P.columns.desc.size <= 1e6
             if self._transposition or is_short or self._right.estimate(A, P) <= limit * entries:
                 return P, modes
-            self._smoothing, self._right = None, Product(sort=False)
+            self._smoothing, self._right = None, Product(False, self._width)
         return T.with_values(T.csr.values.astype(dtype)), modes
 
 

@@ -24,7 +24,7 @@ def cpu_source(kernel: Kernel) -> str:
     split, entry = kernel.split, kernel.loads + kernel.body
     lines += [f"    sum{k} = {f'{split.carried}[{k}]' if split and split.is_late else 0.0}" for k in range(kernel.sums)]
     if call := kernel.call:
-        lines.append(f"    {call.twin.function}({', '.join(call.arguments)}, n)")
+        lines.append(f"    {call.twin.function}({', '.join([*map(str, call.twin.constants), *call.arguments])}, n)")
     if split and split.is_late:
         lines += [
             "    for k in range(n):",

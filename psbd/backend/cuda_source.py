@@ -28,8 +28,9 @@ def cuda_source(kernel: Kernel) -> str:
     if kernel.guard:
         lines.append(f"if ({kernel.guard}) return;")
     lines += _write(kernel.setup)
-    if kernel.call:
-        lines.append(f"{kernel.call.twin.function}({', '.join(kernel.call.arguments)}, n, scratch);")
+    if call := kernel.call:
+        template = f"<{', '.join(map(str, call.twin.constants))}>" if call.twin.constants else ""
+        lines.append(f"{call.twin.function}{template}({', '.join(call.arguments)}, n, scratch);")
     if kernel.body:
         lines += _loop(kernel)
     if kernel.epilogue:
