@@ -166,10 +166,7 @@ def test_subnormal_entries_survive_conversion_and_transposition(ctx, format, dty
 @pytest.mark.parametrize(("width", "dtype"), [(3, "complex128"), (6, "float64")])
 def test_products_whose_columns_come_in_runs(ctx, width, dtype, rng):
     def on_device(M):
-        return psbd.formats.CSR(ctx.backend, M.shape, *map(ctx.backend.asarray, (M.indptr, M.indices, M.data)))
-
-    def on_host(M):
-        return sp.csr_array((host(M.values), host(M.columns), host(M.row_offsets)), M.shape)
+        return psbd.formats.from_matrix(M, "csr", ctx.device)
 
     lengths = [0, 1, 7, 15, 29, 60, 120, 250, 500, 1000, 5000, 0]
     rows = np.repeat(np.arange(len(lengths)), lengths)
@@ -180,10 +177,10 @@ def test_products_whose_columns_come_in_runs(ctx, width, dtype, rng):
         )
         for sort in (True, False):
             C = multiply(on_device(S), on_device(R), sort, width)
-            assert_close(on_host(C).toarray(), (S @ R).toarray(), dtype)
-            assert on_host(C).has_sorted_indices or not sort
+            assert_close(C.to_scipy().toarray(), (S @ R).toarray(), dtype)
+            assert C.to_scipy().has_sorted_indices or not sort
             runs = host(C.columns).reshape(-1, width)
             assert np.array_equal(runs, runs[:, :1] // width * width + np.arange(width))
             R.data = random_values(rng, R.nnz, dtype)
             again = multiply_again(on_device(S), on_device(R), C, width)
-            assert_close(on_host(again).toarray(), (S @ R).toarray(), dtype)
+            assert_close(again.to_scipy().toarray(), (S @ R).toarray(), dtype)

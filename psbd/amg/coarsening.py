@@ -17,7 +17,7 @@ from psbd.formats import CSR
 
 _MOST_KEPT = 0.75  # of the rows, by a level that is worth having
 _LONG_ROW = 30  # entries
-_WIDEST_RUN = 8  # columns that a product takes together. More would not fit a GPU's registers
+_WIDEST_RUN = 8  # columns that a product takes together, which a GPU thread holds in registers
 _MOST_GROWTH = 5  # of A P over A, for as many modes as a node has unknowns
 
 
