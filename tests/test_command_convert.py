@@ -1,6 +1,9 @@
 """`psbd convert`, read back by SciPy and NumPy."""
 
 import json
+import os
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
@@ -9,7 +12,7 @@ import scipy.io
 import scipy.sparse as sp
 
 from tests import test_command
-from tests.support import random_matrix, random_values
+from tests.support import ROOT, random_matrix, random_values
 
 command = test_command.command
 
@@ -44,6 +47,29 @@ def test_a_right_hand_side_is_written_on_request_and_else_mentioned(ctx, convert
     assert (np.load("b.npy").tolist(), sp.load_npz("A.npz").dtype) == ([6, 20], np.float32)
     assert convert("poisson3d:2", "P.npz")[0] == 0
     assert sp.load_npz("P.npz").sum() == 8 * (6 - 3)
+
+
+@pytest.mark.parametrize("content", ["", "\n \n", "% only a comment\n"])
+def test_an_empty_file_is_refused_and_the_output_kept(ctx, convert, folder, content):
+    if ctx.rank == 0:
+        (folder / "in.mtx").write_text(content)
+        (folder / "out.mtx").write_text("earlier")
+    status, _, error = convert("in.mtx", "out.mtx")
+    assert (status, (folder / "out.mtx").read_text()) == (2, "earlier")
+    assert "in.mtx is empty" in error
+
+
+@pytest.mark.serial
+@pytest.mark.parametrize("output", ["/dev/stdout", "/dev/fd/1", "job.log"])
+def test_a_log_that_the_output_is_appended_to_is_not_replaced(folder, output):
+    log = folder / "job.log"
+    log.write_text("earlier results\n")
+    with log.open("a") as stream:
+        command = [sys.executable, "-m", "psbd", "convert", "poisson3d:2", output]
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+        run = subprocess.run(command, stdout=stream, stderr=subprocess.PIPE, cwd=folder, env=environment, check=False)
+    assert (run.returncode, log.read_text()) == (2, "earlier results\n")
+    assert b"output is redirected to that file" in run.stderr
 
 
 def test_bad_input_is_refused_and_nothing_is_lost(ctx, convert, folder):

@@ -158,6 +158,18 @@ def test_rutherford_boeing_symmetries(ctx, saved, kind, values, expected):
     assert dense_of(saved(content), ctx).tolist() == expected
 
 
+@pytest.mark.parametrize(("kind", "sides", "is_whole"), [("F", 1, True), ("F", 3, False), ("FGX", 1, False)])
+def test_overstated_lines_of_right_hand_sides_matter_only_if_values_are_missing(ctx, saved, kind, sides, is_whole):
+    lines = ["Title", "8 1 1 1 5", "RUA 2 2 3 0", "(10I4) (10I4) (4E16.8) (4E16.8)", f"{kind} {sides} 0"]
+    path = saved("\n".join([*lines, "1 3 4", "1 2 2", "4. -1. 3.", "8. 1.", ""]).encode())
+    if is_whole:
+        A, b = psbd.read_system(path, ctx)
+        assert (whole(A).toarray().tolist(), whole(b).tolist()) == ([[4, 0], [-1, 3]], [8, 1])
+    else:
+        with pytest.raises(psbd.InputError, match="promises right-hand sides"):
+            psbd.read_system(path, ctx)
+
+
 def test_scipys_harwell_boeing_files_are_read(ctx, saved, rng):
     S, text = random_matrix(rng, (30, 30), 100, float), io.StringIO()
     scipy.io.hb_write(text, sp.csc_matrix(S))

@@ -135,6 +135,17 @@ def test_a_short_last_number_is_read_where_nothing_shows_a_cut(ctx, saved, conte
     assert whole(psbd.read_vector(saved(content), psbd.Descriptor.block(3, ctx))).tolist() == expected
 
 
+def test_our_own_file_is_refused_however_it_is_cut_and_needs_no_last_line_end(ctx, folder, saved):
+    values = np.array([1, 2, 1.5e-112]) / 7
+    desc = psbd.Descriptor.block(3, ctx)
+    psbd.write_vector(folder / "x.mtx", psbd.Vector.from_global(values, desc))
+    content = (folder / "x.mtx").read_bytes()
+    assert np.array_equal(whole(psbd.read_vector(saved(content[:-1]), desc)), values)
+    for lost in range(2, 30):
+        with pytest.raises(psbd.InputError, match=r"cut short|ends after"):
+            psbd.read_vector(saved(content[:-lost]), desc)
+
+
 def test_unreadable_files_are_refused(ctx, folder, saved):
     for path, message in [
         (folder / "absent.mtx", "No such file"),

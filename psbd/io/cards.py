@@ -35,6 +35,10 @@ class Cards:
         """Return `count` numbers. As in Fortran, the fields behind them on their last line are ignored."""
         return np.concatenate([np.empty(0, self._record["number"]), *self._pieces(count)])
 
+    def lines_for(self, count: int) -> int:
+        """Return how many lines `count` numbers fill."""
+        return -(-count // self._per_line)
+
     def refuse(self, faulty: NDArray[np.bool_], cause: str) -> None:
         if faulty.any():
             line, place = divmod(int(faulty.argmax()), self._per_line)
@@ -42,7 +46,7 @@ class Cards:
 
     def _pieces(self, count: int) -> Iterator[NDArray[Any]]:
         per_line = self._per_line
-        for start, stop in spans(-(-count // per_line)):
+        for start, stop in spans(self.lines_for(count)):
             first_line, fields = self._text.line + 1, []
             for done in range(start * per_line, stop * per_line, per_line):
                 if not (line := self._text.read_line()):

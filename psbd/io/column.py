@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from psbd.errors import InputError
 from psbd.io.stored import Stored, dense_entries, require_finite
 from psbd.io.text import Text
 
@@ -28,6 +29,8 @@ def read(text: Text, size: int) -> Iterator[Stored]:
         require_finite(values, lines.refuse)
         parts.append(values)
         done += values.size
+    if size and not done:
+        raise InputError(f"{text.name} is empty: it holds no number")
     whole = np.concatenate(parts)
     yield Stored(text.name, (done, 1), whole.dtype.kind == "c", 0, iter([dense_entries(whole, 0, (done, 1))]))
 

@@ -64,20 +64,26 @@ class _Parser:
             yield Triplets(*(array[start:stop] for array in entries))
 
     def _read_rest(self) -> None:
-        text, height = self._text, self.shape[0]
-        last_line = text.line + self._rhs_lines
+        """Real files overstate their lines of right-hand sides. So that count is only an upper bound."""
+        text, height, parts = self._text, self.shape[0], 1 + (self.field == "C")
+        last_line, first_line = text.line + self._rhs_lines, text.line
         format = next((format for format in self._formats[3:1:-1] if format), "")
+        full_sets = sum(letter in self._rhs_kind for letter in "FGX")  # right-hand sides, guesses and solutions
         if self._rhs_count and self._rhs_kind[0] == "F":
             self.rhs = dense_entries(self._values(format, height), 0, (height, 1))
         elif self._rhs_count:
             rows, columns, _ = self._pattern(self._rhs_count, self._rhs_entries)
             values = self._values(format, self._rhs_entries)
             self.rhs = Triplets(*(array[columns == 0] for array in (rows, columns, values)))
+            first_line = text.line
+        needed_line = first_line
+        if self._rhs_count:
+            needed_line += full_sets * Cards(text, format, "values").lines_for(parts * height * self._rhs_count)
         while line := text.read_line():
             if text.line > last_line and line.strip():
                 text.refuse(f"the header promises nothing more, but here is {line.strip()[:60]!r}")
-        if text.line <= last_line:
-            text.refuse(f"the file ends, but its header promises right-hand sides up to line {last_line}")
+        if text.line <= (needed_line := min(needed_line, last_line)):
+            text.refuse(f"the file ends, but its header promises right-hand sides up to line {needed_line}")
 
     def _pattern(self, width: int, count: int) -> tuple[NDArray[Any], NDArray[Any], Cards]:
         """Read column pointers and row indices. Return the rows and columns from 0, and where the rows stand."""

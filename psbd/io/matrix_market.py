@@ -17,6 +17,7 @@ _BANNER = {
     "field": ("real", "double", "integer", "unsigned-integer", "complex", "pattern"),
     "symmetry": ("general", "symmetric", "skew-symmetric", "hermitian"),
 }
+_LAST_LINE = "% The last line is: "
 
 
 def read(text: Text) -> Iterator[Stored]:
@@ -37,12 +38,20 @@ def write_matrix(file: IO[bytes], matrix: Any) -> None:
 def _write(
     file: IO[bytes], layout: str, sizes: Sequence[int], indices: list[NDArray[Any]], values: NDArray[Any]
 ) -> None:
-    """`repr` gives the fewest digits that read back exactly."""
+    """`repr` gives the fewest digits that read back exactly.
+
+    A file that is cut inside its last number is still valid, so a comment repeats the last line for the reader.
+    """
+
+    def lines(span: slice) -> str:
+        columns = [map(repr, column[span].tolist()) for column in indices + parts]
+        return "\n".join(map(" ".join, zip(*columns, strict=True))) + "\n"
+
     field, parts = ("complex", [values.real, values.imag]) if values.dtype.kind == "c" else ("real", [values])
-    file.write(f"%%MatrixMarket matrix {layout} {field} general\n{' '.join(map(str, sizes))}\n".encode())
+    comment = _LAST_LINE + lines(slice(-1, None)) if values.size else ""
+    file.write(f"%%MatrixMarket matrix {layout} {field} general\n{comment}{' '.join(map(str, sizes))}\n".encode())
     for start, stop in spans(values.size):
-        columns = [map(repr, column[start:stop].tolist()) for column in indices + parts]
-        file.write(("\n".join(map(" ".join, zip(*columns, strict=True))) + "\n").encode())
+        file.write(lines(slice(start, stop)).encode())
 
 
 class _Parser:
@@ -87,7 +96,8 @@ class _Parser:
 
     def _read_sizes(self, kind: str) -> tuple[tuple[int, int], int]:
         while not (words := (line := self._text.read_line()).partition("%")[0].split()) and line:
-            pass
+            if line.startswith(_LAST_LINE):
+                self._text.promised_last_line = line.removeprefix(_LAST_LINE).strip()
         names = ["rows", *["columns"] * (kind == "matrix"), *["entries"] * (self.layout == "coordinate")]
         if len(words) != len(names) or not all(word.isdecimal() for word in words):
             self._text.refuse(f"expected the numbers of {', '.join(names)}, but found {line.strip()[:60]!r}")

@@ -1,6 +1,7 @@
 """Opens files, compressed or not, and names the file in every error of the system's."""
 
 import bz2
+import fcntl
 import gzip
 import io
 import os
@@ -9,7 +10,7 @@ import tarfile
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -70,10 +71,25 @@ def _draft(path: FilePath) -> Iterator[tuple[Path, Path]]:
     target = Path(os.path.realpath(checked_path(path)))
     if os.path.lexists(target) and not (target.is_file() and os.access(target, os.W_OK)):
         raise InputError(f"cannot write {path}: it exists, and is not a writable regular file")
+    if target.exists() and _is_redirected_to(target):
+        raise InputError(
+            f"cannot write {path}: this process's output is redirected to that file, and replacing it would lose "
+            "what it holds. Give the path of another file"
+        )
     if str(path).endswith(os.sep):
         raise InputError(f"cannot write {path}: it names a folder, not a file")
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".psbd-") as folder:
         yield Path(folder) / Path(path).name, target
+
+
+def _is_redirected_to(file: Path) -> bool:
+    """Whether a file is one that the shell opened for this process to write to, such as its standard output."""
+    for number in os.listdir("/dev/fd"):  # noqa: PTH208
+        with suppress(OSError):  # the listing had a descriptor of its own
+            is_written = fcntl.fcntl(int(number), fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+            if is_written and os.get_inheritable(int(number)) and os.path.samestat(os.fstat(int(number)), file.stat()):
+                return True
+    return False
 
 
 @contextmanager

@@ -31,6 +31,7 @@ class Text:
     def __init__(self, stream: Stream, name: str) -> None:
         self.name = name
         self.line = 0  # the number of the last line read
+        self.promised_last_line = ""  # if the header says what it is
         self._blocks, self._block = self._whole_lines(stream), io.BytesIO()
 
     def read_line(self) -> str:
@@ -45,6 +46,12 @@ class Text:
         earlier = b""
         for block in filter(None, chain([self._block.read()], self._blocks)):
             lines, is_open = Lines(block, self.name, self.line + 1, comment=comment), not block.endswith(b"\n")
+            found, promised = lines.text.strip() if is_open else "", self.promised_last_line
+            if found and found != promised and promised.startswith(found):
+                self.refuse(
+                    f"the file is cut short in {found!r}: its header gives the last line as {promised!r}",
+                    self.line + lines.count + 1,
+                )
             if is_open and not any(mark in lines.text for mark in comment) and _is_cut(block, earlier):
                 self.refuse(
                     f"the file seems cut short in {lines.text.strip()[:80]!r}, since that has no line end and its last "
