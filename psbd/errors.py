@@ -1,4 +1,4 @@
-"""The exceptions that psbd raises."""
+"""The exceptions that psbd raises, and its warning."""
 
 from typing import Any
 
@@ -10,9 +10,19 @@ class InputError(ValueError):
 class ConvergenceError(RuntimeError):
     """A solve that missed its tolerance. Raised on every rank; `result` holds what was reached.
 
-    With several right-hand sides, `result` is the first that failed and `results` has them all.
+    With several right-hand sides, `result` is the first that failed and `results` has them all. It can be pickled, as
+    `multiprocessing` does. An x that was a `Vector` then becomes a NumPy array, or None if it lay on several ranks.
     """
 
     def __init__(self, message: str, result: Any, results: list[Any]) -> None:
         super().__init__(message)
         self.result, self.results = result, results
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        results = [result.detached() for result in self.results]
+        failed = next(new for new, old in zip(results, self.results, strict=True) if old is self.result)
+        return type(self), (str(self), failed, results), {**vars(self), "result": failed, "results": results}
+
+
+class PerformanceWarning(UserWarning):
+    """psbd goes on, and its results are right, but much more slowly than this machine allows."""

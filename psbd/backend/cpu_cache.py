@@ -1,27 +1,25 @@
-"""Compiles generated kernels with Numba, and keeps them on disk in a way that is safe under MPI.
+"""Compiles generated kernels with Numba, and keeps them on disk.
 
-Numba's cache numbers the compiled versions of a function in a shared index. Processes that add different
-versions at once can take the same number, and then load each other's code. So here every function has exactly
-one version: its file is named by a hash of all that decides the machine code. Processes that compile it at once
-write the same thing, each by an atomic rename. That needs no lock, which cluster file systems may lack.
+Numba's own cache is not used. It numbers a function's versions in a shared index, so ranks that compile at once can
+load each other's code, and it loads a damaged file. Here a kernel is one file, named by a hash of all that decides its
+machine code.
 """
 
-import atexit
 import hashlib
-import importlib.util
 import os
-import shutil
+import pickle
 import sys
-import tempfile
-import uuid
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numba
+from numba.core import serialize
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
+from psbd.backend.cache_folder import CacheFolder
 from psbd.backend.cpu_source import cpu_source
 from psbd.backend.kernel import Kernel, module_text, twin_modules
 
@@ -34,17 +32,21 @@ def compiled(kernel: Kernel) -> Any:
     machine = cpu_target.target_context.codegen().magic_tuple()
     identity = repr((source, signature, texts, machine, numba.__version__, sys.version))
     name = "psbd_kernel_" + hashlib.sha256(identity.encode()).hexdigest()[:32]
-    path = _folder() / f"{name}.py"
-    if not path.exists():
-        draft = path.with_suffix(f".{uuid.uuid4().hex}")
-        draft.write_text(source, encoding="utf-8")
-        os.utime(draft, (0, 0))  # Numba may compare times, so every writer's file gets the same
-        draft.replace(path)
-    specification = importlib.util.spec_from_file_location(name, path)
-    assert specification is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(specification)
-    exec(compile(source, path, "exec"), module.__dict__)
-    return numba.njit(signature, cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)(module.kernel)
+    module = sys.modules[name] = ModuleType(name)
+    exec(compile(source, f"<{name}>", "exec"), module.__dict__)
+    function = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(module.kernel)
+    # Numba has no public call that turns a compiled function into bytes and back.
+    with global_compiler_lock:
+        label, _, stored = (_folder().read(name) or b"").partition(b"\n")
+        if label == name.encode():
+            function.targetctx.refresh()
+            function.add_overload(CompileResult._rebuild(function.targetctx, *pickle.loads(stored)))
+        else:
+            function.compile(signature)
+            stored = serialize.dumps(function.overloads[signature.args]._reduce())
+            _folder().write(name, name.encode() + b"\n" + stored)
+    function.disable_compile()
+    return function
 
 
 def _signature(kernel: Kernel) -> Any:
@@ -57,13 +59,6 @@ def _signature(kernel: Kernel) -> Any:
 
 
 @cache
-def _folder() -> Path:
+def _folder() -> CacheFolder:
     caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    with suppress(OSError, RuntimeError):
-        folder = Path(os.environ.get("PSBD_CACHE_DIR") or f"{caches}/psbd").expanduser().absolute()
-        folder.mkdir(parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            return folder
-    folder = Path(tempfile.mkdtemp(prefix="psbd-"))  # compute nodes often have a read-only home, or none
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder
+    return CacheFolder(os.environ.get("PSBD_CACHE_DIR") or f"{caches}/psbd", "PSBD_CACHE_DIR")

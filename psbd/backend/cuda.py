@@ -10,6 +10,7 @@ import numpy as np
 from cupy.cuda import nvtx
 
 from psbd.backend.base import Array, Backend, Branch, Staging
+from psbd.backend.cuda_cache import guard_kernel_cache
 from psbd.backend.cuda_source import ENTRIES_PER_THREAD, OPTIONS, cuda_source
 from psbd.backend.cuda_streams import Graphs, PinnedStaging, StreamBranch
 from psbd.backend.kernel import Cell, Grid, Kernel
@@ -34,6 +35,7 @@ class CudaBackend(Backend):
         self.card = cupy.cuda.Device().pci_bus_id
         self._graphs = Graphs()
         self._side_stream = cupy.cuda.Stream(non_blocking=True, priority=-1)
+        guard_kernel_cache()
         cupy.arange(2).get()  # a missing compiler or header shows here, while `auto` can still choose the CPU
 
     def asarray(self, array: Array) -> Array:
