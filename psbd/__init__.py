@@ -8,10 +8,10 @@ from psbd.amg import Hierarchy, rigid_body_modes
 from psbd.attempts import Attempt
 from psbd.builder import MatrixBuilder, VectorBuilder
 from psbd.choice import Auto
-from psbd.comm import end_job_on_uncaught_exception
+from psbd.comm import end_job_on_failure
 from psbd.context import Context
 from psbd.descriptor import Descriptor
-from psbd.errors import ConvergenceError, InputError
+from psbd.errors import ConvergenceError, InputError, PerformanceWarning
 from psbd.ghosts import Halo
 from psbd.io import read_matrix, read_system, read_vector, write_matrix, write_vector
 from psbd.krylov import CG, CG1, CGS, FCG, FGMRES, GCR, GMRES, MINRES, BiCG, BiCGSTAB, BiCGSTABL, Reason, Richardson
@@ -58,6 +58,7 @@ __all__ = [
     "Matrix",
     "MatrixBuilder",
     "MultiVector",
+    "PerformanceWarning",
     "Reason",
     "Result",
     "Richardson",
@@ -78,4 +79,4 @@ __all__ = [
     "write_vector",
 ]
 
-end_job_on_uncaught_exception()
+end_job_on_failure()

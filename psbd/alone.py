@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from psbd import arrays, checks
-from psbd.backend import Backend, cpu_backend, cuda_backend
+from psbd.backend import Backend
 from psbd.choice import Auto
 from psbd.comm import Communicator, Launch
-from psbd.context import DEVICES, Context
+from psbd.context import DEVICES, Context, chosen_backend
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
 from psbd.matrix import Matrix
@@ -81,12 +81,7 @@ def adopted_preconditioner(M: Any, A: Linear) -> Any:
 
 @cache
 def _context(device: str, node_rank: int | None) -> Context:
-    try:
-        return _context_on(cpu_backend() if device == "cpu" else cuda_backend(node_rank))
-    except InputError:
-        if device == "cuda":
-            raise
-    return _context_on(cpu_backend())
+    return _context_on(chosen_backend(Communicator(), device, node_rank))
 
 
 _context_on = cache(Alone)

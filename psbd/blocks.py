@@ -114,11 +114,11 @@ class Blocks(Operator):
             self.ctx.comm.checkpoint()
             routine(x, out, alpha, beta)
             return
-        pending = self.halo.begin_fetch(x) if self._has_neighbours else None
+        pending = self.halo.begin_fetch(x) if self.ctx.size > 1 else None
         self.owned.apply(x, out, alpha, beta or 0)
-        if pending:
+        if pending and (ghosts := pending.end()).size:
             terms = self.backend.xp.empty((self.ghost.shape[0], x.shape[1]), out.dtype)
-            self.ghost.apply(pending.end(), terms, alpha)
+            self.ghost.apply(ghosts, terms, alpha)
             with np.errstate(all="ignore"):
                 out[self.boundary_rows] += terms
 

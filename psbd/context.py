@@ -1,11 +1,14 @@
 """The ranks of a job, and the device that each computes on."""
 
+import warnings
 from collections.abc import Callable
 
 from psbd import checks
 from psbd.backend import Backend, cpu_backend, cuda_backend
-from psbd.comm import Launch, connect
-from psbd.errors import InputError
+from psbd.backend.gpus import NoGpuError
+from psbd.comm import Communicator, Launch, connect
+from psbd.copying import Handle
+from psbd.errors import InputError, PerformanceWarning
 from psbd.fusion import Program, Routines
 from psbd.halo import TRANSPORTS, open_transport
 from psbd.profiling import PhaseProfile
@@ -13,13 +16,14 @@ from psbd.profiling import PhaseProfile
 DEVICES = ("auto", "cpu", "cuda")
 
 
-class Context:
+class Context(Handle):
     """A group of ranks, each bound to a device. Collective.
 
     `comm` is an mpi4py communicator, by default `COMM_WORLD`. It must outlive the context. With `device="auto"` the
-    ranks use their GPUs if every one of them has one, and else they all use the CPU. A rank takes the GPU whose
-    number is its rank on the node, modulo the number of GPUs that it sees. `transport` says how data travels between
-    the devices: `nccl`, `cuda-aware` or `staged`. `auto` takes the first of them that all ranks can use.
+    ranks use their GPUs if every one of them has one, and else they all use the CPU, with a `PerformanceWarning` if
+    that leaves a GPU unused. A rank takes the GPU whose number is its rank on the node, modulo the number of GPUs that
+    it sees. `transport` says how data travels between the devices: `nccl`, `cuda-aware` or `staged`. `auto` takes the
+    first of them that all ranks can use.
 
     A rank may set `watcher` to a function. Its solves then call it with the iteration and the estimated relative
     residual, at most ten times a second and only when the host is waiting anyway. It must not communicate.
@@ -59,14 +63,27 @@ class Context:
         return f"<psbd.Context: rank {self.rank} of {self.size} on {self.device} ({self.device_name})>"
 
     def _backend(self, device: str) -> Backend:
-        if device == "cpu":
-            return cpu_backend()
         # The launcher's count goes first, since `comm` may hold only some of the node's ranks.
         node_rank = Launch.current().node_rank
-        try:
-            with self.comm.agreement():
-                return cuda_backend(self.comm.node_rank if node_rank is None else node_rank)
-        except InputError:
-            if device == "cuda":
-                raise
+        return chosen_backend(self.comm, device, self.comm.node_rank if node_rank is None else node_rank)
+
+
+def chosen_backend(comm: Communicator, device: str, node_rank: int | None) -> Backend:
+    """Return the back end for a device's name. `auto` warns on rank 0 if it has to leave a GPU unused. Collective."""
+    if device == "cpu":
         return cpu_backend()
+    has_gpu = True
+    try:
+        with comm.agreement():
+            try:
+                return cuda_backend(node_rank)
+            except NoGpuError:
+                has_gpu = False
+                raise
+    except InputError as error:
+        if device == "cuda":
+            raise
+        if comm.sum(has_gpu) and comm.rank == 0:
+            message = f"psbd computes on the CPU, since {error}. With device 'cpu' it does so without this warning"
+            warnings.warn(message, PerformanceWarning, stacklevel=4)
+    return cpu_backend()

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from psbd import checks
 from psbd.backend import Array, Phase
+from psbd.copying import Handle
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
 from psbd.fusion import Buffer, Value
@@ -15,11 +16,12 @@ from psbd.vector import Vector
 Function: TypeAlias = Callable[[Vector], Any]
 
 
-class LinearOperator(ArrayProducts):
+class LinearOperator(ArrayProducts, Handle):
     """A square linear map on the vectors of a descriptor, to solve with or to precondition with. Collective.
 
     `function(x)` is called on all ranks with a `Vector`, which it may keep or change. It returns a `Vector`, or this
-    rank's entries as an array. `adjoint` applies the conjugate transpose, which only BiCG needs.
+    rank's entries as an array. `adjoint` applies the conjugate transpose, which only BiCG needs. An exception that
+    either raises on one rank is raised on all.
     """
 
     __array_ufunc__ = None
@@ -48,15 +50,14 @@ class LinearOperator(ArrayProducts):
 
     def __matmul__(self, x: Vector) -> Vector:
         self.col_desc.require_equal(checks.instance(x, Vector, "x").desc, "x", "the operator's vectors")
-        return Vector(_result(self._function(x.copy()), self.row_desc).copy(), self.row_desc)
+        return Vector(_applied(self._function, x.copy()).copy(), self.row_desc)
 
     def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
         """Record `out = alpha A x + plus`, where `plus` does not read `out`."""
         function, desc, source, target = self._function, self.row_desc, x.cell, out.cell
 
         def run() -> None:
-            result = function(Vector(source.data.copy(), desc))
-            target.data[:] = _result(result, desc, must_be_real=target.dtype.kind != "c")
+            target.data[:] = _applied(function, Vector(source.data.copy(), desc), must_be_real=target.dtype.kind != "c")
 
         x.program.add_function(run, Phase.PRODUCT)
         out.version += 1
@@ -72,9 +73,11 @@ class LinearOperator(ArrayProducts):
 Linear: TypeAlias = Matrix | LinearOperator
 
 
-def _result(returned: Any, desc: Descriptor, must_be_real: bool = False) -> Array:
-    what = "the result of an operator's function"
-    with desc.ctx.comm.agreement():
+def _applied(function: Function, x: Vector, must_be_real: bool = False) -> Array:
+    """Return this rank's entries of the function's result. What it raises on any rank is raised on all."""
+    what, desc = "the result of an operator's function", x.desc
+    with desc.ctx.comm.users_code():
+        returned = function(x)
         if isinstance(returned, Vector):
             desc.require_equal(returned.desc, what, "its vectors")
             returned = returned.local

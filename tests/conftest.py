@@ -92,7 +92,10 @@ def cuda_twins_compile(request):
 
 @pytest.fixture
 def ctx(device, pytestconfig):
-    return psbd.Context(device=device, transport=pytestconfig.option.transport if device == "cuda" else "auto")
+    """Afterwards all ranks must have counted the same communications, or a rank's exit could end a sound job."""
+    ctx = psbd.Context(device=device, transport=pytestconfig.option.transport if device == "cuda" else "auto")
+    yield ctx
+    assert len(set(WORLD.allgather(ctx.comm.communications))) == 1
 
 
 @pytest.fixture(params=SCALAR_TYPES)

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 from mpi4py import MPI
 
@@ -21,7 +23,8 @@ def test_one_rank_without_a_gpu_decides_for_all(monkeypatch):
         return "a GPU"
 
     monkeypatch.setattr(psbd.context, "cuda_backend", cuda_backend)
-    assert psbd.Context().device == "cpu"
+    with pytest.warns(psbd.PerformanceWarning, match="no usable GPU") if MPI.COMM_WORLD.rank == 0 else nullcontext():
+        assert psbd.Context().device == "cpu"
     with pytest.raises(psbd.InputError, match="no usable GPU"):
         psbd.Context(device="cuda")
 
@@ -69,12 +72,12 @@ def test_our_messages_do_not_meet_the_users(ctx):
 
 
 @pytest.mark.mpi(min_size=2)
-@pytest.mark.parametrize(("cause", "raised"), [(MemoryError, MemoryError), (KeyError, RuntimeError)])
+@pytest.mark.parametrize(("cause", "raised"), [(MemoryError, MemoryError), (KeyError, KeyError)])
 def test_any_failure_in_an_agreement_reaches_every_rank(ctx, cause, raised):
     def fail_on_one_rank():
         with ctx.comm.agreement():
             if ctx.rank == 1:
                 raise cause("here")
 
-    with pytest.raises(raised, match=r"here.*found by rank 1"):
+    with pytest.raises(raised, match=r"(?s)here" + ".*found by rank 1" * (ctx.rank != 1)):
         fail_on_one_rank()

@@ -3,6 +3,7 @@
 from functools import cache
 
 from psbd.backend.base import Array, Backend, DType
+from psbd.backend.gpus import NoGpuError, are_gpus_hidden, has_cupy, has_nvidia_driver
 from psbd.backend.steps import Launch, Phase, Step
 from psbd.errors import InputError
 
@@ -28,7 +29,8 @@ def cuda_backend(node_rank: int | None = None) -> Backend:
             _cuda = CudaBackend(node_rank)
         except Exception as error:  # CuPy reports a missing driver, card or library in many exception types
             cause = str(error).strip().partition("\n")[0]
-            raise InputError(
+            is_absent = are_gpus_hidden() or "cudaErrorNoDevice" in cause or not (has_cupy() or has_nvidia_driver())
+            raise (NoGpuError if is_absent else InputError)(
                 f"device 'cuda' has no usable GPU ({cause}). It needs an NVIDIA GPU with its driver, and CuPy: "
                 "install psbd's extra `cuda12` or `cuda13`, whichever CUDA version nvidia-smi shows, or run "
                 "`pip install 'cupy-cuda12x[ctk]'` or `pip install 'cupy-cuda13x[ctk]'`"

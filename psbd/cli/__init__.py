@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 import time
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
@@ -37,7 +38,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command on this rank, and return its exit status."""
     # Open MPI gives each rank a terminal. Numba would write a colour code to it at exit, behind the JSON.
     os.environ.setdefault("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", "1")
-    with interrupts.ending_at_once():
+    with interrupts.ending_at_once(), warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: say(f"psbd: warning: {message}", sys.stderr)
         try:
             comm = connect_program()
         except InputError as error:

@@ -1,14 +1,13 @@
 """Examines the GPUs, and how the ranks are bound to them and to the cores."""
 
 import os
-import shutil
 import socket
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from importlib.util import find_spec
 from itertools import groupby
 from typing import NamedTuple
 
+from psbd.backend.gpus import are_gpus_hidden, has_cupy, has_nvidia_driver
 from psbd.cli.findings import Finding
 from psbd.cli.printing import byte_size, counted
 from psbd.context import Context
@@ -86,13 +85,12 @@ def _obstacle(error: BaseException) -> tuple[str, str] | None:
         return None
     while isinstance(error, InputError) and error.__cause__:
         error = error.__cause__
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+    if are_gpus_hidden():
         return "CUDA_VISIBLE_DEVICES hides every GPU", "unset it, or ask the batch system for GPUs"
-    has_cupy, has_driver = find_spec("cupy") is not None, shutil.which("nvidia-smi") is not None
-    if not has_cupy and not has_driver:
+    if not has_cupy() and not has_nvidia_driver():
         remedy = f"on a machine with an NVIDIA GPU, install its driver and run {_INSTALL}"
         return "there is neither CuPy nor an NVIDIA driver", remedy
-    if not has_cupy:
+    if not has_cupy():
         return "CuPy is not installed", f"run {_INSTALL}"
     cause = str(error).strip().partition("\n")[0]
     remedy = f"check that nvidia-smi lists a GPU with free memory. If so, keep one CuPy only: {_INSTALL}"

@@ -1,13 +1,15 @@
 """The operations that psbd needs of a group of ranks."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from psbd.comm.ending import aborting_if_stuck
+from psbd.comm.portable import PortableError
 from psbd.errors import InputError
 
 T = TypeVar("T")
@@ -47,6 +49,7 @@ class Communicator:
 
     def __init__(self) -> None:
         self.traffic = Traffic()
+        self.communications = 0  # how many this rank has begun. All ranks count alike
         self._is_guarded = False
 
     def takes_device_memory(self) -> bool:
@@ -126,23 +129,46 @@ class Communicator:
         finally:
             self._is_guarded = before
 
+    @contextmanager
+    def users_code(self) -> Iterator[None]:
+        """A `guard` around a user's function.
+
+        The function may also wait in MPI calls of its own, where no checkpoint can tell it that another rank has
+        failed. So a rank that has failed ends the job, unless the others learn of it within some seconds.
+        """
+        with ExitStack() as deadline, self.guard():
+            try:
+                yield
+            except Exception as error:
+                if self.size > 1:
+                    deadline.enter_context(aborting_if_stuck(error))
+                raise
+
     def checkpoint(self) -> None:
-        """Under a `guard`, raise if another rank has failed. Call it after the allocations for a communication."""
+        """Under a `guard`, raise if another rank has failed. Call it after the allocations for a communication.
+
+        All ranks must call it, also those that have nothing to send or to receive.
+        """
         if self._is_guarded:
             self._agree(None)
+        self.communications += 1
 
     def _agree(self, failure: Exception | None) -> None:
+        """Raise the exception of the first rank that has failed, if any has."""
         if self.size == 1:
             return
         before, self._is_guarded = self._is_guarded, False
-        own = None if failure is None else _portable(failure)
+        own = None if failure is None else PortableError.of(failure)
         reports = self.allgather(own) if self.sum(own is not None) else []
         self._is_guarded = before
         for rank, report in enumerate(reports):
             if report:
-                error: Any = report[0](report[1] + f" (found by rank {rank})" * (reports.count(report) < self.size))
+                origin = f" (found by rank {rank})" if reports.count(report) < self.size else ""
+                error: Any = report.rebuilt(origin, failure)
                 error.is_agreed = True
-                raise error from failure
+                if failure is not None and error is not failure:
+                    error.__cause__ = failure
+                raise error
 
 
 class _Copies:
@@ -157,11 +183,3 @@ class _Copies:
 
     def wait(self) -> None:
         pass
-
-
-def _portable(error: Exception) -> tuple[type[Exception], str]:
-    """Describe an exception so that any rank can raise it."""
-    for kind in (InputError, MemoryError):
-        if isinstance(error, kind):
-            return kind, str(error)
-    return RuntimeError, f"{type(error).__name__}: {error}"

@@ -9,6 +9,7 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import NDArray
 
+from psbd.comm import farewells
 from psbd.comm.communicator import Communicator, Messages, Parcels
 from psbd.errors import InputError
 
@@ -27,6 +28,9 @@ class MpiCommunicator(Communicator):
         self.node_rank = node.Get_rank()
         self.node = node.bcast(self.rank)
         node.Free()
+        self._farewell = farewells.Farewell(self._comm, lambda: self.communications) if self.size > 1 else None
+        if self._farewell and MPI.Query_thread() == MPI.THREAD_MULTIPLE:
+            farewells.start_watching()
 
     @classmethod
     def of(cls, comm: object) -> "MpiCommunicator":
@@ -43,6 +47,8 @@ class MpiCommunicator(Communicator):
         return duplicate
 
     def free(self) -> None:
+        if self._farewell:
+            self._farewell.send()
         self._comm.Free()
 
     def takes_device_memory(self) -> bool:
@@ -113,4 +119,11 @@ def _free_requests(requests: list[MPI.Prequest]) -> None:
             request.Free()
 
 
+def _before_finalize(*_: object) -> None:
+    farewells.leave()
+
+
 _DUPLICATE = MPI.Comm.Create_keyval(delete_fn=lambda comm, key, duplicate: duplicate.free())
+
+# A program's own MPI.Finalize begins by deleting the attributes of COMM_SELF.
+MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=_before_finalize), None)
