@@ -16,7 +16,7 @@ from psbd.errors import InputError
 from psbd.formats.operator import Operator
 from psbd.formats.raw import RawArrays, checked_base
 from psbd.formats.runs import narrowed, spread
-from psbd.fusion import Buffer, Late, Rows, Several, Source, Value, select
+from psbd.fusion import Buffer, Late, Rows, RowTotals, Several, Source, Value, select
 
 if TYPE_CHECKING:
     from psbd.formats.csr import CSR
@@ -91,7 +91,7 @@ class Format(Operator):
 
     def record(
         self,
-        x: Buffer | Several,
+        x: Buffer | Several | RowTotals,
         out: Buffer,
         alpha: Value | None = None,
         plus: Value | None = None,
@@ -107,6 +107,12 @@ class Format(Operator):
         """Return entry (i, i) of every row i, and zero where none is stored."""
         out = self.backend.xp.empty(self.shape[0], self.dtype)
         self._routines.run(self._record_diagonal, out)
+        return out
+
+    def row_totals(self, x: Array = None) -> Array:
+        """Return the `RowTotals` of every row."""
+        out = self.backend.xp.empty(self.shape[0], np.complex128)
+        self._routines.run(self._record_totals, x, out)
         return out
 
     def triangular_solver(self, lower: bool = True, unit_diagonal: bool = False) -> TriangularSolver:
@@ -147,6 +153,9 @@ class Format(Operator):
 
     def _record_several(self, count: int, x: Buffer, out: Buffer, alpha: Value, beta: Value, *steps: Value) -> None:
         self._record_apply(Several(x, count, steps), out, alpha, beta)
+
+    def _record_totals(self, x: Buffer | None, out: Buffer) -> None:
+        self.record(RowTotals(x), out)
 
     def _record_diagonal(self, out: Buffer) -> None:
         out[:] = self.rows(None, self.dtype)

@@ -9,7 +9,7 @@ from psbd.formats.csr import CSR
 from psbd.formats.ell import ELL
 from psbd.formats.raw import RawArrays
 from psbd.formats.runs import offsets_of, round_up
-from psbd.fusion import Buffer, Late, Rows, Several, Source, Value
+from psbd.fusion import Buffer, Late, Rows, RowTotals, Several, Source, Value
 
 
 class HYB(Format):
@@ -66,7 +66,7 @@ class HYB(Format):
 
     def record(
         self,
-        x: Buffer | Several,
+        x: Buffer | Several | RowTotals,
         out: Buffer,
         alpha: Value | None = None,
         plus: Value | None = None,

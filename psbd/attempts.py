@@ -5,17 +5,13 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from psbd.amg import Hierarchy
-from psbd.backend import DType
 from psbd.choice import Ladder, Rung
 from psbd.errors import InputError
 from psbd.krylov import Progress, Reason
 from psbd.operators import Linear
 from psbd.precond import Inverse
-from psbd.preparation import Preparation
-from psbd.vector import Vector, scrambled
+from psbd.preparation import Preparation, Variant
 
 
 @dataclass(frozen=True)
@@ -44,7 +40,7 @@ class Attempt:
 class Climber:
     """Holds the set-up of one rung at a time. A solve starts where the last one converged. Collective."""
 
-    def __init__(self, A: Linear, ladder: Ladder, dtype: DType) -> None:
+    def __init__(self, A: Linear, ladder: Ladder, variant: Variant) -> None:
         self._A, self._ladder = A, ladder
         self._standing: tuple[Rung, Preparation] | None = None
         self._skipped: list[Attempt] = []  # reported by the next solve
@@ -52,7 +48,7 @@ class Climber:
         self.hierarchy: Hierarchy | None = None  # of the latest attempt
         errors = []
         for rung in ladder.current(A):
-            if isinstance(outcome := self._step_on(rung, dtype), Preparation):
+            if isinstance(outcome := self._step_on(rung, variant), Preparation):
                 self._first = rung
                 return
             errors.append(outcome)
@@ -60,7 +56,7 @@ class Climber:
         raise errors[0]
 
     def solve(self, progress: Progress) -> list[Attempt]:
-        """Improve `progress.x`. With more than one rung, an attempt that makes it worse is undone."""
+        """Improve `progress.x`. Each attempt goes on from the best x so far."""
         attempts, self._skipped = self._skipped, []
         rungs = self._ladder.current(self._A)
         first = rungs.index(self._first) if self._first in rungs else 0
@@ -71,11 +67,11 @@ class Climber:
             if not waiting:  # nothing stronger is left, so the quickest gets the rest
                 waiting, slow = [min(reversed(slow), key=slow.__getitem__)], {}
             rung = waiting.pop(0)
-            if not isinstance(outcome := self._step_on(rung, progress.x.dtype), Preparation):
+            if not isinstance(outcome := self._step_on(rung, Variant.of(progress)), Preparation):
                 errors.append(outcome)
                 attempts.append(Attempt.of(rung, Reason.NOT_SET_UP, obstacle=str(outcome)))
                 continue
-            began, guess = progress.iterations, progress.x.copy() if len(rungs) > 1 else None
+            began = progress.iterations
             progress.begin_attempt(self._patience(progress, rung) if waiting or slow else math.inf)
             reason = outcome.run(self._A, progress)
             self.hierarchy = outcome.inverse.hierarchy
@@ -83,7 +79,7 @@ class Climber:
             iterations = progress.iterations - began
             attempts.append(Attempt.of(rung, reason, iterations=iterations, relative_residual=progress.history[-1]))
 
-            if reason is Reason.CONVERGED:
+            if progress.state.is_solved:
                 self._first = rung
                 break
             if reason is Reason.TOO_SLOW:
@@ -92,10 +88,7 @@ class Climber:
                 waiting = [other for other in waiting if other.method != rung.method]
                 slow = {other: needed for other, needed in slow.items() if other.method != rung.method}
             if reason is Reason.STAGNATED and (waiting or slow):
-                floors += self._is_at_floor(progress)  # once may be the fault of a wild x
-            if guess is not None and progress.standing.residual > progress.start.residual:
-                progress.x[:] = guess
-                progress.stand_at(progress.start)
+                floors += progress.is_at_floor()  # once may be the fault of a wild x
             if reason in (Reason.ITERATION_LIMIT, Reason.STOPPED) or floors == 2:
                 break
         if not progress.history:
@@ -110,7 +103,7 @@ class Climber:
         expected = 60 if rung.preconditioner.name == "amg" else 100 + math.sqrt(self._A.shape[0])
         return min(expected, max(50, progress.iterations_left / 3))
 
-    def _step_on(self, rung: Rung, dtype: DType) -> Preparation | Exception:
+    def _step_on(self, rung: Rung, variant: Variant) -> Preparation | Exception:
         """Return a rung's set-up for the matrix's present values, or what prevents it."""
         began, A = time.perf_counter(), self._A
         try:
@@ -119,7 +112,7 @@ class Climber:
                 earlier = self._standing[1].inverse if self._standing and is_shared else None
                 self._standing = None
                 self._standing = rung, Preparation.of(A, *self._ladder.fitted(A, rung), earlier)
-            if self._standing[1].update(A, dtype):
+            if self._standing[1].update(A, variant):
                 A.ctx.backend.synchronize()
                 self.setup_seconds += time.perf_counter() - began
             return self._standing[1]
@@ -127,9 +120,3 @@ class Climber:
             self._standing = None
             self.setup_seconds += time.perf_counter() - began
             return (InputError if isinstance(error, InputError) else MemoryError)(str(error))  # without its frames
-
-    def _is_at_floor(self, progress: Progress) -> bool:
-        """Whether the residual is no larger than what the rounding of x leaves."""
-        desc, x = self._A.row_desc, progress.x
-        noise = self._A @ Vector((x * scrambled(desc, 3)).astype(x.dtype), desc)
-        return progress.standing.residual <= 4 * float(np.finfo(x.dtype).eps) * noise.norm()

@@ -5,13 +5,14 @@ from typing import Any
 
 from psbd import checks
 from psbd.assembly import DUPLICATES, Triplets, assemble, assemble_vector
+from psbd.copying import Distributed
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
 from psbd.matrix import Matrix
 from psbd.vector import Vector
 
 
-class _Builder:
+class _Builder(Distributed):
     def __init__(self, desc: Descriptor, dtype: Any, duplicates: str) -> None:
         self._ctx = checks.instance(desc, Descriptor, "desc").ctx
         self.dtype = checks.scalar_type(dtype)

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from psbd import checks
 from psbd.backend import Array
 from psbd.context import Context
+from psbd.copying import Handle
 from psbd.errors import InputError
 from psbd.index_maps import Boxes, Indices, Lists, Ranges, process_grid
 
 
-class Descriptor:
+class Descriptor(Handle):
     """A division of the indices 0 to `size - 1` among the ranks. Make one with a class method; each is collective.
 
     Queries take a number or an array of any shape. They answer in CuPy for CuPy input, and else in NumPy.

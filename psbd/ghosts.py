@@ -9,6 +9,7 @@ import numpy as np
 
 from psbd import checks
 from psbd.backend import Array, DType, Phase
+from psbd.copying import Handle
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
 from psbd.formats import Grouping
@@ -35,7 +36,7 @@ class Pending(Generic[T]):
         return finish()
 
 
-class Halo:
+class Halo(Handle):
     """The entries of a descriptor's vectors of which this rank wants copies, called ghosts. Collective.
 
     `indices` are global. They may be any rank's, in any order and repeated. `A.halo` is that of a matrix's columns.

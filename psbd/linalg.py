@@ -2,12 +2,16 @@
 
 A and M are sparse or dense matrices or linear operators, and the calling process solves on its own. M may also be a
 name such as "amg", or options such as `psbd.ILU(fill=1)`. Each call returns `(x, info)`, where x is the kind of array
-that b is. `info` is 0 only if |b - A x| <= max(rtol |b|, atol) for the residual recomputed from x. It is the number of
-iterations if they were used up or no longer helped, and negative after a failure: see `FAILURES`.
+that b is. `info` is 0 only if |b - A x| <= max(rtol |b|, atol) for the residual recomputed from x. If the rows of a
+matrix differ much in size, that must also hold with each row divided by its size, as in `psbd.solve`. `info` is the
+number of iterations if they were used up or no longer helped, and negative after a failure: see `FAILURES`.
 
 With a `psbd.Matrix` and a `psbd.Vector` the calls are collective, and x is a `Vector`.
 """
 
+import math
+import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -128,12 +132,15 @@ def gmres(
         kind = "legacy" if callback_type is None else callback_type
         checks.known_name(kind, ("x", "pr_norm", "legacy"), "callback_type")
     system.A.ctx.comm.same((kind, limits), "callback_type, the tolerances and maxiter")
+    if callback is not None and callback_type is None:
+        message = "gmres is called without specifying `callback_type`. As in SciPy, it is 'legacy' for now: name one"
+        warnings.warn(message, DeprecationWarning, stacklevel=2)
     kind = "none" if callback is None else kind
     most, cycles = limits.over(Limits(maxiter=10 * system.A.shape[0])).maxiter, 0
 
     def after_iteration(_: int, residual: float) -> None:
         assert callback is not None
-        callback(residual)
+        callback(np.float64(residual))
 
     def after_cycle(x: Array) -> bool:
         nonlocal cycles
@@ -151,9 +158,15 @@ def gmres(
     return x, max(1, cycles) if info > 0 else info
 
 
-def _limits(*given: Any) -> Limits:
-    """A tolerance may be an array without dimensions, which is what the norms of CuPy, PyTorch and JAX are."""
-    return Limits(*(limit.item() if getattr(limit, "ndim", None) == 0 else limit for limit in given))
+def _limits(rtol: Any, maxiter: Any, atol: Any) -> Limits:
+    """Take what SciPy and CuPy take: infinity, a float as `maxiter`, and the 0-d arrays that norms are on a GPU."""
+    rtol, maxiter, atol = (
+        limit.item() if getattr(limit, "ndim", None) == 0 else limit for limit in (rtol, maxiter, atol)
+    )
+    if isinstance(maxiter, float) and maxiter >= 0:
+        maxiter = math.ceil(min(maxiter, 2**53))
+    rtol, atol = (sys.float_info.max if tolerance == math.inf else tolerance for tolerance in (rtol, atol))
+    return Limits(rtol, maxiter, checks.magnitude(atol, "atol"))
 
 
 class _System:
@@ -204,8 +217,8 @@ class _System:
         return self.solve(method, limits, Observer(iterate=None if self._callback is None else self.report))
 
     def solve(self, method: Method, limits: Limits, observer: Observer) -> tuple[Any, int]:
-        solver = Solver(self.A, method, "none" if self.M is None else self.M)
-        (self.result,) = solver.run(self._b, self._x0, limits, observer, self._is_single)
+        solver = Solver(self.A, method, self.M)
+        (self.result,) = solver.run(self._b, self._x0, limits, observer, self._is_single, needs_plain=True)
         info = 0 if self.result.converged else FAILURES.get(self.result.reason, max(1, self.result.iterations))
         return self._returned(self.result.x), info
 

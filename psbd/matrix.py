@@ -7,6 +7,7 @@ import numpy as np
 
 from psbd import checks
 from psbd.algebra import norms, products, rows, values
+from psbd.algebra.nullspace import Declaration
 from psbd.algebra.overlap import Overlap
 from psbd.algebra.partitions import checked_partition, descriptors, partitioned
 from psbd.algebra.triangular import BlockTriangularSolver
@@ -14,6 +15,7 @@ from psbd.assembly import Triplets, assemble, checked_format
 from psbd.backend import Array, DType, Phase
 from psbd.blocks import Blocks, Modes
 from psbd.context import Context
+from psbd.copying import Data
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
 from psbd.matvec import ArrayProducts
@@ -23,7 +25,7 @@ from psbd.vector import Vector, common_type
 _MOST_MODES = 32
 
 
-class Matrix(ArrayProducts):
+class Matrix(ArrayProducts, Data):
     """A sparse matrix of which each rank holds the rows that it owns, on its device.
 
     Make one with `MatrixBuilder`, `from_global`, `from_local` or `read_matrix`. It holds a copy of its entries, and
@@ -41,6 +43,7 @@ class Matrix(ArrayProducts):
         self.format = blocks.owned.name
         self.record = blocks.record
         self.routines = self.ctx.new_routines()  # those that use this matrix
+        self.declared_nullspace: Declaration | None = None
         self._transposes: dict[bool, tuple[int, Matrix]] = {}  # each with the version that it was made from
 
     @classmethod
@@ -146,19 +149,39 @@ class Matrix(ArrayProducts):
             self.blocks.require_square("a near null space")
             if self.shape[0] % (block_size := checks.whole_number(block_size, "block_size", least=1, most=_MOST_MODES)):
                 raise InputError(f"the matrix's {self.shape[0]} rows are no multiple of block_size {block_size}")
-            if vectors is not None:
-                given = one_or_several(vectors, self.col_desc, "the near null space", "the matrix's columns")
-                vectors = MultiVector.from_vectors([given] if isinstance(given, Vector) else list(given))
-                if len(vectors) > _MOST_MODES:
-                    raise InputError(f"the near null space may have {_MOST_MODES} vectors, not {len(vectors)}")
-                if vectors.dtype.kind == "c" and self.dtype.kind != "c":
-                    raise InputError(f"the near null space is complex, but the matrix is {self.dtype}")
-                if checks.first_non_finite(vectors.local.T.ravel()) is not None:
-                    raise InputError("the near null space holds NaN or infinity")
-        self.ctx.comm.same((vectors and len(vectors), block_size), "the number of vectors and block_size")
-        if vectors is not None and not all(vector.norm() for vector in vectors):
-            raise InputError("a vector of the near null space is zero")
-        self.blocks.modes = Modes(vectors, block_size)
+        self.ctx.comm.same(block_size, "block_size")
+        self.blocks.modes = Modes(self._copied_vectors(vectors, "the near null space"), block_size)
+
+    def set_nullspace(self, vectors: Any = None, left: Any = None) -> None:
+        """Declare the matrix singular, so that solves project b onto its range. Collective.
+
+        A solve then removes from b what no x can give, reports the size of that as `result.inconsistency`, and returns
+        the x that is orthogonal to the null space. That is the least-squares solution of least norm.
+
+        Parameters
+        ----------
+        vectors : Vector, MultiVector or list of Vectors, optional
+            Up to 32 vectors that span the null space. They need not be orthogonal. By default they are the constants,
+            on each connected part of the matrix's graph whose rows sum to zero. An empty list removes the declaration.
+        left : Vector, MultiVector or list of Vectors, optional
+            The same for the conjugate transpose. If it differs from `vectors` and is not given, the first solve
+            computes it, by one more solve for each vector.
+
+        Raises
+        ------
+        InputError
+            If the matrix does not map the vectors to zero. A solve after new values checks that again.
+        """
+        with self.ctx.comm.agreement():
+            self.blocks.require_square("a null space")
+            is_removal = isinstance(vectors, list | tuple) and not vectors
+        if self.ctx.comm.same(is_removal, "whether the null space is empty"):
+            self.declared_nullspace = None
+            return
+        given = self._copied_vectors(vectors, "the null space"), self._copied_vectors(left, "the left null space")
+        declaration = Declaration(*given)
+        declaration.checked(self.blocks)
+        self.declared_nullspace = declaration
 
     # New matrices
 
@@ -168,7 +191,7 @@ class Matrix(ArrayProducts):
             own, dtype = rows.entries(self.blocks), self.dtype if dtype is None else checks.scalar_type(dtype)
             own = own._replace(values=checks.converted(own.values, dtype, "the values"))
         self.ctx.comm.same(dtype, "dtype")
-        return self._with_modes(self._of_entries(own, self.blocks.format if format is None else format))
+        return self._with_nullspaces(self._of_entries(own, self.blocks.format if format is None else format))
 
     def redistribute(self, partition: str | Descriptor, col_desc: Descriptor | None = None) -> "Matrix":
         """Return the same matrix with its rows divided by a partition's name or by a descriptor.
@@ -185,7 +208,7 @@ class Matrix(ArrayProducts):
                     checks.instance(col_desc, Descriptor, "col_desc")
                     self.col_desc.require_comparable(col_desc, "col_desc", "the matrix's columns")
             row_desc, of_columns = descriptors(own, self.row_desc, self.shape[1], partition)
-            return self._with_modes(Matrix(assemble(own, row_desc, col_desc or of_columns, self.blocks.format)))
+            return self._with_nullspaces(Matrix(assemble(own, row_desc, col_desc or of_columns, self.blocks.format)))
 
     def select(self, keep: Callable[[Array, Array, Array], Array], format: str = "auto") -> "Matrix":
         """Return the entries for which `keep(rows, cols, values)` holds. It is given device arrays of a rank's own."""
@@ -197,13 +220,13 @@ class Matrix(ArrayProducts):
         return self._of_entries(Triplets(*(array[mask] for array in own)), format)
 
     def __add__(self, other: "Matrix") -> "Matrix":
-        return self._combined((1, self), (1, other))
+        return self._sum(1, other)
 
     def __sub__(self, other: "Matrix") -> "Matrix":
-        return self._combined((1, self), (-1, other))
+        return self._sum(-1, other)
 
     def __mul__(self, factor: complex) -> "Matrix":
-        return self._combined((checks.number(factor, "a matrix's factor"), self))
+        return self._with_nullspaces(self._combined((checks.number(factor, "a matrix's factor"), self)))
 
     __rmul__ = __mul__
 
@@ -272,15 +295,44 @@ class Matrix(ArrayProducts):
         self._transposes[conjugate] = self.blocks.version, kept
         return kept
 
-    def _with_modes(self, copy: "Matrix") -> "Matrix":
+    def _copied_vectors(self, vectors: Any, what: str) -> MultiVector | None:
+        """Return a copy of the vectors of a null space or a near null space, after checking them."""
+        with self.ctx.comm.agreement():
+            if vectors is not None:
+                given = one_or_several(vectors, self.col_desc, what, "the matrix's columns")
+                vectors = MultiVector.from_vectors([given] if isinstance(given, Vector) else list(given))
+                if len(vectors) > _MOST_MODES:
+                    raise InputError(f"{what} may have {_MOST_MODES} vectors, not {len(vectors)}")
+                if vectors.dtype.kind == "c" and self.dtype.kind != "c":
+                    raise InputError(f"{what} is complex, but the matrix is {self.dtype}")
+                if checks.first_non_finite(vectors.local.T.ravel()) is not None:
+                    raise InputError(f"{what} holds NaN or infinity")
+        self.ctx.comm.same(vectors and len(vectors), f"the number of vectors of {what}")
+        if vectors is not None and not all(vector.norm() for vector in vectors):
+            raise InputError(f"a vector of {what} is zero")
+        return vectors
+
+    def _pass_on_near_nullspace(self, other: "Matrix") -> None:
         if self.blocks.modes:
             vectors, block_size = self.blocks.modes
-            moved = vectors and MultiVector.from_vectors([vector.redistribute(copy.col_desc) for vector in vectors])
-            copy.blocks.modes = Modes(moved, block_size)
-        return copy
+            other.blocks.modes = Modes(_moved(vectors, other.col_desc), block_size)
+
+    def _with_nullspaces(self, other: "Matrix") -> "Matrix":
+        """Return a matrix with this one's values, or a multiple of them, once it has this one's null spaces too."""
+        self._pass_on_near_nullspace(other)
+        if declared := self.declared_nullspace:
+            moved = _moved(declared.right, other.col_desc), _moved(declared.left, other.row_desc)
+            other.declared_nullspace = Declaration(*moved)
+        return other
 
     def _of_entries(self, entries: Triplets, format: str) -> "Matrix":
         return Matrix(assemble(entries, self.row_desc, self.col_desc, format))
+
+    def _sum(self, sign: int, other: "Matrix") -> "Matrix":
+        """The sum has the first near null space among its terms. It may not be singular, so it has no null space."""
+        total = self._combined((1, self), (sign, other))
+        (self if self.blocks.modes else other)._pass_on_near_nullspace(total)
+        return total
 
     def _combined(self, *terms: tuple[complex, "Matrix"]) -> "Matrix":
         with self.ctx.comm.agreement(), np.errstate(all="ignore"):
@@ -294,3 +346,9 @@ class Matrix(ArrayProducts):
             entries = Triplets.joined(self.ctx.backend, scaled, dtype)
         self.ctx.comm.same(([factor for factor, _ in terms], dtype.name), "a matrix's factor")
         return self._of_entries(entries, "auto")
+
+
+def _moved(vectors: MultiVector | None, desc: Descriptor) -> MultiVector | None:
+    if vectors is None or vectors.desc == desc:
+        return vectors
+    return MultiVector.from_vectors([vector.redistribute(desc) for vector in vectors])

@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from psbd import checks
 from psbd.arrays import Shareable
 from psbd.backend import Array, DType
+from psbd.copying import Data
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
 from psbd.vector import Vector, agreed_root
 
 
-class MultiVector(Shareable):
+class MultiVector(Shareable, Data):
     """Vectors that are divided alike, as the columns of one array. Make one with a class method.
 
     A product reads the matrix once for eight of them, and a halo exchange sends one message for all.

@@ -8,7 +8,7 @@ from psbd.errors import InputError
 from psbd.krylov import CRITERIA, METHODS, Method
 from psbd.matrix import Matrix
 from psbd.operators import LinearOperator
-from psbd.precond import PRECONDITIONERS, Inverse, Preconditioner
+from psbd.precond import PRECONDITIONERS, Identity, Inverse, Preconditioner
 
 DEFAULT_MAXITER = 10_000
 
@@ -41,6 +41,8 @@ def checked_method(method: Any) -> Method | Auto:
 
 def checked_preconditioner(M: Any) -> Any:
     """Return a preconditioner's options, or the user's own preconditioner as it is."""
+    if M is None:
+        return Identity()
     if isinstance(M, type):
         raise InputError(f"the preconditioner must be an object, not a class: write {M.__name__}()")
     if isinstance(M, Preconditioner | Auto | Inverse | Matrix | LinearOperator) or callable(M):

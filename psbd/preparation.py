@@ -1,10 +1,12 @@
 """What a solver sets up for one matrix, one method and one preconditioner."""
 
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from psbd.backend import DType, Phase
 from psbd.factors.stages import Chain, Stage
-from psbd.krylov import Driver, Method, Operators, Progress, Reason
+from psbd.krylov import Driver, Method, Operators, Progress, Reason, Recurrence
+from psbd.krylov.workspace import unpreconditioned
 from psbd.matrix import Matrix
 from psbd.operators import Linear
 from psbd.precond import Identity, Inverse, Preconditioner
@@ -16,12 +18,23 @@ _MOST_KEPT = 2**25
 _kept: WeakKeyDictionary[Matrix, "Preparation"] = WeakKeyDictionary()
 
 
+class Variant(NamedTuple):
+    """What a solve decides of a method's recording."""
+
+    dtype: DType
+    is_scaled: bool
+
+    @classmethod
+    def of(cls, progress: Progress) -> "Variant":
+        return cls(progress.x.dtype, progress.system.weights is not None)
+
+
 class Preparation:
-    """A preconditioner that is set up, and a method's drivers for it. It does not keep the matrix alive."""
+    """A preconditioner that is set up, and a method's recurrences for it. It does not keep the matrix alive."""
 
     def __init__(self, method: Method, preconditioner: Preconditioner | Inverse, inverse: Inverse) -> None:
         self.method, self.preconditioner, self.inverse = method, preconditioner, inverse
-        self._idle: dict[DType, Driver] = {}
+        self._idle: dict[Variant, Recurrence] = {}
         self._stage: Stage | None = None
         self._versions = -1, -1
 
@@ -40,39 +53,40 @@ class Preparation:
         assert isinstance(A, Matrix)
         return cls(method, M, M.set_up(A, method.needs_definite))
 
-    def update(self, A: Linear, dtype: DType) -> bool:
-        """Have a driver ready for the present values, and return whether that took any work. Collective."""
+    def update(self, A: Linear, variant: Variant) -> bool:
+        """Have a recurrence ready for the present values, and return whether that took any work. Collective."""
         stage = self.inverse.stage()
         versions = A.version, self.inverse.version
         is_new, self._versions = versions != self._versions, versions
         # A recording reads the arrays that new values are written to. Only adjoints are copies.
         if stage is not self._stage or (is_new and self.method.needs_adjoints):
             self._idle, self._stage = {}, stage
-        if dtype in self._idle:
+        if variant in self._idle:
             return is_new
-        self._idle[dtype] = self._new_driver(A, dtype)
+        self._idle[variant] = self._new_recurrence(A, variant)
         return True
 
     def run(self, A: Linear, progress: Progress) -> Reason:
-        """Solve, after `update`. A thread, or a callback's own solve, that finds the driver in use makes another."""
-        idle, dtype = self._idle, progress.x.dtype
-        driver = idle.pop(dtype, None) or self._new_driver(A, dtype)
+        """Solve, after `update`. A thread, or a callback's solve, that finds the recurrence in use makes another."""
+        idle, variant = self._idle, Variant.of(progress)
+        recurrence = idle.pop(variant, None) or self._new_recurrence(A, variant)
         try:
-            return driver.solve(progress)
+            return Driver(recurrence, progress).solve(suspects_nullspace=self.inverse.stage().is_singular)
         finally:
-            idle[dtype] = driver
+            idle[variant] = recurrence
 
-    def _new_driver(self, A: Linear, dtype: DType) -> Driver:
-        stage, comm = self.inverse.stage(), A.ctx.comm
+    def _new_recurrence(self, A: Linear, variant: Variant) -> Recurrence:
+        stage, comm, method = self.inverse.stage(), A.ctx.comm, self.method
         if isinstance(A, Matrix):
             _kept.pop(A, None)
         with A.ctx.backend.phase(Phase.SET_UP):
-            adjoints = Operators(A.H.record, stage.adjoint().record) if self.method.needs_adjoints else None
+            operators = Operators(A.record, unpreconditioned if self.inverse.name == Identity.name else stage.record)
+            adjoints = Operators(A.H.record, stage.adjoint().record) if method.needs_adjoints else None
             with comm.agreement():
-                driver = Driver(A, self.method, dtype, Operators(A.record, stage.record), adjoints)
-            driver.capture()
+                recurrence = Recurrence(A, method, variant.dtype, operators, adjoints, variant.is_scaled)
+            recurrence.capture()
         is_light = isinstance(self.preconditioner, Preconditioner) and self.preconditioner.is_light and not adjoints
-        nbytes = driver.nbytes + sum(other.nbytes for other in list(self._idle.values()))
+        nbytes = recurrence.nbytes + sum(other.nbytes for other in list(self._idle.values()))
         if isinstance(A, Matrix) and is_light and not comm.sum(nbytes > _MOST_KEPT):
             _kept[A] = self
-        return driver
+        return recurrence

@@ -1,20 +1,21 @@
 """Solves A x = b."""
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias, overload
+from typing import Any, NoReturn, TypeAlias, overload
 
 import numpy as np
 
 from psbd import arrays, checks
 from psbd.alone import adopted_matrix, adopted_preconditioner, device_for
+from psbd.analysis import Analysis
 from psbd.attempts import Climber
-from psbd.backend import Array
+from psbd.backend import Array, Phase
 from psbd.choice import Auto, Ladder
+from psbd.copying import Distributed
 from psbd.errors import ConvergenceError, InputError
-from psbd.krylov import Callback, Method, NoFiniteStartError, Progress, Reason, Rule
+from psbd.krylov import Callback, Method, NoFiniteStartError, Progress, Reason, StoppingCriterion, System
 from psbd.krylov.progress import Observer
 from psbd.matrix import Matrix
 from psbd.matvec import as_array, as_vectors, whole_array
@@ -22,15 +23,16 @@ from psbd.multivector import MultiVector
 from psbd.operators import Function, Linear, LinearOperator
 from psbd.options import DEFAULT_MAXITER, Limits, checked_method, checked_preconditioner
 from psbd.precond import Identity, Inverse, Preconditioner
+from psbd.preparation import Variant
 from psbd.result import Result
 from psbd.vector import Vector
 
 MethodLike: TypeAlias = str | Method | Auto
-PreconditionerLike: TypeAlias = str | Preconditioner | Auto | Inverse | Linear | Function
+PreconditionerLike: TypeAlias = str | Preconditioner | Auto | Inverse | Linear | Function | None
 Several: TypeAlias = MultiVector | Sequence[Vector]
 
 
-class Solver:
+class Solver(Distributed):
     """Sets a method and a preconditioner up once, to solve with many right-hand sides. Collective.
 
     `method` and `preconditioner` are names, or objects with options such as `GMRES(restart=50)`. The preconditioner
@@ -66,6 +68,7 @@ class Solver:
             method, M = checked_method(method), checked_preconditioner(preconditioner)
             self._limits = Limits(rtol, maxiter, atol, criterion).checked()
             _require_fit(A, M)
+            _require_entries_for(self._limits.criterion, A)
         is_own = not isinstance(M, Preconditioner | Auto)
         kind = "a function" if callable(M) else repr(type(M)) if is_own else M
         A.ctx.comm.same((method, kind, self._limits), "the solver's options")
@@ -73,7 +76,11 @@ class Solver:
             M = Inverse.given(LinearOperator(A.row_desc, M, A.dtype) if callable(M) else M)
         # A preconditioner's precision has no say, but a complex one makes the system complex.
         self._dtype = np.promote_types(A.dtype, np.complex64) if is_own and M.dtype.kind == "c" else A.dtype
-        self._climber = Climber(A, Ladder(A, method, M), self._dtype)
+        self._autos = [choice if isinstance(choice, Auto) else Auto() for choice in (method, M)]
+        self._computes_left_nullspace = True
+        with A.ctx.backend.phase(Phase.SET_UP):
+            is_scaled = self._criterion(self._limits.criterion, Analysis.of(A, self._dtype)) == "scaled"
+        self._climber = Climber(A, Ladder(A, method, M), Variant(self._dtype, is_scaled))
         self.setup_seconds = time.perf_counter() - began
 
     @overload
@@ -96,7 +103,8 @@ class Solver:
     ) -> Result | list[Result]:
         """Solve for one right-hand side or several, as `psbd.solve` does. Collective."""
         limits, observer = Limits(rtol, maxiter, atol, criterion), Observer(callback)
-        if self._takes_arrays:
+        is_array = self.A.ctx.size == 1 and not isinstance(_listed(b)[0], Vector)
+        if self._takes_arrays or is_array:
             results = self._run_on_arrays(b, x0, limits, observer)
             is_one = len(results) == 1
         else:
@@ -108,23 +116,35 @@ class Solver:
         return results[0] if is_one else results
 
     def run(
-        self, b: Any, x0: Any, limits: Limits, observer: Observer, is_single: bool = False, check: bool = False
+        self,
+        b: Any,
+        x0: Any,
+        limits: Limits,
+        observer: Observer,
+        is_single: bool = False,
+        check: bool = False,
+        needs_plain: bool = False,
     ) -> list[Result]:
         """Do the work of `solve`, on vectors. With `is_single`, x has single precision whatever A has. Collective.
 
-        It raises no `ConvergenceError`, but makes sure that the ranks agree on `check`.
+        It raises no `ConvergenceError`, but makes sure that the ranks agree on `check`. With `needs_plain`, the
+        criterion `scaled` does not excuse a plain residual at its rounding floor.
         """
         A, comm = self.A, self.A.ctx.comm
         with comm.agreement():
             limits = limits.checked().over(self._limits)
             if not (observer.estimate is None or callable(observer.estimate)):
                 raise InputError(f"callback must be a function, not {type(observer.estimate).__name__}")
-            if limits.criterion == "backward" and not isinstance(A, Matrix):
-                raise InputError("criterion 'backward' needs the norm of a matrix, which an operator does not give")
+            _require_entries_for(limits.criterion, A)
             systems = self._systems(b, x0, is_single)
-        settings = limits, bool(check), [part is None for part in observer], [x.dtype.name for _, x in systems]
-        comm.same(settings, "the tolerances, maxiter, check, having a callback, and the dtype of each b")
-        return [self._solve_one(rhs, x, limits, observer) for rhs, x in systems]
+        settings = (
+            limits,
+            bool(check),
+            [part is None for part in observer],
+            [(rhs.dtype.name, x is None) for rhs, x in systems],
+        )
+        comm.same(settings, "the tolerances, maxiter, check, having a callback or x0, and the dtype of each b")
+        return [self._solve_one(rhs, x, limits, observer, needs_plain) for rhs, x in systems]
 
     def _run_on_arrays(self, b: Any, x0: Any, limits: Limits, observer: Observer) -> list[Result]:
         """Solve for each column of an array, and return each x as the same kind of array."""
@@ -132,14 +152,15 @@ class Solver:
         if isinstance(_listed(b)[0], Vector):
             raise InputError("b is a psbd.Vector, but A is no psbd.Matrix: make one with psbd.Matrix.from_global")
         sides = whole_array(b, desc, "b")
-        guesses = [None] if x0 is None else as_vectors(whole_array(x0, desc, "x0"), desc)
-        x0 = guesses[0] if len(guesses) == 1 else guesses
+        if x0 is not None and not isinstance(_listed(x0)[0], Vector):
+            guesses = as_vectors(whole_array(x0, desc, "x0"), desc)
+            x0 = guesses[0] if len(guesses) == 1 else guesses
         results = self.run(as_vectors(sides, desc), x0, limits, observer, arrays.lacks_double(b))
         shape = sides.shape if len(results) == 1 else desc.size
         return [replace(result, x=arrays.like(b, as_array(result.x).reshape(shape))) for result in results]
 
     def _systems(self, b: Any, x0: Any, is_single: bool) -> list[tuple[Array, Array]]:
-        """Return each right-hand side with a new array that holds its first guess, both in the type of its solve."""
+        """Return each right-hand side with a copy of its first guess or None, both in the type of its solve."""
         A, sides = self.A, _listed(b)
         guesses = _listed(x0) if isinstance(x0, MultiVector | list | tuple) else [x0] * len(sides)
         if len(guesses) != len(sides):
@@ -150,55 +171,47 @@ class Solver:
             dtype = np.promote_types(self._dtype, side.dtype)
             if is_single:
                 dtype = np.dtype("complex64" if dtype.kind == "c" else "float32")
-            if guess is None:
-                x = Vector.zeros(A.col_desc, dtype).local
-            else:
+            if guess is not None:
                 A.col_desc.require_equal(checks.instance(guess, Vector, "x0").desc, "x0", "the matrix's columns")
-                x = checks.converted(guess.local, dtype, "the entries of x0")
-            systems.append((side.local.astype(dtype, copy=False), x))
+                guess = checks.converted(guess.local, dtype, "the entries of x0")
+            systems.append((side.local.astype(dtype, copy=False), guess))
         return systems
 
-    def _solve_one(self, b: Array, x: Array, limits: Limits, observer: Observer) -> Result:
+    def _criterion(self, name: str | None, analysis: Analysis) -> str:
+        """Return what `auto` stands for."""
+        if name in (None, "auto"):
+            return "rhs" if analysis.is_well_scaled else "scaled"
+        return str(name)
+
+    def _solve_singular(self, adjoint: Matrix, b: Vector, atol: float) -> Vector:
+        """Solve with the adjoint, for a left null vector. That solve does not ask for one in turn."""
+        solver = Solver(adjoint, self._autos[0], self._autos[1], rtol=0, atol=atol, criterion="rhs")
+        solver._computes_left_nullspace = False
+        return solver.solve(b, check=False).x
+
+    def _solve_one(self, b: Array, x0: Array, limits: Limits, observer: Observer, needs_plain: bool) -> Result:
         A, ctx, began, spent = self.A, self.A.ctx, time.perf_counter(), self._climber.setup_seconds
-        limits = limits.over(Limits(1e-5 if x.dtype.char in "fF" else 1e-8, DEFAULT_MAXITER, 0.0, "rhs"))
-        norm = A.norm(math.inf) if limits.criterion == "backward" and isinstance(A, Matrix) else 0.0
-        if norm == math.inf:
-            raise InputError("the matrix's norm overflows double precision: scale the system down")
-        rule = Rule(ctx, limits.criterion, limits.rtol, limits.atol, norm)
-        progress = Progress(ctx.comm, b, x, rule, limits.maxiter, observer)
+        limits = limits.over(Limits(1e-5 if b.dtype.char in "fF" else 1e-8, DEFAULT_MAXITER, 0.0))
+        analysis = Analysis.of(A, b.dtype)
+        name = self._criterion(limits.criterion, analysis)
+        solve_singular = self._solve_singular if self._computes_left_nullspace else None
+        system = System(A, b, x0, analysis, name == "scaled", solve_singular)
+        criterion = StoppingCriterion(system, name, limits.rtol, limits.atol, needs_plain)
+        progress = Progress(system, criterion, limits.maxiter, observer)
         try:
             with ctx.backend.annotation("solve"):
                 attempts = self._climber.solve(progress)
         except NoFiniteStartError:
-            with ctx.comm.agreement():
-                _require_finite(b, A, "b")
-                _require_finite(x, A, "x0")
-            cause = "overflows double precision: scale the system down"
-            if not isinstance(A, Matrix):
-                cause = f"is not finite, since the operator gave NaN or infinity or since it {cause}"
-            raise InputError(f"the norm of b, or of b - A x0, {cause}") from None
+            _refuse_start(A, b, x0)
+        progress.end_no_worse()
         ctx.backend.synchronize()
-        last = next(attempt for attempt in reversed(attempts) if attempt.reason is not Reason.NOT_SET_UP)
+        with ctx.comm.agreement():
+            if progress.watchers_error:
+                raise progress.watchers_error
         setting_up = self._climber.setup_seconds - spent
         self.setup_seconds += setting_up
-        return Result(
-            x=Vector(x, A.col_desc),
-            converged=last.reason is Reason.CONVERGED,
-            reason=Reason.STAGNATED if last.reason is Reason.TOO_SLOW else last.reason,
-            iterations=progress.iterations,
-            relative_residual=progress.history[-1],
-            history=np.array(progress.history),
-            criterion=limits.criterion,
-            error=progress.standing.error,
-            rtol=limits.rtol,
-            atol=limits.atol,
-            method=last.method,
-            preconditioner=last.preconditioner,
-            attempts=tuple(attempts),
-            hierarchy=self._climber.hierarchy,
-            setup_seconds=self.setup_seconds,
-            solve_seconds=time.perf_counter() - began - setting_up,
-        )
+        seconds = self.setup_seconds, time.perf_counter() - began - setting_up
+        return Result.of(progress, attempts, self._climber.hierarchy, *seconds)
 
 
 @overload
@@ -224,10 +237,14 @@ def solve(
 ) -> Result | list[Result]:
     """Solve A x = b until |b - A x| <= max(rtol |b|, atol) in the 2-norm, for the residual recomputed from x.
 
+    If the rows of A differ much in size, the same must hold with each row divided by its size, and one of the two may
+    instead lie at its rounding floor. That is the `criterion` `scaled`. `rhs` is the first test alone, and there are
+    `initial` and `backward` too. A constant null space is detected: see also `Matrix.set_nullspace`.
+
     `rtol` defaults to 1e-8 in double precision and 1e-5 in single, `maxiter` to 10,000, and `atol` and `x0` to zero.
-    `criterion` may be `initial` or `backward` in place of `rhs`. `callback(iteration, relative_residual)` is called
-    after each iteration, and stops the solve if it returns True. Several right-hand sides give a list of results.
-    A solve that fails raises `ConvergenceError`, or with `check=False` returns its result. Collective.
+    `callback(iteration, relative_residual)` is called after each iteration, and stops the solve if it returns True.
+    Several right-hand sides give a list of results. A solve that fails raises `ConvergenceError`, or with `check=False`
+    returns its result, whose x is no worse than x0. Collective. On one rank, b may be an array, and then so is x.
 
     With a matrix or an operator of SciPy or CuPy, b is an array and `result.x` is one of the same kind. The calling
     process then solves alone, on `device`.
@@ -253,6 +270,24 @@ def _require_fit(A: Linear, M: Any) -> None:
             f"preconditioner '{M.name}' needs entries, which an operator does not give: set it up on a matrix B that "
             f"is close to the operator, as in psbd.{type(M).__name__}().set_up(B)"
         )
+
+
+def _require_entries_for(criterion: str | None, A: Linear) -> None:
+    needs = {"backward": "the norm of a matrix", "scaled": "the sizes of a matrix's rows"}
+    if criterion in needs and not isinstance(A, Matrix):
+        raise InputError(f"criterion '{criterion}' needs {needs[criterion]}, which an operator does not give")
+
+
+def _refuse_start(A: Linear, b: Array, x0: Array) -> NoReturn:
+    """Say why the first residual is not finite. Collective."""
+    with A.ctx.comm.agreement():
+        _require_finite(b, A, "b")
+        if x0 is not None:
+            _require_finite(x0, A, "x0")
+    cause = "overflows double precision: scale the system down"
+    if not isinstance(A, Matrix):
+        cause = f"is not finite, since the operator gave NaN or infinity or since it {cause}"
+    raise InputError(f"the norm of b, or of b - A x0, {cause}") from None
 
 
 def _require_finite(local: Array, A: Linear, name: str) -> None:

@@ -12,12 +12,13 @@ from psbd.arrays import Shareable
 from psbd.backend import Array, DType
 from psbd.backend.rowwise import RowKernel
 from psbd.context import Context
+from psbd.copying import Data
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
 from psbd.fusion import Buffer, Value, widened
 
 
-class Vector(Shareable):
+class Vector(Shareable, Data):
     """A vector of which each rank holds the entries that it owns, on its device. Make one with a class method."""
 
     __array_ufunc__ = None  # a NumPy scalar on the left leaves the operation to us
@@ -134,8 +135,7 @@ class Vector(Shareable):
     def axpby(self, alpha: complex, x: "Vector", beta: complex = 1) -> "Vector":
         """Replace this vector by `alpha x + beta self` in one pass, and return it. With `beta = 0` it is not read."""
         other, factors = self.matching(x), (checks.number(alpha, "alpha"), checks.number(beta, "beta"))
-        if self.dtype.kind != "c" and (other.dtype.kind == "c" or any(factor.imag for factor in factors)):
-            raise InputError(f"the result is complex, but the vector is {self.dtype}")
+        self._require_holding(other.dtype.kind == "c" or any(factor.imag for factor in factors))
         ctx, wide = self.desc.ctx, widened(self.dtype)
         alpha, beta = (wide.type(factor if wide.kind == "c" else factor.real) for factor in factors)
         other = other.copy() if ctx.backend.xp.may_share_memory(other, self._local) else other
@@ -167,6 +167,18 @@ class Vector(Shareable):
 
     __radd__, __rmul__ = __add__, __mul__
 
+    def __iadd__(self, other: "Vector | complex") -> "Vector":
+        return self._in_place(operator.iadd, other)
+
+    def __isub__(self, other: "Vector | complex") -> "Vector":
+        return self._in_place(operator.isub, other)
+
+    def __imul__(self, other: "Vector | complex") -> "Vector":
+        return self._in_place(operator.imul, other)
+
+    def __itruediv__(self, other: "Vector | complex") -> "Vector":
+        return self._in_place(operator.itruediv, other)
+
     def __rsub__(self, other: complex) -> "Vector":
         return self._elementwise(lambda own, number: number - own, other)
 
@@ -183,10 +195,24 @@ class Vector(Shareable):
         return other._local
 
     def _elementwise(self, operation: Callable[[Array, Any], Array], other: "Vector | complex") -> "Vector":
-        what = "an operand that is not a psbd.Vector"
-        operand = self.matching(other) if isinstance(other, Vector) else checks.number(other, what)
         with np.errstate(all="ignore"):  # as on a GPU, and so that no rank warns or raises alone
-            return Vector(operation(self._local, operand), self.desc)
+            return Vector(operation(self._local, self._operand(other)), self.desc)
+
+    def _in_place(self, operation: Callable[[Array, Any], Array], other: "Vector | complex") -> "Vector":
+        """As in NumPy, the vector keeps its memory and its type."""
+        self._require_holding(np.iscomplexobj(self._operand(other)))
+        checks.writable(self._local, "the vector")
+        self._elementwise(operation, other)
+        return self
+
+    def _operand(self, other: "Vector | complex") -> Any:
+        if isinstance(other, Vector):
+            return self.matching(other)
+        return checks.number(other, "an operand that is not a psbd.Vector")
+
+    def _require_holding(self, is_result_complex: bool) -> None:
+        if is_result_complex and self.dtype.kind != "c":
+            raise InputError(f"the result is complex, but the vector is {self.dtype}")
 
 
 def dots(*pairs: tuple[Vector, Vector]) -> NDArray[Any]:

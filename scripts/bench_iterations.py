@@ -1,7 +1,7 @@
 """Count iterations on a collection's matrices, beside PETSc's where that converges. Run it under mpiexec.
 
 The folder holds NAME.mtx.gz files, and an INDEX.tsv with the column `name` and those that CASES names.
-b = A x for x = numpy.random.default_rng(0).random(n), and the tolerance is 1e-8.
+b = A x for x = numpy.random.default_rng(0).random(n), and the tolerance is 1e-8, by the plain residual as in PETSc.
 """
 
 import argparse
@@ -30,7 +30,7 @@ def main() -> None:
         if any(row[column].isdigit() for column in CASES):
             (A, b), cells = collection_system(options.folder, row["name"], ctx), []
             for column, choices in CASES.items():
-                result = psbd.solve(A, b, *choices, check=False) if row[column].isdigit() else None
+                result = psbd.solve(A, b, *choices, check=False, criterion="rhs") if row[column].isdigit() else None
                 cells.append(f"{row[column]}, {result.iterations if result.converged else 'fails'}" if result else "")
             if ctx.rank == 0:
                 print_row(row["name"], *cells)

@@ -107,11 +107,27 @@ def dense_form(M):
 
 
 def assert_honest(S, b, result):
-    residual = true_residual(S, b, result.x)
-    assert np.isfinite(whole(result.x)).all()
-    assert result.converged == (result.reason == "converged") == (result.relative_residual <= result.rtol)
-    assert residual <= 1.01 * result.rtol if result.converged else residual > 0.99 * result.rtol
+    """Recompute what the criterion judges, and check that the outcome follows from it. x0 must have been zero."""
+    x, residual, rtol = whole(result.x), true_residual(S, b, result.x), result.rtol
+    assert np.isfinite(x).all()
+    assert result.converged == (result.reason == "converged") == (result.error <= rtol)
     assert len(result.history) == result.iterations + 1
+    assert result.converged or residual <= 1 + 1e-6
+    if result.criterion == "rhs":
+        assert residual <= 1.01 * rtol if result.converged else residual > 0.99 * rtol
+    elif result.converged:
+        sizes, noise = abs(S) @ np.ones(x.size), 4 * np.finfo(x.dtype).eps * (abs(S) @ abs(x))
+        r, b, noise = (np.stack([v, v / np.where(sizes, sizes, 1)]) for v in (b - S @ x, np.asarray(b), noise))
+        r, b, noise = (np.linalg.norm(v, axis=1) for v in (r, b, noise))
+        assert (r <= 1.01 * rtol * b + noise / 8).any()  # r itself has been rounded
+        assert (r <= np.maximum(1.01 * rtol * b, noise)).all()
+
+
+def neumann(n, speed=0.0):
+    """On an n x n grid. Its rows sum to zero, and without convection so do its columns."""
+    line = sp.diags_array([-1 - speed, 2.0, -1 + speed], offsets=[-1, 0, 1], shape=(n, n)).tolil()
+    line[0, 0], line[-1, -1] = 1 - speed, 1 + speed
+    return sp.csr_array(sp.kronsum(line, line))
 
 
 def laplacian(n):

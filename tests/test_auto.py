@@ -77,8 +77,8 @@ def test_the_users_choices_and_limit_stand(ctx, rng):
 
 
 def test_lu_can_be_ruled_out(ctx, rng):
-    S = sp.block_diag([sp.csr_array((1, 1)), general_matrix(rng, 8, float)])  # singular, so that all is tried
-    A, b = system(ctx, S, np.ones(9))
+    S = sp.block_diag([np.array([[1.0, 2], [2, 4]]), general_matrix(rng, 8, float)])  # singular, so that all is tried
+    A, b = system(ctx, S, np.ones(10))
     results = [psbd.solve(A, b, psbd.Auto(lu=lu), maxiter=250, check=False) for lu in (True, False)]
     assert [any(attempt.preconditioner == "lu" for attempt in result.attempts) for result in results] == [True, False]
 

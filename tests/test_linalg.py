@@ -35,6 +35,7 @@ def test_every_kind_of_matrix_and_preconditioner_is_taken(name, problem, device)
 
 
 @serial
+@pytest.mark.filterwarnings("ignore:gmres is called without")
 @pytest.mark.parametrize("name", NAMES)
 def test_limits_and_guesses_have_scipys_meanings(name, problem, device):
     S, b = problem

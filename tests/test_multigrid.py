@@ -245,7 +245,7 @@ def test_new_values_reuse_the_aggregates_the_patterns_and_the_recording(ctx, rng
     for values, is_recorded_again in [(shifted, False), (S.data * 1e40, True)]:
         with monkeypatch.context() as patch:
             if not is_recorded_again:
-                patch.delattr(psbd.preparation, "Driver")
+                patch.delattr(psbd.preparation, "Recurrence")
             updater.set(values)
             result = solver.solve(b)
         assert true_residual(sp.csr_array((values, S.coords)), whole(b), result.x) <= 1e-8

@@ -1,5 +1,7 @@
 """Systems on which solvers have lied, hung or returned NaN."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -197,7 +199,7 @@ def test_bad_arguments_are_refused_on_every_rank(ctx):
         ({"x0": 1j * b}, "x0 are complex"),
         ({"b": 1e308 * b}, "overflows"),
         ({"b": psbd.Vector.zeros(psbd.Descriptor.block(7, ctx))}, "b has 7 entries"),
-        ({"b": np.ones(6) if last else b}, "b must be a psbd.Vector"),
+        ({"b": "ones" if last else b}, "b must be a"),
         ({"A": psbd.Matrix.from_global(np.ones((6, 5)), ctx)}, "square matrix, but this one is 6 x 5"),
         ({"method": "bicgstap" if last else "cg"}, "unknown method 'bicgstap': choose from auto, cg"),
         ({"preconditioner": psbd.CG()}, "unknown preconditioner"),
@@ -205,7 +207,7 @@ def test_bad_arguments_are_refused_on_every_rank(ctx):
         ({"rtol": -1 if last else 1e-3}, "rtol must be"),
         ({"maxiter": 2.5}, "maxiter must be"),
         ({"atol": -1}, "atol must be"),
-        ({"criterion": "forward"}, "unknown criterion 'forward': choose from rhs, initial, backward"),
+        ({"criterion": "forward"}, "unknown criterion 'forward': choose from auto, rhs, scaled, initial, backward"),
         ({"callback": 3 if last else print}, "callback must be a function"),
         ({"preconditioner": psbd.ILU}, r"write ILU\(\)"),
         ({"preconditioner": psbd.Matrix.from_global(np.eye(5), ctx)}, "preconditioner has 5 entries"),
@@ -245,8 +247,35 @@ def test_options_that_differ_between_ranks_are_refused(ctx):
         psbd.Solver(A).solve(b, rtol=10.0**-ctx.rank)
 
 
-def test_auto_never_ends_worse_than_it_began(ctx):
-    S, b = laplacian(200), np.ones(200)  # CG's residual first grows
-    assert psbd.solve(*system(ctx, S, b), "cg", "jacobi", maxiter=3, check=False).relative_residual > 1
-    result = psbd.solve(*system(ctx, S, b), maxiter=3, check=False)
-    assert result.relative_residual == true_residual(S, b, result.x) == 1
+@pytest.mark.parametrize("method", ["auto", *psbd.krylov.METHODS])
+def test_no_solve_ends_worse_than_it_began(ctx, method, rng):
+    rough = sp.diags_array(10.0 ** rng.uniform(-4, 4, 200))
+    for S in (laplacian(200), laplacian(200) - 1.3 * sp.eye_array(200), rough @ laplacian(200)):
+        A, b = system(ctx, S, np.ones(200))  # the residual of CG and of its relatives first grows
+        for x0, maxiter in itertools.product([0 * b, 1e-3 * b], [1, 3, 30]):
+            result = psbd.solve(A, b, method, "jacobi", x0=x0, maxiter=maxiter, check=False)
+            assert result.relative_residual == pytest.approx(true_residual(S, np.ones(200), result.x))
+            assert result.relative_residual <= result.history[0]
+
+
+def test_a_few_steps_of_cg_still_precondition_though_their_residual_has_grown(ctx):
+    A, b = system(ctx, laplacian(200), np.ones(200))
+    inner = psbd.Solver(A, "cg", "jacobi", maxiter=3)
+    assert 0.9 < inner.solve(b, check=False).relative_residual < 1
+    assert psbd.solve(A, b, "fcg", lambda r: inner.solve(r, check=False).x).iterations < 100
+
+
+def test_the_advice_fits_what_was_run(ctx):
+    def advice(S, *choices, **options):
+        return psbd.solve(
+            *system(ctx, S, np.ones(S.shape[0], S.dtype)), *choices, **options, check=False
+        ).advice.lower()
+
+    S, shift = 0.7 * laplacian(30), np.roll(np.eye(10), 1, 0) - np.eye(10) * 1e-9
+    assert advice(S, "cg", "jacobi", rtol=1e-18).endswith("rounding of x allows. raise rtol")
+    assert advice(S.astype("float32"), "cg", "jacobi", rtol=1e-12).endswith("raise rtol, or use double precision")
+    assert "restart" not in advice(S, "cg", "jacobi", maxiter=2)
+    assert "a longer restart" in advice(S, "gmres", "jacobi", maxiter=2)
+    assert "stronger" not in advice(shift * np.arange(1, 11), "gmres", "lu", maxiter=0)
+    assert "try gmres" in advice(S, "richardson", "none")
+    assert "gmres" not in advice(np.diag([1e-300, 1e-300]) * 1e-20, "gmres", "none")

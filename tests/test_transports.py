@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from mpi4py import MPI
 
 import psbd
@@ -102,7 +103,8 @@ def test_ranks_with_different_kernels_iterate_equally_often(ctx, choices):
 def test_a_profile_counts_the_traffic_of_each_phase(ctx):
     def profiled(iterations):
         with ctx.profile() as profile:
-            result = psbd.solve(*system(ctx, laplacian(300), np.ones(300)), "cg", maxiter=iterations, check=False)
+            A, b = system(ctx, laplacian(300) + 0.1 * sp.eye_array(300), np.ones(300))
+            result = psbd.solve(A, b, "cg", maxiter=iterations, check=False)
         assert result.iterations == iterations
         return profile.phases
 

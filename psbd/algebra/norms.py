@@ -2,8 +2,11 @@
 
 import math
 
+import numpy as np
+
 from psbd import reductions
 from psbd.algebra.strips import Strip
+from psbd.backend import Array
 from psbd.blocks import Blocks
 from psbd.errors import InputError
 from psbd.formats import CSR
@@ -11,8 +14,20 @@ from psbd.fusion import widened
 from psbd.vector import Vector
 
 
+def row_totals(A: Blocks, x: Array = None) -> Array:
+    """Return the `RowTotals` of this rank's rows. x holds a rank's own entries; without it, nothing is sent."""
+    ghosts = None if x is None or A.ctx.size == 1 else A.halo.begin_fetch(x).end()
+    totals = A.owned.row_totals(x)
+    if A.ghost.nnz:
+        with np.errstate(over="ignore", invalid="ignore"):
+            totals[A.boundary_rows] += A.ghost.row_totals(ghosts)
+    return totals
+
+
 def row_sums(A: Blocks, absolute: bool) -> Vector:
     with A.ctx.comm.agreement():
+        if absolute or A.dtype.kind != "c":
+            return Vector((row_totals(A).imag if absolute else row_totals(A).real).copy(), A.row_desc)
         csr = _widened(A, absolute)
         return Vector(csr @ A.backend.xp.ones(csr.shape[1]), A.row_desc)
 

@@ -10,6 +10,7 @@ from psbd.algebra.strips import Strip
 from psbd.backend import Array
 from psbd.blocks import Blocks
 from psbd.columns import checked_width
+from psbd.copying import Distributed
 from psbd.errors import InputError
 from psbd.formats import CSR, Format
 from psbd.formats.runs import run_of_each
@@ -19,7 +20,7 @@ from psbd.multivector import Vectors, one_or_several, wrapped
 from psbd.vector import Vector
 
 
-class Overlap:
+class Overlap(Distributed):
     """Subdomains that overlap. All methods are collective.
 
     A layer holds the new columns of the rows before it. `indices` are a rank's own, followed by each layer's in

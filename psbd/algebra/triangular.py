@@ -3,11 +3,12 @@
 from typing import Any
 
 from psbd.blocks import Blocks
+from psbd.copying import Distributed
 from psbd.formats import TriangularSolver
 from psbd.multivector import Vectors, one_or_several, wrapped
 
 
-class BlockTriangularSolver:
+class BlockTriangularSolver(Distributed):
     """The inverse of T, which holds a triangle's entries whose row and column belong to one rank. Collective.
 
     The triangle is that of the global numbering. New values in the matrix are picked up by the next solve.

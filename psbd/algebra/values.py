@@ -9,6 +9,7 @@ from psbd import checks
 from psbd.assembly import DUPLICATES, refuse_duplicate
 from psbd.backend import Array, Phase
 from psbd.blocks import Blocks
+from psbd.copying import Distributed
 from psbd.descriptor import Descriptor
 from psbd.errors import InputError
 from psbd.formats import Grouping
@@ -18,7 +19,7 @@ from psbd.index_maps import find
 from psbd.vector import Vector
 
 
-class Updater:
+class Updater(Distributed):
     """Sets the same entries of a matrix again and again. Their indices travel once, and later only values."""
 
     def __init__(self, A: Blocks, rows: Any, columns: Any, duplicates: str) -> None:

@@ -11,7 +11,7 @@ from psbd.algebra.strips import Strip
 from psbd.amg import coarsest, modes
 from psbd.amg.coarsening import Coarsening, Problem
 from psbd.amg.cycle import Cycle, Level
-from psbd.amg.scaling import Scaling
+from psbd.amg.scaling import NO_ENERGY, Scaling
 from psbd.amg.settings import Settings
 from psbd.amg.spectrum import Lanczos, Spectrum
 from psbd.amg.storage import blank, held, held_vector
@@ -43,6 +43,7 @@ class Builder:
         self._tight: set[int] = set()  # the levels whose largest row sum was as good as an estimate
         self._lanczos: dict[int, Lanczos] = {}
         self._cycle: Cycle | None = None
+        self._is_singular = False  # whether a level of the latest build has a null space
         self._wide = widened(A.dtype)
         self._noise = max(2e-14, float(np.finfo(A.dtype).eps) / 4)  # what rounding makes of an eigenvalue of zero
 
@@ -57,6 +58,7 @@ class Builder:
                         self._cycle = self._build(single, earlier)
                     earlier = None
                 cycle = self._cycle = self._cycle or self._build(self._wide, earlier)
+                cycle.is_singular = self._is_singular
                 return cycle
         except Exception as error:
             self._coarsenings = []  # they may differ in how far they got
@@ -69,7 +71,7 @@ class Builder:
         )
 
     def _build(self, dtype: DType, earlier: Cycle | None) -> Cycle:
-        xp, levels = self._A.backend.xp, []
+        xp, levels, self._is_singular = self._A.backend.xp, [], False
         problem = Problem(Strip.of(self._A, self._wide), None, 1, xp.ones(self._A.shape[0]))
         for depth in itertools.count():
             old = earlier.levels[depth] if earlier else None
@@ -101,6 +103,7 @@ class Builder:
         """Scale the problem in place. Return its level, without the transfers, and its largest eigenvalue."""
         A, is_finest = problem.A, depth == 0
         scaling = Scaling.finest(A, self._definite) if is_finest else Scaling.coarse(A, problem.mass, self._noise)
+        self._is_singular |= scaling.most == NO_ENERGY
         sums = scaling.apply(A)
         bound = max(reductions.largest(A.ctx, sums), 1.0)
         if not bound < _OVERFLOWING:
@@ -115,7 +118,8 @@ class Builder:
         else:
             problem.modes, problem.mass = modes.scaled(problem.modes, scaling.right), problem.mass * scaling.right**2
         if A.row_desc.size <= self._settings.coarsest:
-            dense, least = coarsest.inverse(A, problem.mass, self._noise, self._definite)
+            dense, least, is_singular = coarsest.inverse(A, problem.mass, self._noise, self._definite)
+            self._is_singular |= is_singular
             self._require_safe(dtype, least > _LEAST_EIGENVALUE)
             inverse, spectrum = held(dense, dtype, old and old.inverse), Spectrum(bound)
         else:

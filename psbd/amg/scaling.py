@@ -11,6 +11,7 @@ from psbd.backend.teams import share, team_sum, zero
 from psbd.errors import InputError
 
 _HUGE = 1e308
+NO_ENERGY = 1.7e308
 
 
 class Scaling(NamedTuple):
@@ -19,7 +20,7 @@ class Scaling(NamedTuple):
     left: Array
     right: Array
     least: float  # of the other unknowns' diagonal entries: on a coarse level, over their masses
-    most: float
+    most: float  # on a coarse level, `NO_ENERGY` if there is such an unknown
 
     @classmethod
     def finest(cls, A: Strip, definite: bool) -> "Scaling":
@@ -96,7 +97,7 @@ def _survey_row(
         factors[i] = 1.0 / sqrt(abs(own)) + 0.0 * (max(total, 1.0) / abs(own))
         negated_sizes[i], sizes[i] = -size, size
     else:
-        factors[i], negated_sizes[i], sizes[i] = 0.0, -_HUGE, 0.0
+        factors[i], negated_sizes[i], sizes[i] = 0.0, -_HUGE, NO_ENERGY if noise and size >= 0.0 else 0.0
 
 
 @RowKernel

@@ -96,6 +96,19 @@ template <class Sum, class T> DEVICE Sum add_term(Sum total, decltype(nullptr), 
     return row == column ? total + Convert<Sum>::from(value) : total;
 }
 
+// See RowTotals in fusion/twins.py.
+template <class X> struct RowTotals { X x; };
+template <class X> DEVICE RowTotals<X> row_totals(X x) { return {x}; }
+
+template <class T> DEVICE float64 magnitude(T a) { return fabs(as_float64(a)); }
+template <class R> DEVICE float64 magnitude(Complex<R> a) { return abs(as_complex128(a)); }
+template <class X> DEVICE float64 magnitude_at(const X* x, int column) { return column < 0 ? 0 : magnitude(x[column]); }
+DEVICE float64 magnitude_at(decltype(nullptr), int) { return 1; }
+
+template <class X, class T> DEVICE complex128 add_term(complex128 total, RowTotals<X> x, int64, int column, T value) {
+    return total + complex(as_complex128(value).real, magnitude(value) * magnitude_at(x.x, column));
+}
+
 // Products with several vectors: a row's sum is a Pack, and x is a Several.
 
 template <class T, int COUNT> struct Pack { T of[COUNT]; };

@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, overload
 
 # Twins state `fastmath` so that they inherit nothing. It is off: it slows SpMV and drops checks for NaN.
 twin = njit(fastmath=False, error_model="numpy", forceinline=True)
@@ -57,8 +57,22 @@ def divide(numerator: Any, denominator: Any) -> Any:
 
 
 @twin
+def row_totals(x: Any) -> Any:
+    """Mark x for `add_term`. See `RowTotals`."""
+    return (x,)
+
+
 def add_term(total: Any, x: Any, row: Any, column: Any, value: Any) -> Any:
-    """Add one matrix entry's part in its row's result: of the product with `x`, or without `x` of the diagonal."""
-    if x is None:
-        return total + value if index(row) == index(column) else total
-    return total + type(total)(value) * x[index(column)]
+    """Add one matrix entry's part in its row's result: of the product with x, of `row_totals`, or of the diagonal."""
+    raise NotImplementedError("only kernels can call it")
+
+
+@overload(add_term, jit_options={"fastmath": False, "error_model": "numpy", "forceinline": True}, strict=False)
+def _add_term(total: Any, x: Any, row: Any, column: Any, value: Any) -> Any:
+    if isinstance(x, types.NoneType):
+        return lambda total, x, row, column, value: total + value if index(row) == index(column) else total
+    if isinstance(x, types.Array):
+        return lambda total, x, row, column, value: total + type(total)(value) * x[index(column)]
+    if isinstance(x[0], types.NoneType):
+        return lambda total, x, row, column, value: total + complex(value.real, abs(value * 1.0))
+    return lambda total, x, row, column, value: total + complex(value.real, abs(value * 1.0 * x[0][index(column)]))

@@ -98,6 +98,8 @@ def run(options: argparse.Namespace) -> int:
         "reason": result.reason,
         "iterations": result.iterations,
         "relative_residual": result.relative_residual,
+        "scaled_residual": result.scaled_residual,
+        "inconsistency": result.inconsistency,
         "error": result.error,
         "message": result.message,
         "attempts": [asdict(attempt) for attempt in result.attempts],

@@ -30,7 +30,8 @@ def require_small(rows: int, entries: int, most_entries: int) -> None:
 class CompleteFactoriser:
     """Factorises matrices on one pattern, in double precision. A later one reuses the column order of the first.
 
-    The diagonal of a singular matrix is shifted slightly. `numbers` are those of the rows in messages.
+    A constant null space is pinned, and the diagonal of any other singular matrix is shifted slightly.
+    `numbers` are those of the rows in messages.
     """
 
     def __init__(self, most_entries: int, numbers: Callable[[Array], Array]) -> None:
@@ -50,8 +51,9 @@ class CompleteFactoriser:
         largest = abs(S).max(axis=1).toarray().ravel()
         with np.errstate(over="ignore"):
             left = 1 / np.where(largest > 0, largest, 1)
+        S = _pinned(diags_array(left) @ S, float(np.finfo(A.dtype).eps))
         for shift in _SHIFTS if np.isfinite(left).all() else ():
-            if factors := _factorised((diags_array(left) @ S + shift * eye_array(n)).tocsc()[:, self._order]):
+            if factors := _factorised((S + shift * eye_array(n)).tocsc()[:, self._order]):
                 break
         else:
             row = self._numbers(backend.xp.asarray([largest.argmin()])).item()
@@ -83,6 +85,21 @@ class CompleteFactoriser:
         run_twin(cpu_backend(), Twin("psbd.factors.host", "count_normal_factor"), arguments, count)
         require_small(n, 2 * int(count[0]), self._most_entries)
         return order
+
+
+def _pinned(S: Any, epsilon: float) -> Any:
+    """Double one diagonal entry in each part of the graph whose rows sum to zero. The rows' largest entries are 1.
+
+    The inverse then solves any consistent system. A pivot that is only rounding would blow up the constants.
+    """
+    from scipy.sparse import diags_array
+    from scipy.sparse.csgraph import connected_components
+
+    if not (is_balanced := abs(S.sum(axis=1)) <= 4 * epsilon * abs(S).sum(axis=1)).any():
+        return S
+    _, parts = connected_components(S != 0, directed=False)
+    firsts = np.unique(parts, return_index=True)[1][np.bincount(parts, ~is_balanced) == 0]
+    return S + diags_array(S.diagonal() * np.isin(np.arange(parts.size), firsts))
 
 
 def _factorised(S: Any) -> tuple[Any, ...] | None:

@@ -12,6 +12,8 @@ from psbd.fusion import Buffer, Value, as_value
 
 
 class Stage(ABC):
+    is_singular = False  # whether its set-up has met a null space of the matrix. All ranks agree on it
+
     @abstractmethod
     def record(self, r: Value) -> Value:
         """Record the application to a vector. The result may stand in temporaries, until the stage is next applied.

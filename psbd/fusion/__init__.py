@@ -4,7 +4,7 @@ from psbd.fusion.basis import Basis
 from psbd.fusion.norms import SafeNorm, dot, norm, squared_norm
 from psbd.fusion.program import AllSum, Program
 from psbd.fusion.routines import Routines, run_twin
-from psbd.fusion.twins import Late, Rows, Scratch, Several, Source, as_argument
+from psbd.fusion.twins import Late, Rows, RowTotals, Scratch, Several, Source, as_argument
 from psbd.fusion.values import (
     Buffer,
     Deferred,
@@ -28,6 +28,7 @@ __all__ = [
     "Late",
     "Program",
     "Routines",
+    "RowTotals",
     "Rows",
     "SafeNorm",
     "Scratch",

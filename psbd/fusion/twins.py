@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from psbd.backend import Array, DType, Phase, Step
 from psbd.backend.kernel import Cell, Grid, Twin
-from psbd.fusion.values import BOOL, FLOAT64, INT64, Address, Buffer, Input, Leaf, Reads, Value
+from psbd.fusion.values import BOOL, COMPLEX128, FLOAT64, INT64, Address, Buffer, Input, Leaf, Reads, Value
 
 
 class Scratch(Leaf):
@@ -30,7 +30,18 @@ class Several(NamedTuple):
         return self.buffer.dtype
 
 
-Source: TypeAlias = Buffer | Several | None  # what a matrix is multiplied by; None asks for its diagonal
+class RowTotals(Value):
+    """In place of x, asks a matrix for two sums along each row, from one pass and in double precision.
+
+    They are the two parts of a complex number: the sum of the entries' real parts, and that of |entry| |x|.
+    Without x, the second is the sum of the entries' magnitudes.
+    """
+
+    def __init__(self, x: Buffer | None) -> None:
+        super().__init__("row_totals({})", COMPLEX128, as_argument(x))
+
+
+Source: TypeAlias = Buffer | Several | RowTotals | None  # what a matrix is multiplied by; None asks for its diagonal
 
 
 class Late(NamedTuple):

@@ -4,13 +4,15 @@ from psbd.krylov.bicg import CGS, BiCG
 from psbd.krylov.bicgstab import BiCGSTAB
 from psbd.krylov.bicgstabl import BiCGSTABL
 from psbd.krylov.cg import CG, CG1, FCG
-from psbd.krylov.driver import Driver, NoFiniteStartError
+from psbd.krylov.driver import Driver
 from psbd.krylov.gmres import FGMRES, GCR, GMRES
 from psbd.krylov.method import Method
 from psbd.krylov.minres import MINRES
-from psbd.krylov.progress import Callback, Progress
+from psbd.krylov.progress import Callback, NoFiniteStartError, Progress
+from psbd.krylov.recurrence import Recurrence
 from psbd.krylov.richardson import Richardson
-from psbd.krylov.stopping import CRITERIA, Reason, Rule
+from psbd.krylov.stopping import CRITERIA, Reason, StoppingCriterion
+from psbd.krylov.system import System
 from psbd.krylov.workspace import Operators
 
 __all__ = [
@@ -34,8 +36,10 @@ __all__ = [
     "Operators",
     "Progress",
     "Reason",
+    "Recurrence",
     "Richardson",
-    "Rule",
+    "StoppingCriterion",
+    "System",
 ]
 
 METHODS: dict[str, type[Method]] = {

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from psbd.fusion import dot, norm, squared_norm
+from psbd.fusion import dot, squared_norm
 from psbd.krylov.method import Method
 from psbd.krylov.workspace import Stop, Workspace
 
@@ -37,8 +37,8 @@ class BiCG(Method):
             x += alpha * p
             r -= alpha * q
             shadow_r -= alpha.conj() * shadow_q
-            residual_norm, next_rho = norm(r), dot(shadow_r, M @ r)
-            work.judge(residual_norm)
+            norms, next_rho = work.norms(r), dot(shadow_r, M @ r)
+            work.judge(norms)
             beta[:] = next_rho / rho
             rho[:] = next_rho
 
@@ -73,8 +73,8 @@ class CGS(Method):
             v[:] = A @ z
             x += alpha * z
             r -= alpha * v
-            residual_norm, next_rho = norm(r), dot(shadow, r)
-            work.judge(residual_norm)
-            work.stop_if(abs(next_rho) <= work.epsilon**2 * residual_norm, Stop.BREAKDOWN)
+            norms, next_rho = work.norms(r), dot(shadow, r)
+            work.judge(norms)
+            work.stop_if(abs(next_rho) <= work.epsilon**2 * norms.scaled, Stop.BREAKDOWN)
             beta[:] = next_rho / rho
             rho[:] = next_rho

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from psbd.fusion import dot, norm, select, squared_norm
+from psbd.fusion import dot, select, squared_norm
 from psbd.krylov.method import Method
 from psbd.krylov.workspace import Stop, Workspace
 
@@ -45,8 +45,8 @@ class BiCGSTAB(Method):
 
             x += alpha * y + omega * z
             r -= omega * t
-            residual_norm, next_rho = norm(r), dot(shadow, r)
-            work.judge(residual_norm)
-            work.stop_if((abs(omega) <= 0) | (abs(next_rho) <= work.epsilon**2 * residual_norm), Stop.BREAKDOWN)
+            norms, next_rho = work.norms(r), dot(shadow, r)
+            work.judge(norms)
+            work.stop_if((abs(omega) <= 0) | (abs(next_rho) <= work.epsilon**2 * norms.scaled), Stop.BREAKDOWN)
             beta[:] = (next_rho / rho) * (alpha / omega)
             rho[:] = next_rho

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from psbd import checks
-from psbd.fusion import Buffer, Variable, dot, norm, select, squared_norm
+from psbd.fusion import Buffer, Variable, dot, select, squared_norm
 from psbd.krylov.method import Method
 from psbd.krylov.workspace import Stop, Workspace
 
@@ -53,11 +53,11 @@ class BiCGSTABL(Method):
                 y += alpha * u[0]
                 for i in range(j + 1):
                     r[i] -= alpha * u[i + 1]
-                residual_norm = norm(r[0]) if j + 1 < degree else None
+                norms = work.norms(r[0]) if j + 1 < degree else None
                 r[j + 1][:] = A @ M.once(r[j])
-                if residual_norm is not None:
+                if norms is not None:
                     next_rho = dot(shadow, r[j + 1])
-                    work.judge(residual_norm)
+                    work.judge(norms)
                     beta[:] = alpha * (next_rho / rho)
                     rho[:] = next_rho
 
@@ -67,8 +67,8 @@ class BiCGSTABL(Method):
             for j in range(degree):
                 u[0] -= gamma[j] * u[j + 1]
                 r[0] -= gamma[j] * r[j + 1]
-            residual_norm, next_rho = norm(r[0]), dot(shadow, r[0])
-            work.judge(residual_norm)
+            norms, next_rho = work.norms(r[0]), dot(shadow, r[0])
+            work.judge(norms)
             work.stop_if(abs(gamma[-1]) <= 0, Stop.BREAKDOWN)
             beta[:] = -(alpha / gamma[-1]) * (next_rho / rho)
             rho[:] = next_rho

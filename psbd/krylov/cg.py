@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from psbd.fusion import dot, norm, select
+from psbd.fusion import dot, select
 from psbd.krylov.method import Method
 from psbd.krylov.workspace import Stop, Workspace
 
@@ -41,10 +41,10 @@ class CG(Method):
             work.stop_if(abs(alpha) <= 0.0, Stop.INDEFINITE)
 
             r -= alpha * q
-            residual_norm, next_rho = norm(r), dot(r, M @ r).real
+            norms, next_rho = work.norms(r), dot(r, M @ r).real
             beta[:] = next_rho / rho
             rho[:] = next_rho
-            work.judge(residual_norm)
+            work.judge(norms)
 
         with work.finish():
             x += pending * p
@@ -77,8 +77,8 @@ class CG1(Method):
             x += alpha * p
             r -= alpha * q
             w[:] = A @ M.stored(r)
-            residual_norm, next_rho, delta = norm(r), dot(r, z).real, dot(z, w).real
-            work.judge(residual_norm)
+            norms, next_rho, delta = work.norms(r), dot(r, z).real, dot(z, w).real
+            work.judge(norms)
 
             # The next curvature is a difference, so rounding alone can bring it slightly to the wrong side of zero.
             beta[:] = next_rho / rho
@@ -116,6 +116,6 @@ class FCG(Method):
 
             x += alpha * p
             r -= alpha * q
-            residual_norm, coupling = norm(r), dot(q, M @ r)
+            norms, coupling = work.norms(r), dot(q, M @ r)
             beta[:] = coupling / curvature
-            work.judge(residual_norm)
+            work.judge(norms)

@@ -1,166 +1,154 @@
-"""Runs a recorded method, and believes only the true residual."""
+"""Restarts a method until the true residual is small enough, and finds out why if it is not."""
 
 import math
-import time
 
-import numpy as np
-
-from psbd.backend import Array, DType
-from psbd.fusion import Buffer, Input, SafeNorm, Value, Variable, as_value, squared_norm, widened
-from psbd.krylov.method import Method
+from psbd.backend import Array
 from psbd.krylov.progress import Progress
-from psbd.krylov.stopping import Reason, Standing
-from psbd.krylov.workspace import HISTORY, Operators, Stop, Workspace
-from psbd.operators import Linear
+from psbd.krylov.recurrence import Recurrence
+from psbd.krylov.stopping import Reason, ResidualState
+from psbd.krylov.system import Norms
+from psbd.krylov.workspace import Stop
 
 _PATIENCE = 3  # cycles in a row without progress, before the solve has stagnated
-_BETWEEN_GLANCES = 0.1  # seconds, between the calls of a context's watcher
-
-
-class NoFiniteStartError(Exception):
-    """b or the first residual has no finite norm."""
+_FEW = 20  # iterations. A solve that is allowed no more is a smoother, and not meant to converge
+_FAILURES = {Stop.INDEFINITE: Reason.INDEFINITE, Stop.DIVERGED: Reason.DIVERGED}
 
 
 class Driver:
-    """One method, bound to a matrix and a preconditioner. Making one does not communicate.
+    """One attempt, as iterative refinement: it believes only the true residual. Its methods are collective.
 
-    A solve is a series of cycles. Each computes b - A x in double precision, scales it by a power of two to a norm
-    near 1, and lets the method solve for a correction. So a restart, a recurrence that has drifted and a breakdown
-    are one case, the size of b does not matter, and a cycle that ends in NaN leaves x as it was.
+    Each cycle computes b - A x in double precision, and lets the method solve for a correction. So a restart, a
+    recurrence that has drifted and a breakdown are one case, and a cycle that ends in NaN leaves x as it was.
     """
 
-    def __init__(
-        self, A: Linear, method: Method, dtype: DType, operators: Operators, adjoints: Operators | None = None
-    ) -> None:
-        work = self._work = Workspace(A.row_desc, dtype, operators, adjoints)
-        program, real, number = work.program, np.dtype("float64"), np.float64(1)
-        r, self._correction = work.r.cell.data, work.x.cell.data
-        wide = widened(dtype)
-        self._residual = r if dtype == wide else program.empty(r.size, wide).cell.data
-        self._scale, self._target, self._limit = Input(real), Input(real), Input(real)
+    def __init__(self, recurrence: Recurrence, progress: Progress) -> None:
+        self._recurrence, self._progress, self._system = recurrence, progress, progress.system
+        self._has_diagnosed = self._has_learnt = False
 
-        def measure(b: Buffer, x: Buffer, residual: Buffer) -> list[Variable]:
-            A.record(x, residual, alpha=as_value(-1.0), plus=b)
-            return [*SafeNorm(residual).sums, *SafeNorm(b).sums, squared_norm(x * 0)]
+    def solve(self, suspects_nullspace: bool) -> Reason:
+        """Improve `progress.x` in place, and return why that ended. An attempt that fails leaves its best x.
 
-        self._measure = A.routines.prepare(measure, r, r, self._residual)
-        self._correct = A.ctx.routines.prepare(_correct, r, r, number)
-        with program.section() as prepare:
-            work.r[:] = (work.r if dtype == wide else program.buffer(self._residual)) * self._scale
-            work.x[:] = 0
-            work.status[:] = work.iterations[:] = 0
-            work.target[:], work.limit[:] = self._target, self._limit
-        method.record(work)
+        `suspects_nullspace` says that the preconditioner's set-up has met one.
+        """
+        progress, system = self._progress, self._system
+        if suspects_nullspace:
+            system.look_for_nullspace(may_solve=False)
+        if self._recurrence.needs_hermitian and system.weights is not None:
+            system.look_for_dirichlet_rows()
+        while (reason := self._cycles()) is None:
+            progress.start_attempt_anew()
+        progress.return_to_best(may_interpolate=reason in (Reason.ITERATION_LIMIT, Reason.STOPPED))
+        if progress.state.is_solved:
+            return Reason.INCONSISTENT if progress.state.is_inconsistent else Reason.CONVERGED
+        return reason
 
-        self._start = program.backend.runner(prepare + work.steps["start"])
-        self._step = program.backend.runner(work.steps["iteration"])
-        self._finish = program.backend.runner(work.steps["finish"])
-        self.nbytes, self._ctx, self._next_glance = program.nbytes, A.ctx, 0.0
-
-    def capture(self) -> None:
-        """Prepare the replay of the iteration, before the first solve. Collective."""
-        backend, steps = self._work.program.backend, self._work.steps["iteration"]
-        self._replay = backend.runner(steps, backend.replay(steps))
-
-    def solve(self, progress: Progress) -> Reason:
-        """Improve `progress.x` in place, and return why that ended. Collective, and so is `NoFiniteStartError`."""
-        first = self._assess(progress, progress.x, self._residual)
-        if not (math.isfinite(progress.b_norm) and math.isfinite(first.residual)):
-            raise NoFiniteStartError
-        if progress.b_norm == 0:
-            progress.x.fill(0)
-        progress.stand_at(first)
-        progress.start = first
-
-        best, stalls, margin, stop = first.residual, 0, 1.0, Stop.RUNNING
-        while not progress.standing.is_converged:
+    def _cycles(self) -> Reason | None:
+        """Run cycles until there is a reason to stop. Return None if the system has turned out to be another kind."""
+        progress, recurrence = self._progress, self._recurrence
+        progress.measure(recurrence.residual)
+        least, stalls, margin, stop = progress.state.norms, 0, 1.0, Stop.RUNNING
+        self._has_learnt = False
+        while not progress.state.is_solved:
             if progress.ending is Reason.STOPPED:
                 return Reason.STOPPED
-            if stop == Stop.INDEFINITE:
-                return Reason.INDEFINITE
+            if stop in _FAILURES:
+                return _FAILURES[stop]
             if not progress.iterations_left:
                 return Reason.ITERATION_LIMIT
             if stalls == _PATIENCE:
                 return Reason.BREAKDOWN if stop == Stop.BREAKDOWN else Reason.STAGNATED
             if progress.ending:
                 return progress.ending
+            if self._meet_dirichlet_rows():
+                break
 
-            stop = self._cycle(progress, margin)
-            self._make_candidate(progress.x)
-            standing = None if stop == Stop.DIVERGED else self._assess(progress, self._correction, self._residual)
-            if standing is None or not math.isfinite(standing.residual):
-                progress.stand_at(progress.standing)
-                return Reason.DIVERGED
-            progress.x[:] = self._correction
-            progress.stand_at(standing)
-            if progress.observer.cycle and progress.observer.cycle(progress.x):
-                progress.ending = Reason.STOPPED
-
+            stop = self._cycle(margin)
+            if self._has_learnt:
+                return None
             # Restarts may creep. A cycle that claimed success, or broke down, must gain more than rounding could.
-            stalls = 0 if standing.residual < best * (1 - 1e-6 if stop == Stop.RESTART else 0.9) else stalls + 1
-            best = min(best, standing.residual)
+            norms, gain = progress.state.norms, 1 - 1e-6 if stop == Stop.RESTART else 0.9
+            stalls = 0 if norms.plain < gain * least.plain or norms.scaled < gain * least.scaled else stalls + 1
+            least = Norms(*map(min, least, norms))
             if stop == Stop.TARGET:
                 margin /= 4  # leave room for the rounding that made the claim false
         return Reason.CONVERGED
 
-    def _cycle(self, progress: Progress, margin: float) -> Stop:
-        """Iterate until the method stops, or the host has a reason to."""
-        work, residual = self._work, progress.standing.residual
-        scale = 2.0 ** -min(max(math.frexp(residual)[1], -1000), 1000)
-        first, relative = residual * scale, progress.history[-1]
-        self._scale.set(scale)
-        # A recurrence means nothing below epsilon.
-        self._target.set(first * max(progress.standing.reduction * margin, work.epsilon))
-        self._limit.set(min(progress.iterations_left, 2**53))
-        self._start()
+    def _cycle(self, margin: float) -> Stop:
+        """Run one cycle, and move to the x that it gives. Its residual is left in place for the next."""
+        progress, recurrence = self._progress, self._recurrence
+        start, began = progress.state, progress.iterations
+        stop = recurrence.run(progress, margin, on_stall=self._diagnose)
+        estimates, x = progress.latest_sizes(progress.iterations - began), recurrence.candidate(progress)
+        state = None if stop == Stop.DIVERGED else progress.criterion.check_convergence(x, recurrence.residual)
+        if state is None or not state.is_finite:
+            stop, state = Stop.DIVERGED, None
 
-        iterate = self._step if progress.is_stepwise else self._replay
-        seen, next_trial = 0, relative * max(0.1, progress.standing.reduction)
-        while True:
-            iterate()
-            status, count = map(int, work.program.read(work.status, work.iterations))
-            if progress.observer.iterate and count > seen:
-                progress.observer.iterate(self._iterate(progress))
-            if status or progress.is_due(count - seen) or 2 * (count - seen) >= HISTORY:
-                ring = work.program.backend.to_host(work.history.cell.data)
-                with np.errstate(over="ignore"):
-                    progress.extend((ring[np.arange(seen, count) % HISTORY] / first * relative).tolist())
-                seen = count
-            if self._ctx.watcher and count and time.monotonic() > self._next_glance:
-                latest = float(work.history.cell.data[(count - 1) % HISTORY]) / first * relative
-                self._ctx.watcher(progress.iterations + count - seen, latest)
-                self._next_glance = time.monotonic() + _BETWEEN_GLANCES
-            if status or progress.ending:
-                return Stop(status)
-            if progress.rule.needs_x and progress.history[-1] <= next_trial:
-                trial = self._try_out(progress)
-                if trial.is_converged:
-                    return Stop.RUNNING
-                next_trial = progress.history[-1] * max(0.1, trial.reduction)
+        is_lost = state is None or not progress.is_better(state, start)
+        is_in_trouble = is_lost or stop in (*_FAILURES, Stop.BREAKDOWN) or progress.ending
+        if not (state and state.is_solved) and not self._has_diagnosed and (is_in_trouble or progress.has_stalled()):
+            self._diagnose()
+        has_hidden_gain = is_lost and min(estimates, default=math.inf) < 0.1 * progress.size(start.norms)
+        if has_hidden_gain and not (self._has_learnt or progress.ending or progress.is_at_floor()):
+            x, state = self._best_iterate(estimates)
+            if self._system.is_singular and progress.size(state.norms) < 1e-3 * progress.size(start.norms):
+                stop = Stop.BREAKDOWN  # rounding has led into the null space, which a restart leaves behind
 
-    def _try_out(self, progress: Progress) -> Standing:
-        """Assess the iterate in mid-cycle, and leave the method's vectors alone."""
-        return self._assess(progress, self._iterate(progress), self._residual.copy())
+        if state is None:
+            progress.measure(recurrence.residual)
+            return stop
+        progress.move_to(x, state)
+        if progress.observer.cycle:
+            with self._system.ctx.comm.users_code():
+                if progress.observer.cycle(progress.x):
+                    progress.ending = Reason.STOPPED
+        return stop
 
-    def _iterate(self, progress: Progress) -> Array:
-        """Return a new array with the x that the cycle has reached."""
-        self._finish()
-        candidate = self._correction.copy()
-        self._correct(candidate, progress.x, 1 / self._scale.cell.data)
-        return candidate
+    def _diagnose(self) -> bool:
+        """Look once for what commonly keeps a method from converging, and return whether something new was found."""
+        progress, system = self._progress, self._system
+        is_cut_short = progress.ending is Reason.STOPPED or progress.iterations + progress.iterations_left < _FEW
+        if not (self._has_diagnosed or is_cut_short):
+            self._has_diagnosed = True
+            has_rows = self._recurrence.needs_hermitian and system.look_for_dirichlet_rows()
+            self._has_learnt = system.look_for_nullspace(may_solve=progress.iterations_left > 0) or has_rows
+        return self._has_learnt
 
-    def _make_candidate(self, x: Array) -> None:
-        """Put the next x into the correction's memory."""
-        self._finish()
-        self._correct(self._correction, x, 1 / self._scale.cell.data)
+    def _meet_dirichlet_rows(self) -> bool:
+        """Solve the rows that only fix their unknown, and hide their residual. Return whether that solves the system.
 
-    def _assess(self, progress: Progress, x: Array, residual: Array) -> Standing:
-        """Fill `residual` with b - A x, and judge it. If b is zero, x is taken to be zero too."""
-        sums = self._measure(progress.b, x, residual)
-        progress.b_norm = SafeNorm.of(*sums[3:6])
-        norm = (SafeNorm.of(*sums[:3]) if progress.b_norm else 0.0) + sums[6]  # NaN if x is not finite
-        return progress.rule.assess(norm, progress.b_norm, residual, x, progress.b)
+        The method then stays among the other unknowns, where the matrix may well be Hermitian and definite.
+        """
+        progress, inverses, r = self._progress, self._system.dirichlet_inverses, self._recurrence.residual
+        if inverses is None or not self._recurrence.needs_hermitian:
+            return False
+        x = (progress.x + inverses * r).astype(progress.x.dtype)
+        if (state := progress.criterion.check_convergence(x, r)).is_finite:
+            progress.move_to(x, state)
+        else:
+            progress.measure(r)
+        self._hide_dirichlet_rows()
+        return progress.state.is_solved
 
+    def _hide_dirichlet_rows(self) -> None:
+        if self._recurrence.needs_hermitian and self._system.dirichlet_inverses is not None:
+            self._recurrence.residual *= self._system.dirichlet_inverses == 0
 
-def _correct(correction: Buffer, x: Buffer, factor: Value) -> None:
-    correction[:] = x.wide() + correction.wide() * factor
+    def _best_iterate(self, estimates: list[float]) -> tuple[Array, ResidualState]:
+        """Repeat a cycle that came near the answer and then went astray, as one on a singular system does.
+
+        Return its best iterate by the true residual. Keeping that during every cycle would cost all the sound ones.
+        """
+        progress, recurrence = self._progress, self._recurrence
+        criterion, spare = progress.criterion, recurrence.residual.copy()
+        best = progress.x, criterion.check_convergence(progress.x, recurrence.residual)
+        self._hide_dirichlet_rows()
+        marks, marked, lowest = [], math.inf, min(estimates)
+        for count, estimate in enumerate(estimates, 1):
+            if estimate < 0.8 * marked or estimate == lowest < marked:
+                marks.append(count)
+                marked = estimate
+        for x in recurrence.repeat(progress, marks):
+            state = criterion.check_convergence(x, spare)
+            if state.is_finite and progress.is_better(state, best[1]):
+                best = x, state
+        return best[0], criterion.check_convergence(best[0], recurrence.residual)

@@ -7,7 +7,7 @@ from psbd import checks
 from psbd.fusion import Basis, Buffer, Value, dot, hypot, norm
 from psbd.krylov.method import Method
 from psbd.krylov.subspace import OrthonormalBasis, Triangle
-from psbd.krylov.workspace import Stop, Workspace
+from psbd.krylov.workspace import ResidualNorms, Stop, Workspace
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class GCR(Restarted):
 
             V.vectors[j] = w * (1 / rest)
             r -= (along / rest / rest) * w
-            work.judge(norm(r))
+            work.judge(work.norms(r))
             j += 1
             work.stop_if(triangle.is_full, Stop.RESTART)
 
@@ -140,4 +140,4 @@ class _LeastSquares(Triangle):
             g[j + 1] = -sines[j] * g[j]
             g[j] = cosines[j].conj() * g[j]
             j += 1
-            work.judge(abs(g[j]))
+            work.judge(ResidualNorms(abs(g[j])))

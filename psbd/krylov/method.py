@@ -12,8 +12,9 @@ class Method(ABC):
     """The options of a Krylov method, and its recurrence."""
 
     name: ClassVar[str]
-    needs_definite: ClassVar[bool] = False  # whether the preconditioner must be Hermitian and definite
+    needs_definite: ClassVar[bool] = False  # whether the preconditioner must be Hermitian and definite, and A Hermitian
     needs_adjoints: ClassVar[bool] = False  # whether it uses `work.AH` and `work.MH`
+    is_stationary: ClassVar[bool] = False  # whether the size of the preconditioner matters, and not only its shape
 
     @property
     def vectors(self) -> int:

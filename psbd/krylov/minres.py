@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from psbd.fusion import dot, hypot, norm, select, sqrt
+from psbd.fusion import dot, hypot, select, sqrt
 from psbd.krylov.method import Method
 from psbd.krylov.workspace import Stop, Workspace
 
@@ -59,4 +59,4 @@ class MINRES(Method):
             w[:] = t
             x += step * w
             r[:] = (sine * sine) * r - (step / gamma) * u
-            work.judge(norm(r))
+            work.judge(work.norms(r))

@@ -1,18 +1,26 @@
 """The course of one solve, through all its restarts and attempts."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
+from psbd import reductions
 from psbd.backend import Array
-from psbd.comm import Communicator
-from psbd.krylov.stopping import Reason, Rule, Standing
+from psbd.fusion import widened
+from psbd.krylov.stopping import Reason, ResidualState, StoppingCriterion
+from psbd.krylov.system import Norms, System
 
 Callback: TypeAlias = Callable[[int, float], object]
 
 _BETWEEN_LOOKS = 50  # iterations, at an attempt's pace
+_SHORTEST_STALL = 10  # iterations
+
+
+class NoFiniteStartError(Exception):
+    """b or the first residual has no finite norm."""
 
 
 class Observer(NamedTuple):
@@ -24,18 +32,26 @@ class Observer(NamedTuple):
 
 
 class Progress:
-    """The system's vectors and the history so far. Apart from the vectors, it is the same on all ranks."""
+    """The iterate, the best one so far, and the history. Apart from the vectors, it is the same on all ranks.
 
-    standing: Standing  # of x
-    start: Standing  # of x, when the attempt began
-    b_norm: float
+    Where the rows differ in size, the scaled residual is lowered first, since it is nearer to the error in x. Once it
+    has met its goal, the plain one counts too, times `plain_weight`.
+    """
 
-    def __init__(self, comm: Communicator, b: Array, x: Array, rule: Rule, maxiter: int, observer: Observer) -> None:
-        self._comm, self._maxiter, self.observer = comm, maxiter, observer
-        self.b, self.x, self.rule = b, x, rule
+    state: ResidualState  # of x
+
+    def __init__(self, system: System, criterion: StoppingCriterion, maxiter: int, observer: Observer) -> None:
+        self.system, self.criterion, self.observer, self._maxiter = system, criterion, observer, maxiter
+        self.x = system.first_guess()
         self.history: list[float] = []  # relative residuals: the first, then one an iteration
+        self.watchers_error: Exception | None = None  # which this rank keeps until the ranks can agree on it
         # Whether the host must see each iteration at once.
-        self.is_stepwise = rule.needs_x or observer.estimate is not None or observer.iterate is not None
+        self.is_stepwise = criterion.needs_x or observer.estimate is not None or observer.iterate is not None
+        self.plain_weight = 0.0
+        self._sizes: list[float] = []  # beside the history
+        self._best: tuple[Array, ResidualState] | None = None  # unless that is x
+        self._has_moved = False
+        self._first_residual = math.nan
         self.begin_attempt(patience=math.inf)
 
     @property
@@ -46,39 +62,155 @@ class Progress:
     def iterations_left(self) -> int:
         return self._maxiter - self.iterations
 
+    # The iterate
+
+    def size(self, norms: Norms) -> float:
+        """Return the number by which iterates are compared."""
+        return max(norms.scaled, self.plain_weight * norms.plain)
+
+    def is_better(self, state: ResidualState, other: ResidualState) -> bool:
+        return state.is_solved or (not other.is_solved and self.size(state.norms) < self.size(other.norms))
+
+    def measure(self, r: Array) -> None:
+        """Judge x as it is, and leave its residual in r. Collective."""
+        is_zero = not self.history and (self.system.x0 is None or self.system.b_norm == 0)  # which saves a product
+        state = self.criterion.check_convergence(None if is_zero else self.x, r)
+        if not (self._has_moved or (math.isfinite(self.system.given_norm) and state.is_finite)):
+            raise NoFiniteStartError
+        if not self.history:
+            self._first_residual = state.residual
+        self._note(state)
+
+    def move_to(self, x: Array, state: ResidualState) -> None:
+        """Take a copy of x as the iterate. A method may recover from a worse one, so the best is kept aside."""
+        if self._best is None and not self.is_better(state, self.state):
+            self._best = self.x.copy(), self.state
+        elif self._best and self.is_better(state, self._best[1]):
+            self._best = None
+        self.x[:], self._has_moved = x, True
+        self._note(state)
+
+    def return_to_best(self, may_interpolate: bool = False) -> None:
+        """Make the best iterate x, or with `may_interpolate` a still better point between the two. Collective.
+
+        That keeps a few steps of CG useful, whose residual often grows at first.
+        """
+        if self._best:
+            (x, state), self._best = self._best, None
+            if may_interpolate:
+                x, state = self._between(x, by_scaled=True) or (x, state)
+            self.x[:] = x
+            self._note(state)
+
+    def end_no_worse(self) -> None:
+        """Where the scaled residual has fallen but the plain one has grown, go back towards x0. Collective."""
+        state = self.state
+        has_converged = state.is_solved and not state.is_inconsistent
+        if state.residual > self._first_residual and not (has_converged or state.is_at_floor):
+            x0 = self.system.first_guess()
+            self.x[:], state = self._between(x0, by_scaled=False) or (x0, self._state_of(x0)[0])
+            self._note(state)
+
+    def is_at_floor(self) -> bool:
+        """Whether the residual is no larger than what the rounding of x leaves. Collective."""
+        return self.state.is_at_floor or self.state.norms.scaled <= self.system.rounding_floor(self.x).scaled
+
+    # The history
+
     def begin_attempt(self, patience: float) -> None:
         """After `patience` iterations, the attempt is ended if at its recent pace it would take too long."""
         self.ending: Reason | None = None  # a reason to stop that the method does not know of
         self._began, self._patience, self._next_look = self.iterations, patience, self.iterations + patience
+        self._next_stall_count = 2.0 * _SHORTEST_STALL
 
-    def stand_at(self, standing: Standing) -> None:
-        """Note the true residual of a new x, in place of the latest estimate."""
-        self.standing = standing
-        self.history[-1:] = [standing.residual / self.b_norm if standing.residual else 0.0]
+    def start_attempt_anew(self) -> None:
+        """Go on from the best x, or from x0 if that has grown so large that its rounding hides the goal. Collective."""
+        self.return_to_best()
+        if self.system.rounding_floor(self.x).plain > self.state.goals.plain:
+            self.x[:] = self.system.first_guess()
+        is_stopped = self.ending is Reason.STOPPED
+        self.begin_attempt(self._patience)
+        self.ending = Reason.STOPPED if is_stopped else None
 
     def is_due(self, unseen: int) -> bool:
         """Whether to pass on now the estimates of this many iterations."""
         return self.is_stepwise or self.iterations + unseen >= self._next_look
 
-    def extend(self, estimates: Sequence[float]) -> None:
-        """Note the recurrence's relative residuals. Collective."""
-        for estimate in estimates:
-            self.history.append(estimate)
-            if self.observer.estimate is not None and self.ending is not Reason.STOPPED:
-                answer = self.observer.estimate(self.iterations, estimate)
-                if self._comm.sum(answer is True or answer is np.True_):
+    def extend(self, plain: NDArray[np.float64], scaled: NDArray[np.float64]) -> None:
+        """Note the norms of the recurrence's residuals. Collective."""
+        comm, first = self.system.ctx.comm, self.iterations + 1
+        self.history += self.relative(plain).tolist()
+        self._sizes += (np.maximum(scaled, self.plain_weight * plain) if self.plain_weight else scaled).tolist()
+        if (callback := self.observer.estimate) is not None:
+            for iteration in range(first, self.iterations + 1):
+                with comm.users_code():
+                    answer = callback(iteration, self.history[iteration])
+                if comm.sum(answer is True or answer is np.True_):
                     self.ending = Reason.STOPPED
+                    break
         if self.iterations >= self._next_look and not self.ending:
             self._next_look = self.iterations + _BETWEEN_LOOKS
             if self.iterations_needed() > min(0.7 * self.iterations_left, 5 * self._patience):
                 self.ending = Reason.TOO_SLOW
 
+    def relative(self, plain: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Return |b - A x| / |b|, given the norms of the residuals' parts in the range."""
+        with np.errstate(over="ignore"):
+            return np.hypot(plain, self.system.least_residual) / self.system.b_norm
+
+    def latest_sizes(self, count: int) -> list[float]:
+        """Return the residual's sizes after the latest iterations."""
+        return self._sizes[len(self._sizes) - count :]
+
+    def has_stalled(self) -> bool:
+        """Whether the attempt's last third has gained little, or its residual has once stood still.
+
+        The first step may go far up, so it does not count.
+        """
+        if (count := self.iterations - self._began) < self._next_stall_count:
+            return False
+        self._next_stall_count = 1.4 * count  # so that looking takes linear time
+        sizes, span = np.array(self._sizes[self._began + 1 :]), _SHORTEST_STALL
+        split = 2 * sizes.size // 3
+        changes = np.cumsum(abs(np.diff(np.log(sizes.clip(1e-300, 1e300)))))
+        has_stood_still = (changes[span:] - changes[:-span]).min() < 1e-3
+        return bool(has_stood_still or not sizes[split:].min() < 0.9 * sizes[:split].min())
+
     def iterations_needed(self) -> float:
         """Return how many more the attempt would take, if its best residual fell as it has in its second half."""
-        residuals = self.history[self._began :]
-        half = len(residuals) // 2
-        earlier, best = min(residuals[: half + 1]), min(residuals)
+        sizes = self._sizes[self._began :]
+        half = len(sizes) // 2
+        earlier, best = min(sizes[: half + 1]), min(sizes)
         if not 0 < best < earlier:
             return math.inf
-        goal = self.standing.reduction * self.standing.residual / self.b_norm
-        return half * math.log(best / max(goal, 1e-16 * residuals[0], math.ulp(0))) / math.log(earlier / best)
+        goal = max(self.state.goals.scaled, 1e-16 * sizes[0], math.ulp(0))
+        return half * (math.log(best) - math.log(goal)) / math.log(earlier / best)
+
+    def _note(self, state: ResidualState) -> None:
+        """Note the true residual of a new x, in place of the latest estimate."""
+        self.state = state
+        self.history[-1:] = [state.residual / self.system.b_norm if state.residual else 0.0]
+        is_plain_left = not state.is_solved and state.norms.scaled <= state.goals.scaled and state.goals.plain > 0
+        if is_plain_left and self.system.weights is not None and not self.plain_weight:
+            self.plain_weight = min(state.goals.scaled / state.goals.plain, self.system.largest_weight)
+            self._best = None
+            self._began, self._next_look = self.iterations, self.iterations + self._patience
+        self._sizes[-1:] = [self.size(state.norms)]
+
+    def _state_of(self, x: Array) -> tuple[ResidualState, Array]:
+        r = self.system.ctx.backend.xp.empty(x.size, widened(x.dtype))
+        return self.criterion.check_convergence(x, r), r
+
+    def _between(self, origin: Array, by_scaled: bool) -> tuple[Array, ResidualState] | None:
+        """Return the point of least residual on the line from `origin` to x, if that is better than `origin`."""
+        ctx, weights = self.system.ctx, self.system.weights if by_scaled else None
+        (start, r), (_, other) = self._state_of(origin), self._state_of(self.x)
+        with np.errstate(all="ignore"):
+            r, change = (v / start.norms.plain * (1 if weights is None else weights) for v in (r, r - other))
+            along, length = reductions.dots(ctx, [(change, r), (change, change)]).real.tolist()
+            if not 0 < along < length < math.inf:
+                return None
+            x = origin + along / length * (self.x - origin)
+        state, _ = self._state_of(x)
+        is_better = self.is_better(state, start) if by_scaled else state.residual < start.residual
+        return (x, state) if is_better else None

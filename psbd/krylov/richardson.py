@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from psbd import checks
-from psbd.fusion import as_argument, norm
+from psbd.fusion import as_argument
 from psbd.krylov.method import Method
 from psbd.krylov.workspace import Workspace
 
@@ -13,6 +13,7 @@ class Richardson(Method):
     """x += damping M (b - A x). It converges only if the preconditioner alone is a good enough inverse."""
 
     name = "richardson"
+    is_stationary = True
     damping: float = 1.0
 
     def __post_init__(self) -> None:
@@ -27,4 +28,4 @@ class Richardson(Method):
             q[:] = work.A @ z
             x += z
             r -= q
-            work.judge(norm(r))
+            work.judge(work.norms(r))

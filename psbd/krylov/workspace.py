@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psbd.backend import DType, Step
+from psbd.backend import Array, DType, Step
 from psbd.backend.kernel import Cell
 from psbd.descriptor import Descriptor
-from psbd.fusion import Buffer, Deferred, Temporary, Value, Variable, select, widened
+from psbd.fusion import Buffer, Deferred, Temporary, Value, Variable, norm, select, widened
 
 HISTORY = 256  # residual norms that the device holds until the host reads them. A replay fills less than half
 _DIVERGED = 1e15  # growth of the residual that leaves no correct digit
@@ -31,8 +31,30 @@ class Stop(IntEnum):
 class Operators(NamedTuple):
     """How to record a matrix's product into a buffer, and a preconditioner's result, which may be in temporaries."""
 
-    multiply: Callable[[Buffer, Buffer], None]
+    multiply: Callable[..., None]  # takes x, out, and optionally a factor for the rows
     precondition: Callable[[Value], Value]
+
+
+def unpreconditioned(r: Value) -> Value:
+    return r
+
+
+class Equilibration(NamedTuple):
+    """How a method treats a matrix whose rows differ in size. `weights` is the diagonal of W, which evens them out.
+
+    With `scales_rows` it solves W A x = W b, with the preconditioner M inv(W). A method for Hermitian matrices solves
+    the system as it is, since a preconditioner already makes it blind to a symmetric scaling, and only watches W r.
+    """
+
+    weights: Array
+    scales_rows: bool
+
+
+class ResidualNorms(NamedTuple):
+    """What `Workspace.judge` takes. Without equilibration, `scaled` is the plain norm."""
+
+    scaled: Value
+    plain: Value | None = None  # if it is not known, it is taken to have fallen in proportion
 
 
 class Workspace:
@@ -42,8 +64,20 @@ class Workspace:
     product, and `M @ r` is the preconditioned vector. `AH` and `MH` are their adjoints, for a method that needs them.
     """
 
-    def __init__(self, desc: Descriptor, dtype: DType, operators: Operators, adjoints: Operators | None = None) -> None:
+    def __init__(
+        self,
+        desc: Descriptor,
+        dtype: DType,
+        operators: Operators,
+        adjoints: Operators | None = None,
+        equilibration: Equilibration | None = None,
+    ) -> None:
         self.program = desc.ctx.program()
+        self._weights = self.program.constant(equilibration.weights) if equilibration else None
+        self._scales_rows = equilibration is not None and equilibration.scales_rows
+        if self._weights is not None and self._scales_rows:
+            operators = _with_scaled_rows(operators, self._weights)
+            adjoints = adjoints and _with_scaled_columns(adjoints, self._weights)
         self.dtype = dtype
         self.size, self._local_size = desc.size, desc.local_size
         self.epsilon = float(np.finfo(dtype).eps)
@@ -56,8 +90,19 @@ class Workspace:
 
         self.status, self.iterations, self.limit = (self.counter() for _ in range(3))
         self.target = self.real()
-        self.history = self.program.empty(HISTORY, np.dtype("float64"))
+        if equilibration:  # see `judge`
+            self.plain_target, self.least, self.enough, self.proportion = (self.real() for _ in range(4))
+        self.history = self.program.empty(HISTORY * (2 if equilibration else 1), np.dtype("float64"))
         self.steps: dict[str, list[Step]] = {"start": [], "iteration": [], "finish": []}
+
+    def settings(self) -> list[Variable]:
+        """Return the scalars that the host sets before each cycle."""
+        further = [] if self._weights is None else [self.plain_target, self.least, self.enough, self.proportion]
+        return [self.target, self.limit, *further]
+
+    def right_side(self, residual: Value) -> Value:
+        """Return what `r` starts as, for a residual of the user's system."""
+        return residual * self._weights.wide() if self._weights is not None and self._scales_rows else residual
 
     def vectors(self, count: int) -> list[Buffer]:
         return [self.program.empty(self._local_size, self.dtype) for _ in range(count)]
@@ -105,14 +150,45 @@ class Workspace:
         """Stop iterating if `condition` holds. The first stop counts."""
         self.status[:] = select(condition & ~self.status, int(stop), self.status)
 
-    def judge(self, residual_norm: Value) -> None:
-        """Count an iteration that has left this residual norm, and stop if that is enough."""
-        residual_norm = self.program.let(residual_norm)
-        self.history[self.iterations % HISTORY] = residual_norm
+    def norms(self, r: Buffer) -> ResidualNorms:
+        """Sum what `judge` needs of the method's residual."""
+        if self._weights is None:
+            return ResidualNorms(norm(r))
+        if self._scales_rows:
+            return ResidualNorms(norm(r), norm(r.wide() / self._weights.wide()))
+        return ResidualNorms(norm(r.wide() * self._weights.wide()), norm(r))
+
+    def judge(self, norms: ResidualNorms) -> None:
+        """Count an iteration that has left this residual, and stop if that is enough.
+
+        With equilibration the plain norm must reach `plain_target` too, unless the scaled one is below `least`. A plain
+        norm below `enough` needs nothing else.
+        """
+        scaled, place = self.program.let(norms.scaled), self.iterations % HISTORY
+        self.history[place] = scaled
+        is_enough = scaled <= self.target
+        if self._weights is not None:
+            plain = self.program.let(scaled * self.proportion if norms.plain is None else norms.plain)
+            self.history[place + HISTORY] = plain
+            is_enough = (is_enough & ((plain <= self.plain_target) | (scaled <= self.least))) | (plain <= self.enough)
         self.iterations += 1
-        self.stop_if(residual_norm <= self.target, Stop.TARGET)
-        self.stop_if(~(residual_norm < _DIVERGED), Stop.DIVERGED)
+        self.stop_if(is_enough, Stop.TARGET)
+        self.stop_if(~(scaled < _DIVERGED), Stop.DIVERGED)
         self.stop_if(self.iterations >= self.limit, Stop.LIMIT)
+
+
+def _with_scaled_rows(operators: Operators, weights: Buffer) -> Operators:
+    """Return W A and M inv(W)."""
+    multiply, precondition = operators
+    return Operators(lambda x, out: multiply(x, out, weights), lambda r: precondition(r / weights))
+
+
+def _with_scaled_columns(adjoints: Operators, weights: Buffer) -> Operators:
+    """Return the adjoints of `_with_scaled_rows`."""
+    multiply, precondition = adjoints
+    return Operators(
+        lambda x, out: multiply(x.program.stored(weights * x, "weighted"), out), lambda r: precondition(r) / weights
+    )
 
 
 class _Product:

@@ -13,6 +13,7 @@ from psbd import checks
 from psbd.amg import Cycle, Hierarchy
 from psbd.backend import DType, Phase
 from psbd.blocks import Blocks
+from psbd.copying import Distributed
 from psbd.factors.stages import Chain, Stage
 from psbd.fusion import Value
 from psbd.matrix import Matrix
@@ -64,7 +65,7 @@ class Identity(Preconditioner):
         return Chain
 
 
-class Inverse(ArrayProducts):
+class Inverse(ArrayProducts, Distributed):
     """A preconditioner that is set up. It follows its matrix's values. `M @ r` applies it, which is collective."""
 
     __array_ufunc__ = None
@@ -108,6 +109,7 @@ class Inverse(ArrayProducts):
         # A stage may work in single precision, for which a solver's vectors are of the right size.
         exponent = 0 if isinstance(stage, Multiplication) else math.frexp(r.norm(math.inf))[1]
         scale = 2.0 ** max(-1000, min(exponent, 1000)) if abs(exponent) > 20 and given.dtype.char in "dD" else 1
+        self.desc.ctx.comm.checkpoint()
         self._routines.run(stage.record_into, given if scale == 1 else given / scale, out)
         if scale != 1:
             out *= scale

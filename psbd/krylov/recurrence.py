@@ -1,0 +1,185 @@
+"""A method, recorded for one matrix and one preconditioner, and the running of its iterations."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from psbd.backend import Array, DType
+from psbd.factors.stages import Scaling
+from psbd.fusion import Buffer, Input, Value, widened
+from psbd.krylov.method import Method
+from psbd.krylov.progress import Progress
+from psbd.krylov.system import Norms, residual_routine
+from psbd.krylov.workspace import HISTORY, Equilibration, Operators, Stop, Workspace, unpreconditioned
+from psbd.operators import Linear
+
+_BETWEEN_GLANCES = 0.1  # seconds, between the calls of a context's watcher
+_BETWEEN_READINGS = 20  # iterations, where a stall is to be expected
+
+
+class Recurrence:
+    """Solves A d = `residual` for a correction d. Making one does not communicate; its methods are collective.
+
+    The residual is first scaled by a power of two to a norm near 1, so the size of b does not matter.
+
+    With `is_scaled` the method works on the equilibrated system. If it has no preconditioner, it then gets a diagonal
+    one, since it would not see the small rows. That leaves a stationary method out, whose damping is chosen for the
+    matrix as it is.
+    """
+
+    def __init__(
+        self, A: Linear, method: Method, dtype: DType, operators: Operators, adjoints: Operators | None, is_scaled: bool
+    ) -> None:
+        weights = A.ctx.backend.xp.ones(A.row_desc.local_size, np.finfo(dtype).dtype) if is_scaled else None
+        self._diagonal: Array = None
+        if weights is not None and operators.precondition is unpreconditioned and not method.is_stationary:
+            self._diagonal = weights.copy()
+            operators = operators._replace(precondition=Scaling(self._diagonal).record)
+            adjoints = adjoints and adjoints._replace(precondition=operators.precondition)
+        equilibration = Equilibration(weights, scales_rows=not method.needs_definite) if is_scaled else None
+        work = self._work = Workspace(A.row_desc, dtype, operators, adjoints, equilibration)
+        program, r, wide = work.program, work.r.cell.data, widened(dtype)
+        self.needs_hermitian = method.needs_definite
+        self.residual = r if dtype == wide else program.empty(r.size, wide).cell.data
+        self._correction, self._weights, self._ctx, self._next_glance = work.x.cell.data, weights, A.ctx, 0.0
+
+        residual_routine(A, r, self.residual)  # compiles it as part of the set-up
+        self._correct = A.ctx.routines.prepare(_correct, r, r, np.float64(1))
+        self._scale = Input(np.dtype("float64"))
+        self._inputs = {variable: Input(np.dtype("float64")) for variable in work.settings()}
+        with program.section() as prepare:
+            work.r[:] = work.right_side((work.r if dtype == wide else program.buffer(self.residual)) * self._scale)
+            work.x[:] = 0
+            work.status[:] = work.iterations[:] = 0
+            for variable, value in self._inputs.items():
+                variable[:] = value
+        method.record(work)
+
+        self._start = program.backend.runner(prepare + work.steps["start"])
+        self._step = program.backend.runner(work.steps["iteration"])
+        self._finish = program.backend.runner(work.steps["finish"])
+        self.nbytes = program.nbytes
+
+    def capture(self) -> None:
+        """Prepare the replay of the iteration, before the first solve."""
+        backend, steps = self._work.program.backend, self._work.steps["iteration"]
+        self._replay = backend.runner(steps, backend.replay(steps))
+
+    def run(self, progress: Progress, margin: float, on_stall: Callable[[], bool]) -> Stop:
+        """Iterate until the method stops, or the host has a reason to. It aims at `margin` times the state's goals.
+
+        `on_stall` is called when the residual has stopped falling, and ends the cycle if it returns True.
+        """
+        work, system, state = self._work, progress.system, progress.state
+        self._aim(progress, margin)
+        self._start()
+        iterate = self._step if progress.is_stepwise else self._replay
+        unread = _BETWEEN_READINGS if system.is_singular and system.inconsistency is None else HISTORY // 2
+        seen, next_trial = 0, max(0.1 * state.norms.plain, state.goals.plain)
+        while True:
+            iterate()
+            status, count = map(int, work.program.read(work.status, work.iterations))
+            if progress.observer.iterate and count > seen:
+                x = self._iterate(progress)
+                with self._ctx.comm.users_code():
+                    progress.observer.iterate(x)
+            self._glance(progress, progress.iterations - seen, count)
+            if status or progress.is_due(count - seen) or count - seen >= unread:
+                progress.extend(*self._estimates(seen, count))
+                is_look_due, seen = count // unread > seen // unread, count
+                if not status and is_look_due and progress.has_stalled() and on_stall():
+                    return Stop.RESTART
+            if status or progress.ending:
+                return Stop(status)
+            if progress.criterion.needs_x and progress.latest_sizes(1)[0] <= next_trial:
+                trial = progress.criterion.check_convergence(self._iterate(progress), self.residual.copy())
+                if trial.is_solved:
+                    return Stop.RUNNING
+                next_trial = progress.latest_sizes(1)[0] * max(0.1, trial.goals.plain / trial.norms.plain)
+
+    def candidate(self, progress: Progress) -> Array:
+        """Return the x that a cycle has ended at. It stands in the correction's memory, until the next cycle."""
+        self._finish()
+        return self._corrected(progress, self._correction)
+
+    def repeat(self, progress: Progress, counts: Sequence[int]) -> Iterator[Array]:
+        """Run the latest cycle again, unobserved, and yield its x after these ascending numbers of iterations."""
+        work = self._work
+        self._start()
+        status = done = 0
+        for count in counts:
+            while done < count and not status:
+                self._step()
+                status, done = map(int, work.program.read(work.status, work.iterations))
+            yield self._iterate(progress)
+
+    def _aim(self, progress: Progress, margin: float) -> None:
+        """Set the scale, the weights and the targets of the next cycle."""
+        work, (plain, size), goals = self._work, progress.state.norms, progress.state.goals
+        scale, size = (_inverse_power_of_two(size), size) if self._weights is None else self._equilibrate(progress)
+        self._scales = Norms(scale, _inverse_power_of_two(size))
+        of_plain, of_scaled = self._scales
+        least = size * of_scaled * work.epsilon  # a recurrence means nothing below it
+        settings = {work.target: max(goals.scaled * of_scaled * margin, least)}
+        settings[work.limit] = min(progress.iterations_left, 2**53)
+        if self._weights is not None:
+            settings[work.plain_target], settings[work.least] = goals.plain * of_plain * margin, least
+            settings[work.enough] = progress.criterion.atol * of_plain * margin
+            settings[work.proportion] = (plain * of_plain) / (size * of_scaled)
+        self._scale.set(scale)
+        for variable, value in settings.items():
+            self._inputs[variable].set(value)
+
+    def _equilibrate(self, progress: Progress) -> tuple[float, float]:
+        """Set the cycle's weights. Return the factor for the residual, and its weighted norm."""
+        system, xp, (plain, size) = progress.system, self._ctx.backend.xp, progress.state.norms
+        weights, largest = system.weights, system.largest_weight
+        if self._diagonal is not None:
+            self._diagonal[:] = system.equilibrating_diagonal()
+        # A method that minimises the scaled residual could let the plain one grow unseen. This norm bounds both.
+        if progress.plain_weight and not self.needs_hermitian:
+            weights = xp.maximum(weights, progress.plain_weight)
+            size = system.weighted_norm(self.residual, weights)
+        # Midway between a residual near 1 and a correction near 1, single precision holds both.
+        scale = _inverse_power_of_two(math.sqrt(plain) * math.sqrt(size / largest))
+        xp.multiply(weights, _inverse_power_of_two(size) / scale, out=self._weights)
+        return scale, size
+
+    def _estimates(self, begin: int, end: int) -> tuple[Array, Array]:
+        """Return the recurrence's plain and scaled norms after a range of the cycle's iterations."""
+        rings = self._work.program.backend.to_host(self._work.history.cell.data).reshape(-1, HISTORY)
+        norms = rings[:, np.arange(begin, end) % HISTORY]
+        with np.errstate(over="ignore"):
+            return norms[-1] / self._scales.plain, norms[0] / self._scales.scaled
+
+    def _glance(self, progress: Progress, earlier: int, count: int) -> None:
+        """Call this rank's watcher, if it is time. The other ranks go on, so its exception must wait for the end."""
+        if self._ctx.watcher and count and time.monotonic() > self._next_glance and not progress.watchers_error:
+            try:
+                plain, _ = self._estimates(count - 1, count)
+                self._ctx.watcher(earlier + count, progress.relative(plain).item())
+            except Exception as error:
+                if self._ctx.size == 1:
+                    raise
+                progress.watchers_error = error
+            self._next_glance = time.monotonic() + _BETWEEN_GLANCES
+
+    def _iterate(self, progress: Progress) -> Array:
+        """Return a new array with the x that the cycle has reached, and leave the method's vectors alone."""
+        self._finish()
+        return self._corrected(progress, self._correction.copy())
+
+    def _corrected(self, progress: Progress, correction: Array) -> Array:
+        self._correct(correction, progress.x, 1 / self._scale.cell.data)
+        progress.system.remove_drift(correction)
+        return correction
+
+
+def _inverse_power_of_two(size: float) -> float:
+    return 2.0 ** -min(max(math.frexp(size)[1], -1000), 1000)
+
+
+def _correct(correction: Buffer, x: Buffer, factor: Value) -> None:
+    correction[:] = x.wide() + correction.wide() * factor
