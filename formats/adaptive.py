@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from psbd.backend import Array, DType
-from psbd.backend.kernel import Grid, Twin
+from psbd.backend import Array
+from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
 from psbd.formats.raw import RawArrays
 from psbd.formats.runs import narrowed, offsets_of, run_of_each, runs_and_places, scattered
 from psbd.fusion import Buffer, Rows, Scratch, Several, Source
+from psbd.utils.dtypes import DType
 
 _BLOCK = 1024  # threads, which share one table of popular entries of x
 _TILE = 256  # the most entries of a block of short rows, whose products a warp sums in shared memory

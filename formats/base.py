@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from psbd import checks
-from psbd.backend import Array, DType
-from psbd.errors import InputError
+from psbd.backend import Array
 from psbd.formats.operator import Operator
 from psbd.formats.raw import RawArrays, checked_base
 from psbd.formats.runs import narrowed, spread
 from psbd.fusion import Buffer, Late, Rows, RowTotals, Several, Source, Value, select
+from psbd.utils import checks
+from psbd.utils.dtypes import DType
+from psbd.utils.errors import InputError
 
 if TYPE_CHECKING:
     from psbd.formats.csr import CSR

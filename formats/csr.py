@@ -7,15 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from psbd.backend import Array, Backend, DType
-from psbd.backend.kernel import Grid, Twin
-from psbd.backend.rowwise import RowKernel
-from psbd.backend.teams import share
+from psbd.backend import Array, Backend
+from psbd.backend.codegen.kernel import Grid, Twin
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import share
 from psbd.formats.base import Format
 from psbd.formats.grouping import Grouping
 from psbd.formats.raw import RawArrays
 from psbd.formats.runs import lanes_for, narrowed, offsets_of, run_of_each, runs_and_places
 from psbd.fusion import Rows, Scratch, Source, run_twin
+from psbd.utils.dtypes import DType
 
 _KERNEL = Twin("psbd.formats.kernels.csr", "csr_rows")
 

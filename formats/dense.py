@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from psbd.backend import Array, DType
-from psbd.backend.kernel import Grid, Twin
+from psbd.backend import Array
+from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
 from psbd.formats.raw import RawArrays
 from psbd.formats.runs import bits_at, round_up, set_bits, spread
 from psbd.fusion import Rows, Source
+from psbd.utils.dtypes import DType
 
 _KERNEL = Twin("psbd.formats.kernels.dense", "dense_rows")
 _LANES = 8  # GPU threads that share a row

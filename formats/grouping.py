@@ -1,10 +1,10 @@
 """Brings values into the order of their keys, and combines those that share one."""
 
 from psbd.backend import Array, Backend
-from psbd.backend.kernel import Grid, Twin
-from psbd.errors import InputError
+from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.formats.runs import lanes_for, narrowed, starts_of_runs
 from psbd.fusion import Buffer, Routines, Rows
+from psbd.utils.errors import InputError
 
 _KERNEL = Twin("psbd.formats.kernels.csr", "group_sums")
 

@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from psbd.backend import Array, Backend, DType
-from psbd.backend.kernel import Twin
-from psbd.backend.rowwise import RowKernel
-from psbd.backend.teams import share, team_max, team_sum
+from psbd.backend import Array, Backend
+from psbd.backend.codegen.kernel import Twin
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import share, team_max, team_sum
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
 from psbd.formats.raw import RawArrays
 from psbd.formats.runs import narrowed, offsets_of, round_up, run_of_each
 from psbd.fusion import Rows, Source
+from psbd.utils.dtypes import DType
 
 HACK = 32  # rows in a hack, one for each bit of a mask
 _NONE = 2**40  # in place of a diagonal

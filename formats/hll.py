@@ -4,18 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from psbd import checks
-from psbd.backend import Array, Backend, DType
-from psbd.backend.kernel import Twin
-from psbd.backend.rowwise import RowKernel
-from psbd.backend.teams import share
-from psbd.errors import InputError
+from psbd.backend import Array, Backend
+from psbd.backend.codegen.kernel import Twin
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import share
 from psbd.formats import hll_columns
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
 from psbd.formats.raw import RawArrays
 from psbd.formats.runs import lanes_for, offsets_of, round_up, runs_and_places, spread
 from psbd.fusion import Rows, Source
+from psbd.utils import checks
+from psbd.utils.dtypes import DType
+from psbd.utils.errors import InputError
 
 _LARGEST_HACK = 4096
 _WINDOWS = (256, 1024)  # of rows that may be sorted; each divides the CPU's chunk

@@ -11,10 +11,10 @@ lowest column, and its kind. Steps lie slot by slot, like the values, in an arra
 import numpy as np
 
 from psbd.backend import Array
-from psbd.backend.rowwise import RowKernel
-from psbd.errors import InputError
+from psbd.backend.codegen.rowwise import RowKernel
 from psbd.formats.csr import CSR
 from psbd.formats.runs import offsets_of
+from psbd.utils.errors import InputError
 
 WIDE, IN_RUNS = 1, 2  # the bits of a kind; the kernels hold the same numbers
 KINDS = range(4)

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from psbd.backend import Array, DType
+from psbd.backend import Array
 from psbd.formats.adaptive import AdaptiveCSR
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
@@ -10,6 +10,7 @@ from psbd.formats.ell import ELL
 from psbd.formats.raw import RawArrays
 from psbd.formats.runs import offsets_of, round_up
 from psbd.fusion import Buffer, Late, Rows, RowTotals, Several, Source, Value
+from psbd.utils.dtypes import DType
 
 
 class HYB(Format):

@@ -4,9 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from psbd import checks
 from psbd.backend import Array, Backend, cpu_backend, cuda_backend
-from psbd.errors import InputError
 from psbd.formats.adaptive import AdaptiveCSR
 from psbd.formats.auto import Profile, choose
 from psbd.formats.base import Format
@@ -17,6 +15,8 @@ from psbd.formats.hdia import HDIA
 from psbd.formats.hll import HLL
 from psbd.formats.hyb import HYB
 from psbd.formats.raw import RawArrays
+from psbd.utils import checks
+from psbd.utils.errors import InputError
 
 FORMATS: dict[str, type[Format]] = {kind.name: kind for kind in (CSR, HLL, AdaptiveCSR, HYB, ELL, HDIA, Dense)}
 FORMAT_NAMES = ("auto", *FORMATS)

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from psbd import checks
-from psbd.backend import Array, Backend, DType
-from psbd.errors import InputError
-from psbd.fusion import Buffer, Routines, Value, widened
+from psbd.backend import Array, Backend
+from psbd.fusion import Buffer, Routines, Value
+from psbd.utils import checks
+from psbd.utils.dtypes import SCALAR_TYPES, DType, widened
+from psbd.utils.errors import InputError
 
 Multiply = Callable[[Array, Array, Any, Any], None]  # takes x, out, alpha, and beta or None
 
@@ -79,7 +80,7 @@ class Operator(ABC):
         if array.shape != shape:
             raise InputError(f"{name} must have shape {shape}, not {array.shape}")
         if array.dtype.char not in "fdFD" or not array.dtype.isnative:
-            checks.known_name(str(array.dtype), checks.SCALAR_TYPES, f"dtype of {name}")
+            checks.known_name(str(array.dtype), SCALAR_TYPES, f"dtype of {name}")
 
 
 def _is_contiguous(array: Array) -> bool:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psbd.backend import Array, Backend
-from psbd.backend.kernel import Grid, Twin
-from psbd.errors import InputError
+from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.formats.csr import CSR
 from psbd.formats.runs import run_of_each, scattered
 from psbd.fusion import Scratch, run_twin
+from psbd.utils.errors import InputError
 
 _KERNELS = "psbd.formats.kernels.product"
 _SHARED_BYTES = 2**16  # for the tables of one thread block

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from psbd import checks
 from psbd.backend import Array, Backend
-from psbd.errors import InputError
+from psbd.utils import checks
+from psbd.utils.errors import InputError
 
 
 def checked_base(index_base: object) -> int:

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from psbd import checks
 from psbd.backend import Array
-from psbd.backend.kernel import Grid, Twin
-from psbd.errors import InputError
+from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.formats.base import Format
 from psbd.formats.operator import Operator
 from psbd.formats.runs import lanes_for, narrowed, offsets_of, runs_and_places
 from psbd.fusion import Buffer, Program, Scratch, Value, as_value
+from psbd.utils import checks
+from psbd.utils.errors import InputError
 
 _KERNELS = "psbd.formats.kernels.triangular"
 # Of a row that waits for others. With fewer, so many rows wait at once that their polling slows those that work.

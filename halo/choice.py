@@ -4,10 +4,10 @@ from contextlib import suppress
 
 from psbd.backend import Backend
 from psbd.comm import Communicator
-from psbd.errors import InputError
 from psbd.halo.mpi import CudaAware, Staged
 from psbd.halo.nccl import Nccl
 from psbd.halo.transport import Transport
+from psbd.utils.errors import InputError
 
 _KINDS: dict[str, type[Transport]] = {kind.name: kind for kind in (Nccl, CudaAware, Staged)}  # the best first
 TRANSPORTS = ("auto", *_KINDS)

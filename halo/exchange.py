@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 
-from psbd.backend import DType, Phase, Step
+from psbd.backend import Phase, Step
 from psbd.fusion import Buffer, Program
 from psbd.halo.plan import Plan
 from psbd.halo.transport import Side
+from psbd.utils.dtypes import DType
 
 
 class Exchange:

@@ -2,8 +2,8 @@
 
 from psbd.backend import Array, Backend, Phase, Step
 from psbd.comm import Communicator
-from psbd.errors import InputError
 from psbd.halo.transport import Side, Transfer, Transport
+from psbd.utils.errors import InputError
 
 
 class Staged(Transport):

@@ -10,8 +10,8 @@ import numpy as np
 
 from psbd.backend import Array, Backend, Phase, Step
 from psbd.comm import Communicator
-from psbd.errors import InputError
 from psbd.halo.transport import Side, Transfer, Transport
+from psbd.utils.errors import InputError
 
 _PROCESS = uuid.uuid4()
 _groups: dict[tuple[uuid.UUID, ...], Any] = {}  # NCCL's communicators, one for each list of processes

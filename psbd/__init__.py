@@ -4,24 +4,24 @@ Importing psbd starts neither MPI nor CUDA; the first `Context` does.
 """
 
 from psbd import formats, gallery, linalg
-from psbd.amg import Hierarchy, rigid_body_modes
-from psbd.attempts import Attempt
-from psbd.builder import MatrixBuilder, VectorBuilder
-from psbd.choice import Auto
 from psbd.comm import end_job_on_failure
 from psbd.context import Context
-from psbd.descriptor import Descriptor
-from psbd.errors import ConvergenceError, InputError, PerformanceWarning
-from psbd.ghosts import Halo
 from psbd.io import read_matrix, read_system, read_vector, write_matrix, write_vector
 from psbd.krylov import CG, CG1, CGS, FCG, FGMRES, GCR, GMRES, MINRES, BiCG, BiCGSTAB, BiCGSTABL, Reason, Richardson
-from psbd.matrix import Matrix
-from psbd.multivector import MultiVector
-from psbd.operators import LinearOperator
+from psbd.matrices.builder import MatrixBuilder, VectorBuilder
+from psbd.matrices.matrix import Matrix
+from psbd.matrices.operators import LinearOperator
 from psbd.precond import AINV, AMG, IC, ILU, ILUT, LU, Chebyshev, Identity, Inverse, Jacobi, L1Jacobi, Schwarz
-from psbd.result import Result
-from psbd.solver import Solver, solve
-from psbd.vector import Vector, dots
+from psbd.precond.amg import Hierarchy, rigid_body_modes
+from psbd.solvers.attempts import Attempt
+from psbd.solvers.choice import Auto
+from psbd.solvers.result import Result
+from psbd.solvers.solver import Solver, solve
+from psbd.utils.errors import ConvergenceError, InputError, PerformanceWarning
+from psbd.vectors.descriptor import Descriptor
+from psbd.vectors.ghosts import Halo
+from psbd.vectors.multivector import MultiVector
+from psbd.vectors.vector import Vector, dots
 
 __all__ = [
     "AINV",

@@ -3,15 +3,15 @@
 import warnings
 from collections.abc import Callable
 
-from psbd import checks
 from psbd.backend import Backend, cpu_backend, cuda_backend
 from psbd.backend.gpus import NoGpuError
 from psbd.comm import Communicator, Launch, connect
-from psbd.copying import Handle
-from psbd.errors import InputError, PerformanceWarning
 from psbd.fusion import Program, Routines
 from psbd.halo import TRANSPORTS, open_transport
 from psbd.profiling import PhaseProfile
+from psbd.utils import checks
+from psbd.utils.copying import Handle
+from psbd.utils.errors import InputError, PerformanceWarning
 
 DEVICES = ("auto", "cpu", "cuda")
 

@@ -17,22 +17,22 @@ from typing import Any
 
 import numpy as np
 
-from psbd import arrays, checks
-from psbd.alone import adopted_matrix, adopted_preconditioner, device_for
 from psbd.backend import Array
-from psbd.builder import MatrixBuilder
-from psbd.errors import InputError
-from psbd.fusion import widened
 from psbd.krylov import CG, GMRES, MINRES, BiCGSTAB, Method, Reason
 from psbd.krylov.progress import Observer
-from psbd.matrix import Matrix
-from psbd.matvec import ArrayProducts, as_array, as_vectors, whole_array
-from psbd.operators import Linear, LinearOperator
-from psbd.options import Limits
-from psbd.result import Result
-from psbd.solver import Solver
-from psbd.traits import Traits
-from psbd.vector import Vector
+from psbd.matrices.builder import MatrixBuilder
+from psbd.matrices.matrix import Matrix
+from psbd.matrices.matvec import ArrayProducts, as_array, as_vectors, whole_array
+from psbd.matrices.operators import Linear, LinearOperator
+from psbd.matrices.traits import Traits
+from psbd.solvers.alone import adopted_matrix, adopted_preconditioner, device_for
+from psbd.solvers.options import Limits
+from psbd.solvers.result import Result
+from psbd.solvers.solver import Solver
+from psbd.utils import arrays, checks
+from psbd.utils.dtypes import widened
+from psbd.utils.errors import InputError
+from psbd.vectors.vector import Vector
 
 __all__ = ["FAILURES", "bicgstab", "cg", "gmres", "minres"]
 

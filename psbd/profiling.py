@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from psbd.backend import Backend, Phase
 from psbd.comm import Communicator
-from psbd.errors import InputError
+from psbd.utils.errors import InputError
 
 _MOST_PENDING = 1024  # timings that are left on the device before they are read
 

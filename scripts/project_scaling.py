@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measuring import print_row
+from scaling import print_row
 
-from psbd.index_maps import process_grid
+from psbd.vectors.index_maps import process_grid
 
 LINKS = {
     "gpus-per-node": 8,

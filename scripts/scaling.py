@@ -16,7 +16,10 @@ from pathlib import Path
 from typing import Any
 
 import scaling_run
-from measuring import print_row
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def problem_for(options: argparse.Namespace, ranks: int) -> str:

@@ -12,8 +12,8 @@ import pytest
 from mpi4py import MPI
 
 import psbd
-from psbd.checks import SCALAR_TYPES
 from psbd.halo import TRANSPORTS
+from psbd.utils.dtypes import SCALAR_TYPES
 from tests import nvrtc
 
 WORLD = MPI.COMM_WORLD

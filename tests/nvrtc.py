@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from unittest import mock
 
+from psbd.backend.codegen.cuda_source import OPTIONS, cuda_source
 from psbd.backend.cpu import CpuBackend
-from psbd.backend.cuda_source import OPTIONS, cuda_source
 
 AVAILABLE = all(importlib.util.find_spec(name) for name in ("nvidia", "cuda", "cuda.bindings"))
 

@@ -20,7 +20,7 @@ DATA = Path(os.environ.get("PSBD_TEST_DATA", ROOT.parent / "shared"))
 
 
 COMMON_METHODS = ["cg", "bicgstab", "gmres"]
-COMMON_IN_EVERY_TYPE = list(itertools.product(COMMON_METHODS, ["none", "jacobi"], psbd.checks.SCALAR_TYPES))
+COMMON_IN_EVERY_TYPE = list(itertools.product(COMMON_METHODS, ["none", "jacobi"], psbd.utils.dtypes.SCALAR_TYPES))
 # For tests whose kernels take too long to compile for every method on every rank count.
 METHODS_MOSTLY_SERIAL = [
     pytest.param(method, marks=[] if method in COMMON_METHODS else pytest.mark.serial) for method in psbd.krylov.METHODS

@@ -1,6 +1,6 @@
 from typing import Any
 
-from psbd.backend.prelude import AHEAD, add_term, index, prefetch, twin
+from psbd.backend.codegen.prelude import AHEAD, add_term, index, prefetch, twin
 
 HACK = 32
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from psbd.backend.prelude import index, twin
+from psbd.backend.codegen.prelude import index, twin
 
 
 @twin

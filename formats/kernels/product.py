@@ -5,7 +5,7 @@ The rows of B and C consist of runs of `width` consecutive columns, of which onl
 
 from typing import Any
 
-from psbd.backend.prelude import as_int64, index, prefetch, twin
+from psbd.backend.codegen.prelude import as_int64, index, prefetch, twin
 
 KNOWN, UNSORTED, SORTED = range(3)
 _AHEAD = 16  # entries of A, whose rows of B are prefetched

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from psbd.backend.prelude import add_term, index, twin
+from psbd.backend.codegen.prelude import add_term, index, twin
 
 
 @twin

@@ -2,12 +2,12 @@
 
 from functools import cache
 
-from psbd.backend.base import Array, Backend, DType
+from psbd.backend.base import Array, Backend
 from psbd.backend.gpus import NoGpuError, are_gpus_hidden, has_cupy, has_nvidia_driver
 from psbd.backend.steps import Launch, Phase, Step
-from psbd.errors import InputError
+from psbd.utils.errors import InputError
 
-__all__ = ["Array", "Backend", "DType", "Launch", "Phase", "Step", "cpu_backend", "cuda_backend"]
+__all__ = ["Array", "Backend", "Launch", "Phase", "Step", "cpu_backend", "cuda_backend"]
 
 _cuda: Backend | None = None
 

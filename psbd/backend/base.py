@@ -8,13 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.backend.kernel import Cell, Grid, Kernel, Twin, whole_kernel
+from psbd.backend.codegen.kernel import Cell, Grid, Kernel, Twin, whole_kernel
 from psbd.backend.steps import Launch, Phase, Step, in_turn
-from psbd.checks import is_device_array
-from psbd.errors import InputError
+from psbd.utils.checks import is_device_array
+from psbd.utils.errors import InputError
 
 Array: TypeAlias = Any  # NumPy's or CuPy's
-DType: TypeAlias = np.dtype[Any]
 
 _PLAIN = int, float, type(None)
 _WORTH_ASKING = 2**26  # bytes; asking for the free memory takes longer than a smaller allocation

@@ -8,9 +8,9 @@ import numpy as np
 import psutil
 
 from psbd.backend.base import Array, Backend, Branch, Staging
-from psbd.backend.cpu_cache import compiled
-from psbd.backend.kernel import Cell, Grid, Kernel
-from psbd.backend.prelude import CHUNK
+from psbd.backend.codegen.cpu_cache import compiled
+from psbd.backend.codegen.kernel import Cell, Grid, Kernel
+from psbd.backend.codegen.prelude import CHUNK
 from psbd.backend.steps import Launch, Step, in_turn
 
 

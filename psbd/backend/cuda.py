@@ -10,10 +10,10 @@ import numpy as np
 from cupy.cuda import nvtx
 
 from psbd.backend.base import Array, Backend, Branch, Staging
-from psbd.backend.cuda_cache import guard_kernel_cache
-from psbd.backend.cuda_source import ENTRIES_PER_THREAD, OPTIONS, cuda_source
+from psbd.backend.codegen.cuda_cache import guard_kernel_cache
+from psbd.backend.codegen.cuda_source import ENTRIES_PER_THREAD, OPTIONS, cuda_source
+from psbd.backend.codegen.kernel import Cell, Grid, Kernel
 from psbd.backend.cuda_streams import Graphs, PinnedStaging, StreamBranch
-from psbd.backend.kernel import Cell, Grid, Kernel
 from psbd.backend.steps import Launch, Step
 
 MODEST_BLOCKS = 2  # on each multiprocessor, of a kernel that runs beside another

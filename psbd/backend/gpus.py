@@ -6,7 +6,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from psbd.errors import InputError
+from psbd.utils.errors import InputError
 
 
 class NoGpuError(InputError):

@@ -13,7 +13,7 @@ from psbd.cli import convert, doctor, info, interrupts, solve
 from psbd.cli.printing import say
 from psbd.comm import Launch
 from psbd.comm.startup import connect_program
-from psbd.errors import InputError
+from psbd.utils.errors import InputError
 
 BAD_INPUT = 2
 

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
-from psbd import checks
-from psbd.choice import Auto
-from psbd.errors import InputError
+from psbd.solvers.choice import Auto
+from psbd.utils import checks
+from psbd.utils.errors import InputError
 
 Table = Mapping[str, type]
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from psbd.cli import figures
 from psbd.cli.printing import counted
-from psbd.result import Result
+from psbd.solvers.result import Result
 
 
 def draw(path: str, name: str, result: Result) -> None:

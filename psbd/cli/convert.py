@@ -13,9 +13,9 @@ from psbd import io
 from psbd.cli import interrupts, loading, outputs
 from psbd.cli.printing import counted, say
 from psbd.context import Context
-from psbd.descriptor import Descriptor
-from psbd.errors import InputError
 from psbd.io.source import opened
+from psbd.utils.errors import InputError
+from psbd.vectors.descriptor import Descriptor
 
 
 def declare(parser: argparse.ArgumentParser) -> None:

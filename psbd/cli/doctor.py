@@ -9,14 +9,14 @@ import platform
 from importlib import import_module
 from typing import Any
 
-from psbd import checks
 from psbd.cli import doctor_devices, doctor_mpi, doctor_transports, loading
 from psbd.cli.findings import Finding
 from psbd.cli.printing import counted, say
 from psbd.comm import Launch, connect
 from psbd.context import DEVICES
-from psbd.errors import InputError
 from psbd.halo import TRANSPORTS, open_transport
+from psbd.utils import checks
+from psbd.utils.errors import InputError
 
 _MOST_PLACES = 16  # that are printed
 

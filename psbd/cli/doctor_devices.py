@@ -11,7 +11,7 @@ from psbd.backend.gpus import are_gpus_hidden, has_cupy, has_nvidia_driver
 from psbd.cli.findings import Finding
 from psbd.cli.printing import byte_size, counted
 from psbd.context import Context
-from psbd.errors import InputError
+from psbd.utils.errors import InputError
 
 _INSTALL = "`pip install 'cupy-cuda12x[ctk]'` or `pip install 'cupy-cuda13x[ctk]'`, for the version in nvidia-smi"
 

@@ -8,8 +8,8 @@ import numpy as np
 from psbd.cli.findings import Finding
 from psbd.cli.printing import byte_size
 from psbd.context import Context
-from psbd.errors import InputError
 from psbd.halo import TRANSPORTS, Side, Transport, open_transport
+from psbd.utils.errors import InputError
 
 _ENTRIES = 1 << 17
 _ROUNDS = 4

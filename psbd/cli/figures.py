@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from psbd.cli import interrupts
-from psbd.errors import InputError
 from psbd.io.streams import require_writable, writing
+from psbd.utils.errors import InputError
 
 SUFFIXES = (".png", ".svg", ".pdf")
 _LONGEST_TITLE = 56

@@ -4,10 +4,11 @@ import argparse
 import json
 from typing import Any
 
-from psbd import assembly, formats
+from psbd import formats
 from psbd.cli import figures, loading, outputs, pattern, structure
 from psbd.cli.printing import byte_size, counted, say
 from psbd.context import Context
+from psbd.matrices import assembly
 
 
 def declare(parser: argparse.ArgumentParser) -> None:

@@ -4,11 +4,12 @@ import argparse
 import os.path
 import re
 
-from psbd import checks, gallery, io
-from psbd.algebra.partitions import PARTITIONS
+from psbd import gallery, io
 from psbd.context import DEVICES, Context
-from psbd.matrix import Matrix
-from psbd.vector import Vector
+from psbd.matrices.algebra.partitions import PARTITIONS
+from psbd.matrices.matrix import Matrix
+from psbd.utils.dtypes import SCALAR_TYPES
+from psbd.vectors.vector import Vector
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +22,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def add_dtype(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--dtype", help=f"{', '.join(checks.SCALAR_TYPES)} (default: double precision)")
+    parser.add_argument("--dtype", help=f"{', '.join(SCALAR_TYPES)} (default: double precision)")
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

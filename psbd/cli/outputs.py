@@ -3,7 +3,7 @@
 import os.path
 from collections.abc import Iterable, Mapping
 
-from psbd.errors import InputError
+from psbd.utils.errors import InputError
 
 
 def require_separate(outputs: Mapping[str, str | None], inputs: Iterable[str | None]) -> None:

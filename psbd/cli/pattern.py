@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from psbd.cli import figures
 from psbd.cli.printing import counted
-from psbd.matrix import Matrix
+from psbd.matrices.matrix import Matrix
 
 CELLS = 400  # along a side, at most
 _MOST_BORDERS = 32

@@ -12,18 +12,18 @@ from dataclasses import asdict
 from typing import Any
 
 from psbd import io
-from psbd.attempts import Attempt
 from psbd.cli import choices, convergence, figures, interrupts, loading, outputs, progress
 from psbd.cli.printing import say
 from psbd.context import Context
 from psbd.formats import FORMAT_NAMES
 from psbd.halo import TRANSPORTS
 from psbd.krylov import CRITERIA, METHODS
-from psbd.matrix import Matrix
-from psbd.options import DEFAULT_MAXITER, Limits
+from psbd.matrices.matrix import Matrix
 from psbd.precond import PRECONDITIONERS
-from psbd.solver import solve
-from psbd.vector import Vector
+from psbd.solvers.attempts import Attempt
+from psbd.solvers.options import DEFAULT_MAXITER, Limits
+from psbd.solvers.solver import solve
+from psbd.vectors.vector import Vector
 
 
 def declare(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from psbd import formats
-from psbd.matrix import Matrix
+from psbd.matrices.matrix import Matrix
 
 _ROUNDING = 100  # epsilons
 _MOST_PADDING = 4  # stored values a nonzero, up to which a format is built to be measured

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from psbd.comm.ending import aborting_if_stuck
 from psbd.comm.portable import PortableError
-from psbd.errors import InputError
+from psbd.utils.errors import InputError
 
 T = TypeVar("T")
 Parcels: TypeAlias = Sequence[tuple[int, Any]]  # each a rank, and the buffer that goes to it or comes from it

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from psbd.comm import farewells
 from psbd.comm.communicator import Communicator, Messages, Parcels
-from psbd.errors import InputError
+from psbd.utils.errors import InputError
 
 T = TypeVar("T")
 

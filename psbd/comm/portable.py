@@ -4,7 +4,7 @@ import pickle
 from contextlib import suppress
 from typing import NamedTuple
 
-from psbd.errors import InputError
+from psbd.utils.errors import InputError
 
 
 class PortableError(NamedTuple):

@@ -6,7 +6,7 @@ from types import ModuleType
 
 from psbd.comm.communicator import Communicator
 from psbd.comm.launch import Launch, start_mpi
-from psbd.errors import InputError
+from psbd.utils.errors import InputError
 
 _ALONE = Communicator()
 

@@ -16,7 +16,6 @@ from psbd.fusion.values import (
     hypot,
     select,
     sqrt,
-    widened,
 )
 
 __all__ = [
@@ -46,5 +45,4 @@ __all__ = [
     "select",
     "sqrt",
     "squared_norm",
-    "widened",
 ]

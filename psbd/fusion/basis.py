@@ -1,10 +1,11 @@
 """A set of vectors whose leading members are used together, each in one pass over memory."""
 
 from psbd.backend import Phase
-from psbd.backend.kernel import Twin
+from psbd.backend.codegen.kernel import Twin
 from psbd.fusion.program import Program
 from psbd.fusion.twins import Rows
-from psbd.fusion.values import INT64, Buffer, Input, Operand, Value, as_value, widened
+from psbd.fusion.values import Buffer, Input, Operand, Value, as_value
+from psbd.utils.dtypes import INT64, widened
 
 _KERNELS = "psbd.fusion.basis_kernels"
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from psbd.backend.prelude import CHUNK, accumulate, index, twin
+from psbd.backend.codegen.prelude import CHUNK, accumulate, index, twin
 
 
 @twin

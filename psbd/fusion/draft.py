@@ -6,9 +6,10 @@ from typing import Literal
 import numpy as np
 
 from psbd.backend import Backend, Phase, Step
-from psbd.backend.kernel import Call, Cell, Grid, Kernel, Parameter, Split, Statement, Twin
+from psbd.backend.codegen.kernel import Call, Cell, Grid, Kernel, Parameter, Split, Statement, Twin
 from psbd.fusion.twins import Late, Rows, Scratch
-from psbd.fusion.values import FLOAT64, INT64, TYPE_NAMES, Address, Buffer, Entry, Place, Value, Variable
+from psbd.fusion.values import TYPE_NAMES, Address, Buffer, Entry, Place, Value, Variable
+from psbd.utils.dtypes import FLOAT64, INT64
 
 
 class Footprint:

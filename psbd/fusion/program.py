@@ -4,12 +4,13 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, TypeAlias
 
-from psbd.backend import Array, Backend, DType, Launch, Phase, Step
-from psbd.backend.kernel import Cell, Grid, Twin
+from psbd.backend import Array, Backend, Launch, Phase, Step
+from psbd.backend.codegen.kernel import Cell, Grid, Twin
 from psbd.backend.steps import in_turn
 from psbd.fusion.draft import Draft, Footprint, written_place
 from psbd.fusion.twins import as_argument
-from psbd.fusion.values import FLOAT64, INT64, Buffer, Operand, Temporary, Value, Variable, as_value
+from psbd.fusion.values import Buffer, Operand, Temporary, Value, Variable, as_value
+from psbd.utils.dtypes import FLOAT64, INT64, DType
 
 # Given an array of this rank's sums and an array for the totals, returns the step that adds them over the ranks.
 AllSum: TypeAlias = Callable[[Array, Array], Step]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from psbd.backend import Array, Backend
-from psbd.backend.kernel import Grid, Twin
+from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.fusion.program import AllSum, Program
 from psbd.fusion.twins import Scratch
 from psbd.fusion.values import Buffer, Input, Variable

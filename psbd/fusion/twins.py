@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from psbd.backend import Array, DType, Phase, Step
-from psbd.backend.kernel import Cell, Grid, Twin
-from psbd.fusion.values import BOOL, COMPLEX128, FLOAT64, INT64, Address, Buffer, Input, Leaf, Reads, Value
+from psbd.backend import Array, Phase, Step
+from psbd.backend.codegen.kernel import Cell, Grid, Twin
+from psbd.fusion.values import Address, Buffer, Input, Leaf, Reads, Value
+from psbd.utils.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, DType
 
 
 class Scratch(Leaf):

@@ -12,16 +12,12 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from psbd.backend import DType
-from psbd.backend.kernel import Cell
-from psbd.checks import SCALAR_TYPES
+from psbd.backend.codegen.kernel import Cell
+from psbd.utils.dtypes import BOOL, FLOAT32, FLOAT64, INT64, SCALAR_TYPES, DType, complex_type, real_type
 
 if TYPE_CHECKING:
     from psbd.fusion.program import Program
 
-BOOL, INT64, FLOAT64, COMPLEX128 = (np.dtype(name) for name in ("bool", "int64", "float64", "complex128"))
-_REAL_TYPES = {"F": np.dtype("float32"), "D": FLOAT64}
-_COMPLEX_TYPES = {"f": np.dtype("complex64"), "d": COMPLEX128}
 TYPE_NAMES = {np.dtype(name): name for name in ("uint8", "int16", "uint16", "int32", "uint32", "int64", *SCALAR_TYPES)}
 
 Operand: TypeAlias = "Value | float"
@@ -74,7 +70,7 @@ class Value:
 
     def with_precision_of(self, dtype: DType) -> Value:
         real = real_type(dtype)
-        return self.astype(_COMPLEX_TYPES[real.char] if self.is_complex else real)
+        return self.astype(complex_type(real) if self.is_complex else real)
 
     def wide(self) -> Value:
         return self.with_precision_of(FLOAT64)
@@ -274,15 +270,6 @@ def _constant(number: float) -> Value:
     )
 
 
-def real_type(dtype: DType) -> DType:
-    return _REAL_TYPES.get(dtype.char, dtype)
-
-
-def widened(dtype: DType) -> DType:
-    """Return the double-precision type of the same kind."""
-    return COMPLEX128 if dtype.kind == "c" else FLOAT64
-
-
 def sqrt(value: Value) -> Value:
     return Value("sqrt({})", value.dtype, value)
 
@@ -306,7 +293,7 @@ def _same_precision(left: Value, other: Operand) -> tuple[Value, Value]:
     ]
     if not floating:
         return left, right
-    precision = FLOAT64 if max(floating)[1] else _REAL_TYPES["F"]
+    precision = FLOAT64 if max(floating)[1] else FLOAT32
     return left.with_precision_of(precision), right.with_precision_of(precision)
 
 

@@ -6,18 +6,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from psbd import checks
-from psbd.algebra.partitions import PARTITIONS, partitioned
-from psbd.amg import rigid_body_modes
-from psbd.assembly import checked_format
-from psbd.backend import DType, Phase
+from psbd.backend import Phase
 from psbd.context import Context
-from psbd.descriptor import Descriptor
-from psbd.errors import InputError
 from psbd.gallery import diffusion, elasticity
 from psbd.gallery.grids import Grid, System
-from psbd.matrix import Matrix
-from psbd.vector import Vector
+from psbd.matrices.algebra.partitions import PARTITIONS, partitioned
+from psbd.matrices.assembly import checked_format
+from psbd.matrices.matrix import Matrix
+from psbd.precond.amg import rigid_body_modes
+from psbd.utils import checks
+from psbd.utils.dtypes import DType
+from psbd.utils.errors import InputError
+from psbd.vectors.descriptor import Descriptor
+from psbd.vectors.vector import Vector
 
 _BYTES_PER_ENTRY = 40  # the least that generation and assembly hold at once
 

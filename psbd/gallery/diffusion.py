@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from psbd.assembly import Triplets
-from psbd.backend import Array, DType
+from psbd.backend import Array
 from psbd.gallery.grids import Grid, System, stencil
+from psbd.matrices.assembly import Triplets
+from psbd.utils.dtypes import DType
 
 _SEVEN = stencil(7)
 

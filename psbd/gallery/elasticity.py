@@ -4,9 +4,10 @@ import itertools
 
 import numpy as np
 
-from psbd.assembly import Triplets
-from psbd.backend import Array, DType
+from psbd.backend import Array
 from psbd.gallery.grids import Grid, System, stencil
+from psbd.matrices.assembly import Triplets
+from psbd.utils.dtypes import DType
 
 _POISSONS_RATIO = 0.3
 _CORNERS = np.array(list(itertools.product((0, 1), repeat=3)))

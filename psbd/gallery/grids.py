@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psbd.assembly import Triplets
 from psbd.backend import Array
-from psbd.descriptor import Descriptor
+from psbd.matrices.assembly import Triplets
+from psbd.vectors.descriptor import Descriptor
 
 
 class System(NamedTuple):

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
-from psbd.errors import InputError
 from psbd.io.stored import Stored
 from psbd.io.streams import Stream
+from psbd.utils.errors import InputError
 
 _SUFFIXES = (".mtx", ".rb")
 

@@ -5,8 +5,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.errors import InputError
 from psbd.io.stored import require_finite
+from psbd.utils.errors import InputError
 
 
 class Numbers:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from psbd.errors import InputError
 from psbd.io.stored import Stored, dense_entries, require_finite
 from psbd.io.text import Text
+from psbd.utils.errors import InputError
 
 _IMAGINARY = re.compile(r"^[^#%\n]*[\d.]j", re.MULTILINE)
 _ERROR_CELL = re.compile(r"^#(N/A|DIV/0!|NUM!|VALUE!|REF!|NAME\?)", re.MULTILINE)

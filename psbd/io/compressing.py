@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.assembly import Triplets
 from psbd.backend import cpu_backend
-from psbd.backend.kernel import Twin
+from psbd.backend.codegen.kernel import Twin
 from psbd.fusion import Scratch, run_twin
+from psbd.matrices.assembly import Triplets
 
 BAND = 1 << 17  # entries, on average
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from psbd.errors import InputError
 from psbd.io import archive, column, harwell_boeing, matrix_market, numpy_files, petsc
 from psbd.io.stored import Stored
 from psbd.io.streams import FilePath, Stream, reading
 from psbd.io.text import Text
+from psbd.utils.errors import InputError
 
 _BANNER = re.compile(rb"(?:\xef\xbb\xbf)?[\s%]*matrixmarket\b", re.IGNORECASE)
 _UNREAD = {

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.assembly import Triplets
 from psbd.io.cards import Cards
 from psbd.io.stored import Mirror, Stored, dense_entries, require_indices, spans
 from psbd.io.text import Text
+from psbd.matrices.assembly import Triplets
 
 # A title, a line of counts, and the type with the sizes.
 HEADER = re.compile(rb"[^\r\n]*(?:\r\n?|\n)[ \t]*\d[^\r\n]*(?:\r\n?|\n)[ \t]*[A-Za-z]{3}[ \t]+-?\d")

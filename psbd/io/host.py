@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from psbd.backend.prelude import twin
+from psbd.backend.codegen.prelude import twin
 
 index: Any = np.uint64
 

@@ -6,10 +6,10 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.assembly import Triplets
 from psbd.io import plain_lines
 from psbd.io.stored import Mirror, Stored, dense_entries, require_finite, require_indices, spans
 from psbd.io.text import Lines, Text
+from psbd.matrices.assembly import Triplets
 
 _BANNER = {
     "object": ("matrix", "vector"),

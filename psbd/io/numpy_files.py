@@ -10,11 +10,11 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.assembly import Triplets
 from psbd.backend import cpu_backend
-from psbd.errors import InputError
 from psbd.io.binary import Numbers
 from psbd.io.stored import Stored, dense_entries, require_finite, spans
+from psbd.matrices.assembly import Triplets
+from psbd.utils.errors import InputError
 
 NPY_SIGNATURE, NPZ_SIGNATURES = b"\x93NUMPY", (b"PK\x03\x04", b"PK\x05\x06")
 

@@ -12,11 +12,11 @@ from typing import IO, Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.assembly import Triplets
-from psbd.errors import InputError
 from psbd.io.binary import Numbers
 from psbd.io.stored import Stored, dense_entries, require_indices, spans
 from psbd.io.streams import Stream
+from psbd.matrices.assembly import Triplets
+from psbd.utils.errors import InputError
 
 _VEC, _MAT = 1211214, 1211216
 _CLASS_IDS = range(1211211, 1211300)

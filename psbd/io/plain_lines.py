@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd.backend import cpu_backend
-from psbd.backend.kernel import Twin
+from psbd.backend.codegen.kernel import Twin
 from psbd.fusion.routines import run_twin
 from psbd.io.text import Lines
 

@@ -4,20 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from psbd import checks
-from psbd.algebra.partitions import checked_partition, partitioned
-from psbd.assembly import Triplets, assemble_vector, blocks_of, checked_format
 from psbd.backend import Phase, cpu_backend
-from psbd.blocks import Blocks
 from psbd.context import Context
-from psbd.descriptor import Descriptor
-from psbd.errors import InputError
 from psbd.formats import CSR
 from psbd.io.compressing import compressed
 from psbd.io.source import Source, opened
 from psbd.io.streams import FilePath
-from psbd.matrix import Matrix
-from psbd.vector import Vector
+from psbd.matrices.algebra.partitions import checked_partition, partitioned
+from psbd.matrices.assembly import Triplets, assemble_vector, blocks_of, checked_format
+from psbd.matrices.blocks import Blocks
+from psbd.matrices.matrix import Matrix
+from psbd.utils import checks
+from psbd.utils.errors import InputError
+from psbd.vectors.descriptor import Descriptor
+from psbd.vectors.vector import Vector
 
 _BYTES_PER_ROW = 64  # the least that assembly and a few vectors need
 _BYTES_PER_ENTRY = 24  # the least that the host needs to sort them

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from psbd import checks
-from psbd.assembly import Triplets
 from psbd.context import Context
-from psbd.descriptor import Descriptor
-from psbd.errors import InputError
 from psbd.io.contents import contents
 from psbd.io.stored import Stored
 from psbd.io.streams import FilePath, naming, reading
+from psbd.matrices.assembly import Triplets
+from psbd.utils import checks
+from psbd.utils.errors import InputError
+from psbd.vectors.descriptor import Descriptor
 
 _TRUST = 64  # room is made for what a header promises, but for at most this many times what has come
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.assembly import Triplets
+from psbd.matrices.assembly import Triplets
 
 PIECE = 1 << 23  # bytes that are read at a time
 

@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from psbd.errors import InputError
+from psbd.utils.errors import InputError
 
 FilePath = str | os.PathLike[str]
 Stream = io.BufferedReader

@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.errors import InputError
 from psbd.io import stored
 from psbd.io.streams import Stream
+from psbd.utils.errors import InputError
 
 LONGEST_LINE = 1 << 22  # bytes; a line is refused when more than this of it is left over from a piece
 

@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable
 from typing import IO, Any
 
-from psbd import checks
 from psbd.context import Context
-from psbd.errors import InputError
 from psbd.io import matrix_market, numpy_files, petsc
 from psbd.io.streams import COMPRESSIONS, FilePath, checked_path, require_writable, writing
-from psbd.matrix import Matrix
-from psbd.vector import Vector
+from psbd.matrices.matrix import Matrix
+from psbd.utils import checks
+from psbd.utils.errors import InputError
+from psbd.vectors.vector import Vector
 
 _NUMPY_SUFFIXES = {"vector": ".npy", "matrix": ".npz"}
 _PETSC_SUFFIXES = (".petsc", ".bin", ".dat")

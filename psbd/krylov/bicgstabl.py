@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from psbd import checks
 from psbd.fusion import Buffer, Variable, dot, select, squared_norm
 from psbd.krylov.method import Method
 from psbd.krylov.workspace import Stop, Workspace
+from psbd.utils import checks
 
 _HIGHEST_DEGREE = 8  # beyond it the powers of A are too nearly parallel to gain anything
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from psbd import checks
 from psbd.fusion import Basis, Buffer, Value, dot, hypot, norm
 from psbd.krylov.method import Method
 from psbd.krylov.subspace import OrthonormalBasis, Triangle
 from psbd.krylov.workspace import ResidualNorms, Stop, Workspace
+from psbd.utils import checks
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd import reductions
 from psbd.backend import Array
-from psbd.fusion import widened
 from psbd.krylov.stopping import Reason, ResidualState, StoppingCriterion
 from psbd.krylov.system import Norms, System
+from psbd.utils.dtypes import widened
+from psbd.vectors import reductions
 
 Callback: TypeAlias = Callable[[int, float], object]
 

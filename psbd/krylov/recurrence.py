@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from psbd.backend import Array, DType
-from psbd.factors.stages import Scaling
-from psbd.fusion import Buffer, Input, Value, widened
+from psbd.backend import Array
+from psbd.factorization.stages import Scaling
+from psbd.fusion import Buffer, Input, Value
 from psbd.krylov.method import Method
 from psbd.krylov.progress import Progress
 from psbd.krylov.system import Norms, residual_routine
 from psbd.krylov.workspace import HISTORY, Equilibration, Operators, Stop, Workspace, unpreconditioned
-from psbd.operators import Linear
+from psbd.matrices.operators import Linear
+from psbd.utils.dtypes import DType, real_type, widened
 
 _BETWEEN_GLANCES = 0.1  # seconds, between the calls of a context's watcher
 _BETWEEN_READINGS = 20  # iterations, where a stall is to be expected
@@ -32,7 +33,7 @@ class Recurrence:
     def __init__(
         self, A: Linear, method: Method, dtype: DType, operators: Operators, adjoints: Operators | None, is_scaled: bool
     ) -> None:
-        weights = A.ctx.backend.xp.ones(A.row_desc.local_size, np.finfo(dtype).dtype) if is_scaled else None
+        weights = A.ctx.backend.xp.ones(A.row_desc.local_size, real_type(dtype)) if is_scaled else None
         self._diagonal: Array = None
         if weights is not None and operators.precondition is unpreconditioned and not method.is_stationary:
             self._diagonal = weights.copy()

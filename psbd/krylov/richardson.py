@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from psbd import checks
 from psbd.fusion import as_argument
 from psbd.krylov.method import Method
 from psbd.krylov.workspace import Workspace
+from psbd.utils import checks
 
 
 @dataclass(frozen=True)

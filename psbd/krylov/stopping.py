@@ -5,11 +5,11 @@ from enum import StrEnum
 from fractions import Fraction
 from typing import NamedTuple
 
-from psbd import reductions
 from psbd.backend import Array
-from psbd.errors import InputError
 from psbd.krylov.system import Norms, System
-from psbd.matrix import Matrix
+from psbd.matrices.matrix import Matrix
+from psbd.utils.errors import InputError
+from psbd.vectors import reductions
 
 CRITERIA = ("auto", "rhs", "scaled", "initial", "backward")
 

@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from psbd import reductions
-from psbd.algebra.norms import row_totals
-from psbd.analysis import Analysis, SolveSingular
 from psbd.backend import Array
-from psbd.fusion import Buffer, SafeNorm, Variable, as_value, squared_norm, widened
-from psbd.matrix import Matrix
-from psbd.operators import Linear
-from psbd.vector import Vector, scrambled
+from psbd.fusion import Buffer, SafeNorm, Variable, as_value, squared_norm
+from psbd.matrices.algebra.norms import row_totals
+from psbd.matrices.analysis import Analysis, SolveSingular
+from psbd.matrices.matrix import Matrix
+from psbd.matrices.operators import Linear
+from psbd.utils.dtypes import widened
+from psbd.vectors import reductions
+from psbd.vectors.vector import Vector, scrambled
 
 
 class Norms(NamedTuple):

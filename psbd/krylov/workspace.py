@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psbd.backend import Array, DType, Step
-from psbd.backend.kernel import Cell
-from psbd.descriptor import Descriptor
-from psbd.fusion import Buffer, Deferred, Temporary, Value, Variable, norm, select, widened
+from psbd.backend import Array, Step
+from psbd.backend.codegen.kernel import Cell
+from psbd.fusion import Buffer, Deferred, Temporary, Value, Variable, norm, select
+from psbd.utils.dtypes import DType, widened
+from psbd.vectors.descriptor import Descriptor
 
 HISTORY = 256  # residual norms that the device holds until the host reads them. A replay fills less than half
 _DIVERGED = 1e15  # growth of the residual that leaves no correct digit

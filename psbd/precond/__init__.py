@@ -1,10 +1,10 @@
 """Preconditioners."""
 
+from psbd.precond.amg.preconditioner import AMG
 from psbd.precond.base import Identity, Inverse, Preconditioner
 from psbd.precond.block import AINV, IC, ILU, ILUT
 from psbd.precond.chebyshev import Chebyshev
 from psbd.precond.jacobi import Jacobi, L1Jacobi
-from psbd.precond.multigrid import AMG
 from psbd.precond.subdomains import LU, Schwarz
 
 __all__ = [

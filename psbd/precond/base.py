@@ -9,18 +9,19 @@ from typing import ClassVar, TypeAlias
 
 import numpy as np
 
-from psbd import checks
-from psbd.amg import Cycle, Hierarchy
-from psbd.backend import DType, Phase
-from psbd.blocks import Blocks
-from psbd.copying import Distributed
-from psbd.factors.stages import Chain, Stage
+from psbd.backend import Phase
+from psbd.factorization.stages import Chain, Stage
 from psbd.fusion import Value
-from psbd.matrix import Matrix
-from psbd.matvec import ArrayProducts
-from psbd.operators import Linear, LinearOperator
-from psbd.traits import Traits
-from psbd.vector import Vector
+from psbd.matrices.blocks import Blocks
+from psbd.matrices.matrix import Matrix
+from psbd.matrices.matvec import ArrayProducts
+from psbd.matrices.operators import Linear, LinearOperator
+from psbd.matrices.traits import Traits
+from psbd.precond.amg import Cycle, Hierarchy
+from psbd.utils import checks
+from psbd.utils.copying import Distributed
+from psbd.utils.dtypes import DType
+from psbd.vectors.vector import Vector
 
 Refresh: TypeAlias = Callable[[], Stage]  # builds a preconditioner from a matrix's present values. Collective
 

@@ -5,17 +5,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from psbd import checks
-from psbd.algebra.norms import row_sums
 from psbd.backend import Array
-from psbd.blocks import Blocks
-from psbd.factors import patterns
-from psbd.factors.incomplete import IncompleteFactoriser, Recipe
-from psbd.factors.pieces import Factoriser, PieceFactoriser
-from psbd.factors.stages import Stage
+from psbd.factorization import patterns
+from psbd.factorization.incomplete import IncompleteFactoriser, Recipe
+from psbd.factorization.pieces import Factoriser, PieceFactoriser
+from psbd.factorization.stages import Stage
 from psbd.formats import CSR
 from psbd.formats.runs import narrowed
+from psbd.matrices.algebra.norms import row_sums
+from psbd.matrices.blocks import Blocks
 from psbd.precond.base import Preconditioner, Refresh
+from psbd.utils import checks
 
 Numbers: TypeAlias = Callable[[Array], Array]  # from a factoriser's rows to global ones
 

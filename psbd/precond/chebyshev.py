@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from psbd import checks, reductions
 from psbd.backend import Array
-from psbd.blocks import Blocks
-from psbd.errors import InputError
-from psbd.factors.stages import Stage
+from psbd.factorization.stages import Stage
 from psbd.fusion import Value, as_argument
-from psbd.matrix import Matrix
+from psbd.matrices.blocks import Blocks
+from psbd.matrices.matrix import Matrix
 from psbd.precond.base import Preconditioner, Refresh
 from psbd.precond.jacobi import inverse_diagonal
-from psbd.vector import scrambled
+from psbd.utils import checks
+from psbd.utils.errors import InputError
+from psbd.vectors import reductions
+from psbd.vectors.vector import scrambled
 
 _ARNOLDI_STEPS = 10
 _SAFETY = 1.1  # the largest Ritz value lies a few percent below the largest eigenvalue

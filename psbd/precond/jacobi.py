@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from psbd import checks
-from psbd.algebra.norms import row_sums
 from psbd.backend import Array
-from psbd.blocks import Blocks
-from psbd.errors import InputError
-from psbd.factors.stages import Scaling, Stage
+from psbd.factorization.stages import Scaling, Stage
+from psbd.matrices.algebra.norms import row_sums
+from psbd.matrices.blocks import Blocks
 from psbd.precond.base import Preconditioner, Refresh
+from psbd.utils import checks
+from psbd.utils.dtypes import real_type
+from psbd.utils.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class L1Jacobi(Preconditioner):
         def refresh() -> Stage:
             sums = row_sums(A, absolute=True).local
             with A.ctx.comm.agreement(), np.errstate(all="ignore"):
-                diagonal, sums = A.owned.diagonal(), sums.astype(np.finfo(A.dtype).dtype)
+                diagonal, sums = A.owned.diagonal(), sums.astype(real_type(A.dtype))
                 signs = 1 if definite else A.backend.xp.where(diagonal != 0, diagonal / abs(diagonal), 1)
                 return Scaling(
                     _inverse(A, signs * sums, f"{self.name} cannot divide by the sum", "the matrix is singular")

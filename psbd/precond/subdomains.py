@@ -4,20 +4,21 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from psbd import checks
-from psbd.algebra import norms, products, rows
-from psbd.algebra.overlap import Overlap
-from psbd.assembly import Triplets, assemble
-from psbd.blocks import Blocks
-from psbd.descriptor import Descriptor
-from psbd.errors import InputError
-from psbd.factors.complete import CompleteFactoriser, require_small
-from psbd.factors.pieces import Factoriser, PieceFactoriser
-from psbd.factors.stages import Chain, Product, Stage
+from psbd.factorization.complete import CompleteFactoriser, require_small
+from psbd.factorization.pieces import Factoriser, PieceFactoriser
+from psbd.factorization.stages import Chain, Product, Stage
 from psbd.formats import CSR, Sorting
-from psbd.index_maps import Indices
+from psbd.matrices.algebra import norms, products, rows
+from psbd.matrices.algebra.overlap import Overlap
+from psbd.matrices.assembly import Triplets, assemble
+from psbd.matrices.blocks import Blocks
 from psbd.precond.base import Multiplication, Preconditioner, Refresh
 from psbd.precond.block import ILU, Factorisation, Numbers
+from psbd.utils import checks
+from psbd.utils.dtypes import real_type
+from psbd.utils.errors import InputError
+from psbd.vectors.descriptor import Descriptor
+from psbd.vectors.index_maps import Indices
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class LU(Factorisation):
 def _extension(A: Blocks, indices: Indices) -> Blocks:
     """Return the matrix that gives each rank the entries of a vector at its `indices`."""
     desc, xp = Descriptor.from_counts(indices.size, A.ctx), A.backend.xp
-    ones = xp.ones(indices.size, np.finfo(A.dtype).dtype)
+    ones = xp.ones(indices.size, real_type(A.dtype))
     return assemble(Triplets(desc.map.owned_on_device(), xp.asarray(indices), ones), desc, A.col_desc, "csr")
 
 

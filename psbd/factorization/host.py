@@ -1,0 +1,155 @@
+"""The steps of a symbolic analysis that are sequential by nature. They run on the host, so they have no CUDA twins."""
+
+import heapq
+import math
+from typing import Any
+
+import numpy as np
+
+from psbd.backend.codegen.prelude import twin
+
+as_int64: Any = np.int64
+
+_SMALLEST_PIVOT = 1e-4  # while a pattern is chosen; a smaller one would make all fill look large
+
+
+@twin
+def threshold_pattern(
+    offsets: Any,
+    columns: Any,
+    values: Any,
+    drop: float,
+    allowed: Any,
+    kept_columns: Any,
+    kept_values: Any,
+    counts: Any,
+    n: int,
+) -> None:
+    """Eliminate with dropping. Each row leaves its columns of L, of the diagonal and of U, and their count."""
+    row_values, marks = np.zeros(n, values.dtype), np.full(n, -1, np.int64)
+    pivots, ends = np.empty(n, np.int64), np.zeros(n + 1, np.int64)
+    left, right = np.empty(n, np.int64), np.empty(n, np.int64)
+    waiting = [0][:0]
+    for row in range(n):
+        marks[row], row_values[row], on_left, on_right = row, 0, 0, 0
+        source, scatter, factor = columns, values, values.dtype.type(-1)
+        begin, end = as_int64(offsets[row]), as_int64(offsets[row + 1])
+        while begin >= 0:  # add the matrix's row, and then multiples of U's rows
+            for k in range(begin, end):
+                column = as_int64(source[k])
+                if marks[column] != row:
+                    marks[column], row_values[column] = row, 0
+                    if column < row:
+                        heapq.heappush(waiting, column)
+                    else:
+                        right[on_right] = column
+                        on_right += 1
+                row_values[column] -= factor * scatter[k]
+            begin = -1
+            while waiting and begin < 0:
+                column = heapq.heappop(waiting)
+                factor = row_values[column] / kept_values[pivots[column]]
+                if max(abs(factor), abs(row_values[column])) > drop:
+                    row_values[column], left[on_left] = max(abs(factor), abs(row_values[column])), column
+                    on_left += 1
+                    source, scatter, begin, end = kept_columns, kept_values, pivots[column] + 1, ends[column + 1]
+
+        pivot = row_values[row] if abs(row_values[row]) > _SMALLEST_PIVOT else _SMALLEST_PIVOT
+        place = _keep_largest(left[:on_left], row_values, 0.0, allowed[row], kept_columns, kept_values, ends[row])
+        pivots[row], kept_columns[place], kept_values[place] = place, row, pivot
+        least = drop * min(1.0, abs(pivot))
+        place = _keep_largest(right[:on_right], row_values, least, allowed[row], kept_columns, kept_values, place + 1)
+        ends[row + 1], counts[row] = place, place - ends[row]
+
+
+@twin
+def _keep_largest(
+    candidates: Any, row_values: Any, least: float, most: int, columns: Any, values: Any, place: int
+) -> int:
+    """Append up to `most` of the candidate columns whose values are above `least`, and return the next free place."""
+    heap = [(0.0, 0)][:0]
+    for column in candidates:
+        if abs(row_values[column]) > least:
+            heapq.heappush(heap, (abs(row_values[column]), column))
+            if len(heap) > most:
+                heapq.heappop(heap)
+    for _, column in heap:
+        columns[place], values[place] = column, row_values[column]
+        place += 1
+    return place
+
+
+@twin
+def cheapest_matching(
+    offsets: Any, columns: Any, costs: Any, of_rows: Any, of_columns: Any, matched_rows: Any, n: int
+) -> None:
+    """Give as many columns as possible a row each, at the least total cost, by shortest augmenting paths.
+
+    `of_rows` and `of_columns` start as zeros, and end as prices whose sum is the cost at a matched entry and at most
+    the cost at any other. A column that is left without a row has -1.
+    """
+    matched_columns, came_from = np.full(n, -1, np.int64), np.empty(n, np.int64)
+    distances, is_settled = np.full(n, math.inf), np.zeros(n, np.bool_)
+    for column in range(n):
+        matched_rows[column] = -1
+    for prefers_diagonal in (True, False):
+        for row in range(n):
+            for k in range(offsets[row], offsets[row + 1]):
+                is_free = matched_columns[row] < 0 and matched_rows[columns[k]] < 0
+                if is_free and costs[k] == 0 and (columns[k] == row or not prefers_diagonal):
+                    matched_columns[row], matched_rows[columns[k]] = columns[k], row
+
+    for first in range(n):
+        if matched_columns[first] >= 0:
+            continue
+        heap, reached = [(0.0, 0)][:0], [0][:0]
+        row, distance, column = first, 0.0, -1
+        while row >= 0:
+            for k in range(offsets[row], offsets[row + 1]):
+                other = as_int64(columns[k])
+                through_row = distance + max(0.0, costs[k] - of_rows[row] - of_columns[other])
+                if not is_settled[other] and through_row < distances[other]:
+                    if distances[other] == math.inf:
+                        reached.append(other)
+                    distances[other], came_from[other] = through_row, row
+                    heapq.heappush(heap, (through_row, other + n * (matched_rows[other] >= 0)))  # free ones win ties
+            row = column = -1
+            while heap and column < 0:
+                distance, other = heapq.heappop(heap)
+                if not is_settled[other % n]:
+                    column, row, is_settled[other % n] = other % n, matched_rows[other % n], True
+        if column < 0:
+            continue  # these columns lead to no free one, so they stay settled and no later search enters them
+
+        of_rows[first] += distance
+        for other in reached:
+            if is_settled[other] and other != column:
+                of_columns[other] -= distance - distances[other]
+                of_rows[matched_rows[other]] += distance - distances[other]
+            distances[other], is_settled[other] = math.inf, False
+        while column >= 0:
+            row = came_from[column]
+            matched_rows[column] = row
+            matched_columns[row], column = column, matched_columns[row]
+
+
+@twin
+def count_normal_factor(offsets: Any, rows: Any, size: int, limit: int, count: Any, n: int) -> None:
+    """Count the entries in the Cholesky factor of A* A, given A's columns, and give up once they pass `limit`."""
+    first_columns, parents, marks = np.full(size, -1, np.int64), np.full(size, -1, np.int64), np.empty(size, np.int64)
+    total = size
+    for column in range(size):
+        marks[column] = column
+        for k in range(offsets[column], offsets[column + 1]):
+            if first_columns[rows[k]] < 0:
+                first_columns[rows[k]] = column
+            node = first_columns[rows[k]]
+            while marks[node] != column:
+                marks[node] = column
+                total += 1
+                if parents[node] < 0:
+                    parents[node] = column
+                node = parents[node]
+        if total > limit:
+            break
+    count[0] = total

@@ -1,0 +1,1 @@
+"""Distributed matrices and operators: their assembly, products, algebra and properties."""

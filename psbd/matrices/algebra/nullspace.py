@@ -1,0 +1,142 @@
+"""The null spaces of a singular matrix, and orthogonal projections onto them. All is collective."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psbd.backend import Array
+from psbd.matrices.algebra.components import Components, connected_components
+from psbd.matrices.algebra.norms import row_totals
+from psbd.matrices.blocks import Blocks
+from psbd.utils.dtypes import DType, widened
+from psbd.utils.errors import InputError
+from psbd.vectors import reductions
+from psbd.vectors.descriptor import Descriptor
+from psbd.vectors.multivector import MultiVector
+from psbd.vectors.vector import scrambled
+
+ROUNDING = 32  # epsilons of a row's size, which assembly may leave of a sum that should be zero
+_DEPENDENT = 1e-10  # of a vector's norm, once the earlier vectors are taken out
+_ADVICE = ". If new values have changed the null space, call set_nullspace again; set_nullspace([]) removes it"
+
+
+class Subspace:
+    """The span of some vectors, each cut into its pieces on the components. The arrays are a rank's own entries."""
+
+    def __init__(self, vectors: Iterable[Array], components: Components) -> None:
+        """Orthonormalise the pieces by Gram-Schmidt, twice. One that depends on the earlier ones is left out."""
+        self.components = components
+        self.basis: list[Array] = []
+        for given in vectors:
+            vector = given.astype(widened(given.dtype)) / (reductions.norm(components.ctx, given, np.inf) or 1)
+            before = after = self._squared_norms(vector)
+            if self.basis:
+                for _ in range(2):
+                    vector = vector - self.projection(vector)
+                after = self._squared_norms(vector)
+            is_new = after > _DEPENDENT**2 * before
+            vector *= is_new / (after + (after == 0)) ** 0.5
+            if not self.basis or reductions.norm(components.ctx, vector, 2):
+                self.basis.append(vector)
+
+    def projection(self, x: Array) -> Array:
+        """Return the part of x that lies in the subspace, in double precision."""
+        first, *others = (vector * self.components.sums(vector.conj() * x) for vector in self.basis)
+        return sum(others, first)
+
+    def _squared_norms(self, vector: Array) -> Any:
+        return self.components.sums(abs(vector) ** 2)
+
+
+class NullSpace(NamedTuple):
+    """A x = 0 for x in `right`, and the range of A is orthogonal to `left`. None stands for one that is not known."""
+
+    right: Subspace | None
+    left: Subspace | None
+
+
+class Declaration:
+    """What a user has said of a matrix's null spaces. Vectors of None stand for the constants on each component."""
+
+    def __init__(self, right: MultiVector | None, left: MultiVector | None) -> None:
+        self.right, self.left = right, left
+        self._checked: tuple[int, NullSpace] | None = None  # with the version of the values
+
+    def checked(self, A: Blocks) -> NullSpace:
+        """Return the null spaces, or raise if they are not those of the matrix's present values."""
+        if self._checked is None or self._checked[0] != A.version:
+            with A.ctx.comm.guard(), np.errstate(all="ignore"):
+                right = _constants(A) if self.right is None else _null_vectors(A, self.right)
+                left = None if self.left is None else _spanned(self.left)
+                if left and not is_orthogonal_to_range(left, A.apply, A.row_desc, declared_tolerance(A.dtype)):
+                    raise InputError(f"the adjoint does not map the vectors of `left` to zero{_ADVICE}")
+            self._checked = A.version, NullSpace(right, left)
+        return self._checked[1]
+
+
+def declared_tolerance(dtype: DType) -> float:
+    """Return how far from zero a null vector's product may be, against a row's size. A text file may have 7 digits."""
+    return 1e-6 if dtype.char in "dD" else 2e-5
+
+
+def floating_rows(A: Blocks, components: Components, tolerance: float, mean_tolerance: float) -> Array:
+    """Return 1 for the rows of each component whose rows all sum to zero, and 0 for the others.
+
+    Rounding errors largely cancel, so their mean has a tighter bound. That tells them from a small shift.
+    """
+    sums, sizes = A.apply(A.backend.xp.ones(A.shape[1])), row_totals(A).imag.copy()
+    anchors = components.sums((abs(sums) > tolerance * sizes) * 1.0)
+    is_balanced = abs(components.sums(sums)) <= mean_tolerance * components.sums(sizes)
+    return A.backend.xp.ones(A.shape[0]) * ((anchors == 0) & is_balanced)
+
+
+def orthogonal_pieces(
+    vector: Array, components: Components, multiply: Callable[[Array], Array], desc: Descriptor, tolerance: float
+) -> Array:
+    """Return the pieces of a vector y for which A* y is zero within the tolerance, and zero in place of the others.
+
+    It needs no adjoint: the sum y* A v is compared with its terms, for two scrambled vectors v.
+    """
+    defect = size = 0.0
+    for seed in (4, 5):
+        terms = vector.conj() * multiply(scrambled(desc, seed))
+        terms = terms / (reductions.norm(desc.ctx, terms, np.inf) or 1)
+        defect, size = defect + abs(components.sums(terms)) ** 2, size + components.sums(abs(terms) ** 2)
+    return vector * (defect <= tolerance**2 * size)
+
+
+def is_orthogonal_to_range(
+    space: Subspace, multiply: Callable[[Array], Array], desc: Descriptor, tolerance: float
+) -> bool:
+    """Whether the adjoint maps a subspace to zero, within the tolerance."""
+    for vector in space.basis:
+        rest = vector - orthogonal_pieces(vector, space.components, multiply, desc, tolerance)
+        if reductions.norm(desc.ctx, rest, 2):
+            return False
+    return True
+
+
+def _spanned(vectors: MultiVector) -> Subspace:
+    return Subspace([vector.local for vector in vectors], Components(vectors.desc.ctx))
+
+
+def _constants(A: Blocks) -> Subspace:
+    components, tolerance = connected_components(A), declared_tolerance(A.dtype)
+    constants = floating_rows(A, components, tolerance, tolerance)
+    if A.row_desc.size and not reductions.norm(A.ctx, constants, 2):
+        raise InputError(f"the constants are no null space, since the matrix's rows do not sum to zero{_ADVICE}")
+    return Subspace([constants], components)
+
+
+def _null_vectors(A: Blocks, vectors: MultiVector) -> Subspace:
+    sizes = row_totals(A).imag
+    for number, vector in enumerate(vectors):
+        product = A.apply(vector.local.astype(widened(vector.dtype)) / vector.norm(np.inf))
+        defect = reductions.norm(A.ctx, product / (sizes + (sizes == 0)), np.inf)
+        if not defect <= declared_tolerance(A.dtype):
+            raise InputError(
+                f"the matrix does not map vector {number} of the null space, counting from 0, to zero: it leaves "
+                f"{defect:.1e} of a row's size{_ADVICE}"
+            )
+    return _spanned(vectors)

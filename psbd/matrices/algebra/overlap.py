@@ -1,0 +1,83 @@
+"""A rank's indices, extended by layers of its neighbours' in the graph of a matrix."""
+
+from typing import Any
+
+import numpy as np
+
+from psbd import formats
+from psbd.backend import Array
+from psbd.formats import CSR, Format
+from psbd.formats.runs import run_of_each
+from psbd.matrices.algebra.rows import fetch
+from psbd.matrices.algebra.strips import Strip
+from psbd.matrices.blocks import Blocks
+from psbd.matrices.columns import checked_width
+from psbd.utils import checks
+from psbd.utils.copying import Distributed
+from psbd.utils.errors import InputError
+from psbd.vectors.ghosts import Halo
+from psbd.vectors.index_maps import find, read_only
+from psbd.vectors.multivector import Vectors, one_or_several, wrapped
+from psbd.vectors.vector import Vector
+
+
+class Overlap(Distributed):
+    """Subdomains that overlap. All methods are collective.
+
+    A layer holds the new columns of the rows before it. `indices` are a rank's own, followed by each layer's in
+    ascending order. An extended array has a row for each of them. `halo` is that of the layers.
+    """
+
+    def __init__(self, A: Blocks, layers: int) -> None:
+        backend, comm, desc = A.backend, A.ctx.comm, A.row_desc
+        with comm.agreement():
+            A.require_square("an overlap")
+            layers, own = checks.whole_number(layers, "the number of layers"), Strip.of(A)
+        ghosts, layer = np.empty(0, np.int64), np.sort(A.halo.indices)
+        for left in reversed(range(comm.same(layers, "the number of layers"))):
+            ghosts = np.concatenate((ghosts, layer))
+            if not (left and comm.sum(layer.size)):
+                break
+            columns = fetch(own, Halo(desc, layer)).columns
+            layer = np.setdiff1d(backend.to_host(columns[desc.map.to_local(columns) < 0]), ghosts)
+        self._A, self.desc, self.halo = A, desc, Halo(desc, ghosts)
+        self.indices = read_only(np.concatenate((desc.owned, ghosts)))
+        self.copies = Vector(backend.xp.ones(desc.local_size), desc)  # on how many ranks each index is
+        self.halo.accumulate(np.ones(ghosts.size), self.copies)
+
+    def extend(self, x: Any) -> Array:
+        """Return one or several vectors as a new extended array on the device."""
+        x = one_or_several(x, self.desc, "x", "the overlap's vectors")
+        return self._A.backend.xp.concatenate((x.local, self.halo.exchange(x)))
+
+    def combine(self, extended: Any, mode: str = "sum") -> Vectors:
+        """Return the vector, or the vectors, with the `sum` or the `average` of all ranks' values of each index."""
+        ctx, size = self.desc.ctx, self.desc.local_size
+        with ctx.comm.agreement():
+            checks.known_name(mode, ("sum", "average"), "mode")
+            array = checks.numeric_array(extended, "the extended array")
+            if array.ndim not in (1, 2) or array.shape[0] != self.indices.size:
+                raise InputError(f"the array has shape {array.shape}, but rank {ctx.rank} has {self.indices.size} rows")
+            array = ctx.backend.asarray(array.astype(checks.scalar_type_for(array.dtype)))
+        ctx.comm.same((mode, array.dtype.name, array.shape[1:]), "the mode, the dtype and the number of vectors")
+        x = self.halo.accumulate(array[size:], wrapped(array[:size], self.desc))
+        if mode == "average":
+            x.local.T[:] /= self.copies.local
+        return x
+
+    def update(self, extended: Any, mode: str = "sum") -> Array:
+        """Return a new extended array in which all copies of an index hold their `sum` or their `average`."""
+        return self.extend(self.combine(extended, mode))
+
+    def matrix(self, format: str = "auto") -> Format:
+        """Return the matrix's present entries in the rows and columns `indices`, on this rank's device."""
+        A, halo, backend, xp = self._A, self.halo, self._A.backend, self._A.backend.xp
+        with A.ctx.comm.agreement():
+            size, own = checked_width(self.indices.size), Strip.of(A)
+        offsets, columns, values = fetch(own, halo)
+        with A.ctx.comm.agreement():
+            rows = own.csr.layout()[0], A.shape[0] + xp.argsort(halo.places)[run_of_each(backend, offsets)]
+            columns = xp.concatenate((A.columns.to_global(own.csr.columns), columns))
+            columns = find(A.ctx, backend.asarray(self.indices), columns)
+            kept = (a[columns >= 0] for a in (xp.concatenate(rows), columns, xp.concatenate((own.csr.values, values))))
+            return formats.build(CSR.from_triplets(backend, (size, size), *kept), format)

@@ -1,0 +1,212 @@
+"""What a solve must know of a matrix's values: the sizes of its rows, its null spaces and its Dirichlet rows.
+
+One pass over the matrix tells whether it is well scaled and whether its rows or columns may sum to zero. All else is
+worked out only if that pass calls for it, or once an iteration runs into trouble, so an ordinary matrix pays no more.
+"""
+
+import math
+import sys
+from collections.abc import Callable
+from typing import TypeAlias
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from psbd.backend import Array
+from psbd.fusion import Buffer, Value, Variable, select
+from psbd.matrices.algebra.components import Components, connected_components
+from psbd.matrices.algebra.norms import row_totals
+from psbd.matrices.algebra.nullspace import (
+    ROUNDING,
+    NullSpace,
+    Subspace,
+    declared_tolerance,
+    floating_rows,
+    is_orthogonal_to_range,
+    orthogonal_pieces,
+)
+from psbd.matrices.matrix import Matrix
+from psbd.matrices.operators import Linear
+from psbd.matrices.traits import Traits
+from psbd.utils.dtypes import DType, widened
+from psbd.utils.errors import InputError
+from psbd.vectors import reductions
+from psbd.vectors.vector import Vector, scrambled
+
+# Given a consistent singular system and an absolute tolerance, returns an x. Collective.
+SolveSingular: TypeAlias = Callable[[Matrix, Vector, float], Vector]
+
+_SPREAD = 16  # by which a row's size may differ from the mean, either way, in a well-scaled matrix
+_MEAN_ROUNDING = 2  # epsilons, as `ROUNDING` is for one row
+_DOUBLE_EPSILON = float(np.finfo(np.float64).eps)
+
+_known: WeakKeyDictionary[Matrix, dict[DType, "Analysis"]] = WeakKeyDictionary()
+
+
+class Analysis:
+    """Of a matrix's present values, for solves in one type. It does not keep the matrix alive. Methods are collective.
+
+    A row's size is the sum of its entries' magnitudes. An operator has no entries, and counts as well scaled.
+    """
+
+    def __init__(self, A: Linear, dtype: DType) -> None:
+        self._version, self._dtype, self._epsilon = A.version, dtype, float(np.finfo(dtype).eps)
+        self.declaration = A.declared_nullspace if isinstance(A, Matrix) else None
+        self.nullspace = NullSpace(None, None)  # as far as it is known
+        self.is_well_scaled = True
+        self.dirichlet_inverses: Array = None  # see `find_dirichlet_rows`
+        self._weights: tuple[Array, float] | None = None
+        self._diagonal: Array = None
+        self._balanced_rows = 0  # those that sum to zero
+        self._has_searched = self._has_looked_at_rows = False
+        self._unmatched: list[Array] = []  # right null vectors whose left ones have yet to be computed
+        if isinstance(A, Matrix):
+            self._survey(A)
+
+    @classmethod
+    def of(cls, A: Linear, dtype: DType) -> "Analysis":
+        """Return the analysis that the matrix has kept, if that still holds."""
+        if not isinstance(A, Matrix):
+            return cls(A, dtype)
+        kept = _known.setdefault(A, {})
+        analysis = kept.get(dtype)
+        if analysis is None or analysis._version != A.version or analysis.declaration is not A.declared_nullspace:
+            kept.pop(dtype, None)
+            with A.ctx.comm.guard(), np.errstate(all="ignore"):
+                analysis = kept[dtype] = cls(A, dtype)
+        return analysis
+
+    def weights(self, A: Linear) -> tuple[Array, float]:
+        """Return the inverses of the rows' sizes, times a factor that centres them on 1, and the largest of them."""
+        assert isinstance(A, Matrix)
+        if self._weights is None:
+            with A.ctx.comm.guard():
+                self._weights = self._centred_inverses(A, row_totals(A.blocks).imag)
+        return self._weights
+
+    def equilibrating_diagonal(self, A: Linear) -> Array:
+        """Return the diagonal preconditioner that undoes a scaling: of both sides if A looks definite, else of rows."""
+        assert isinstance(A, Matrix)
+        if self._diagonal is None:
+            with A.ctx.comm.guard():
+                is_definite = Traits.of(A).may_be_definite
+                sizes = reductions.magnitudes(A.diagonal().local) if is_definite else None
+                self._diagonal, _ = self._centred_inverses(A, sizes) if is_definite else self.weights(A)
+        return self._diagonal
+
+    def find_nullspace(self, A: Linear) -> None:
+        """Look for components of the matrix's graph on which the rows, or the columns, sum to zero."""
+        if self._has_searched:
+            return
+        self._has_searched, ctx, desc = True, A.ctx, A.row_desc
+        ones, tolerance, multiply = ctx.backend.xp.ones(desc.local_size), ROUNDING * self._epsilon, _product(A)
+        with ctx.comm.guard(), np.errstate(all="ignore"):
+            components = Components(ctx)
+            if not isinstance(A, Matrix):
+                defect, size = (reductions.norm(ctx, multiply(x), 2) for x in (ones, scrambled(desc, 4)))
+                right = ones * (defect <= tolerance * size)
+            elif self._balanced_rows or self._any(A, orthogonal_pieces(ones, components, multiply, desc, tolerance)):
+                components = connected_components(A.blocks)
+                right = floating_rows(A.blocks, components, tolerance, _MEAN_ROUNDING * self._epsilon)
+            else:
+                return
+            left = orthogonal_pieces(ones, components, multiply, desc, tolerance)
+            unmatched = right * (1 - left)
+            right_space = Subspace([right], components) if self._any(A, right) else None
+            left_space = Subspace([left], components) if self._any(A, left) else None
+            self._unmatched = [unmatched] if isinstance(A, Matrix) and self._any(A, unmatched) else []
+            self.nullspace = NullSpace(right_space, left_space)
+
+    def find_left_nullspace(self, A: Linear, solve: SolveSingular) -> None:
+        """Compute the left null vectors that differ from the right ones. Each takes a solve with the adjoint."""
+        unmatched, (right, left) = self._unmatched, self.nullspace
+        if not unmatched:
+            return
+        assert isinstance(A, Matrix)
+        assert right
+        adjoint, sizes = A.transpose(conjugate=True), row_totals(A.blocks).imag
+        vectors = [_null_vector(adjoint, vector / (sizes + (sizes == 0)), solve) for vector in unmatched]
+        if any(vector is None for vector in vectors):
+            if self.declaration:
+                raise InputError("the left null space cannot be computed, since that solve fails: pass it as `left`")
+        else:
+            vectors = [vectors[0] + left.basis[0]] if left else vectors  # they lie on different components
+            self.nullspace = NullSpace(right, Subspace(vectors, right.components))
+        self._unmatched = []
+
+    def find_dirichlet_rows(self, A: Linear) -> None:
+        """Look for rows that only fix their unknown, if they may be why the matrix is not Hermitian and definite.
+
+        `dirichlet_inverses` then holds the inverses of their diagonal entries, and zero for the other rows.
+        """
+        if self._has_looked_at_rows or not isinstance(A, Matrix):
+            return
+        self._has_looked_at_rows, xp = True, A.ctx.backend.xp
+        with A.ctx.comm.guard(), np.errstate(all="ignore"):
+            diagonal = A.diagonal().local.astype(widened(A.dtype), copy=False)
+            is_dirichlet = abs(diagonal) * (1 + 4 * _DOUBLE_EPSILON) > row_totals(A.blocks).imag
+            count = A.ctx.comm.sum(int(xp.count_nonzero(is_dirichlet)))
+            if 0 < count < A.shape[0] and not Traits.of(A).may_be_definite:
+                self.dirichlet_inverses = xp.where(is_dirichlet, 1 / diagonal, 0)
+
+    def _centred_inverses(self, A: Matrix, sizes: Array) -> tuple[Array, float]:
+        """A size of zero counts as the least of the others."""
+        ctx, xp, real = A.ctx, A.ctx.backend.xp, np.finfo(self._dtype)
+        sizes = xp.minimum(sizes, sys.float_info.max)
+        most = reductions.largest(ctx, sizes)
+        least = -reductions.largest(ctx, xp.where(sizes > 0, -sizes, -most))
+        least, most = (least, most) if most > 0 else (1.0, 1.0)
+        centre = math.sqrt(least) * math.sqrt(most)
+        largest = min(centre / least, 1e150, float(real.max) / 1e3)
+        with np.errstate(all="ignore"):
+            return (centre / sizes).clip(1 / largest, largest).astype(real.dtype), largest
+
+    def _survey(self, A: Matrix) -> None:
+        totals, tolerance = row_totals(A.blocks), np.float64(ROUNDING * self._epsilon)
+        A.ctx.comm.checkpoint()
+        outliers, balanced, total, size = A.ctx.routines.run(_record_survey, totals, tolerance)
+        self.is_well_scaled, self._balanced_rows = not outliers, int(balanced)
+        if self.declaration:
+            self._has_searched, (right, left) = True, self.declaration.checked(A.blocks)
+            assert right
+            if not left and is_orthogonal_to_range(right, _product(A), A.row_desc, declared_tolerance(A.dtype)):
+                left = right
+            self.nullspace, self._unmatched = NullSpace(right, left), [] if left else right.basis
+        elif A.shape[0] and (balanced == A.shape[0] or abs(total) <= _MEAN_ROUNDING * self._epsilon * size):
+            self.find_nullspace(A)
+
+    @staticmethod
+    def _any(A: Linear, vector: Array) -> bool:
+        return reductions.norm(A.ctx, vector, 2) > 0
+
+
+def _record_survey(totals: Buffer, tolerance: Value) -> list[Variable]:
+    """Count the rows whose size is far from the mean, and those that sum to zero. Empty rows have no size.
+
+    Also return the sum of all entries, which is zero if the columns sum to zero, and that of their magnitudes.
+    """
+    program, sums, sizes = totals.program, totals.real, totals.imag
+    balanced = program.sum(select(abs(sums) <= tolerance * sizes, 1.0, 0.0))
+    total, size = program.sum(sums), program.sum(sizes)
+    mean = program.let(size / program.sum(select(sizes > 0.0, 1.0, 0.0)))
+    is_outlier = (sizes > _SPREAD * mean) | ((sizes > 0.0) & (_SPREAD * sizes < mean))
+    return [program.sum(select(is_outlier, 1.0, 0.0)), balanced, total, size]
+
+
+def _product(A: Linear) -> Callable[[Array], Array]:
+    """A matrix multiplies in double precision. A user's function may take its own type alone."""
+    if isinstance(A, Matrix):
+        return A.blocks.apply
+    return lambda x: (A @ Vector(x.astype(A.dtype), A.row_desc)).local
+
+
+def _null_vector(A: Matrix, guess: Array, solve: SolveSingular) -> Array | None:
+    """Return `guess` less a solution of A u = A guess, which A maps to zero. Repeats make up for cancellation."""
+    epsilon = float(np.finfo(A.dtype).eps)  # a matrix is singular only within its own rounding
+    vector, error = Vector(guess, A.col_desc), math.inf
+    while True:
+        product, size = A @ vector, reductions.norm(A.ctx, row_totals(A.blocks, vector.local).imag.copy(), 2)
+        earlier, error = error, product.norm() / size if size else math.inf
+        if error <= 4 * epsilon or not error < earlier / 100:
+            return vector.local if error <= max(1e-10, ROUNDING * epsilon) else None
+        vector = vector - solve(A, product, epsilon * size)

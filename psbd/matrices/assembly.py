@@ -1,0 +1,151 @@
+"""Turns entries with global indices into each rank's blocks. It runs on the device; only the halo visits the host."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from psbd import formats
+from psbd.backend import Array, Backend, Phase
+from psbd.comm import Communicator
+from psbd.context import Context
+from psbd.formats import CSR, Grouping, Sorting
+from psbd.matrices.blocks import Blocks
+from psbd.utils import checks
+from psbd.utils.dtypes import DType
+from psbd.utils.errors import InputError
+from psbd.vectors.descriptor import Descriptor
+from psbd.vectors.ghosts import Halo
+from psbd.vectors.vector import Vector
+
+DUPLICATES = ("add", "overwrite", "raise")
+
+
+class Triplets(NamedTuple):
+    """Valid entries: int64 global rows and columns, and values of the matrix's type."""
+
+    rows: Array
+    columns: Array
+    values: Array
+
+    @classmethod
+    def joined(cls, backend: Backend, parts: Sequence["Triplets"], dtype: DType) -> "Triplets":
+        """Return the parts as one, in their order, on the device. It may share memory with them."""
+        pieces: list[Triplets] = []
+        parts = [part for part in parts if part.rows.size]
+        for on_device, group in groupby(parts, key=lambda part: any(map(checks.is_device_array, part))):
+            run = list(group)
+            if len(run) > 1 and not on_device:  # one upload for all
+                run = [cls(*map(np.concatenate, zip(*run, strict=True)))]
+            pieces += [cls(*map(backend.asarray, part)) for part in run]
+        if not pieces:
+            return cls(*(backend.xp.empty(0, kind) for kind in (np.int64, np.int64, dtype)))
+        return pieces[0] if len(pieces) == 1 else cls(*map(backend.xp.concatenate, zip(*pieces, strict=True)))
+
+
+def to_owners(entries: Triplets, row_desc: Descriptor) -> Triplets:
+    """Send each entry to the rank that owns its row. Return this rank's, in the order of the senders. Collective."""
+    backend, comm = row_desc.ctx.backend, row_desc.ctx.comm
+    with comm.agreement():
+        staying, leaving = _split(entries, row_desc.map.to_local(entries.rows) < 0)
+        outgoing = [backend.to_host(array) for array in leaving]
+    owners = row_desc.map.locate(outgoing[0])[0]
+    from_lower_ranks = comm.swap_counts(np.bincount(owners, minlength=comm.size))[: comm.rank].sum()
+    arriving = comm.route(owners, outgoing)
+    with comm.agreement():
+        before, after = zip(*(np.split(array, [from_lower_ranks]) for array in arriving), strict=True)
+        parts = [Triplets(*part) for part in (before, staying, after)]
+        return Triplets.joined(backend, parts, entries.values.dtype)
+
+
+def checked_format(format: str, ctx: Context) -> str:
+    """Return the name of a format, or `auto`, that all ranks gave. Collective."""
+    with ctx.comm.agreement():
+        formats.check_name(format)
+    return ctx.comm.same(format, "format")
+
+
+def assemble(
+    entries: Triplets, row_desc: Descriptor, col_desc: Descriptor, format: str, duplicates: str = "add"
+) -> Blocks:
+    """Build this rank's blocks from any ranks' entries. The blocks may keep the arrays. Collective."""
+    backend, comm = row_desc.ctx.backend, row_desc.ctx.comm
+    with backend.phase(Phase.ASSEMBLY):
+        format = checked_format(format, row_desc.ctx)
+        rows, global_columns, values = to_owners(entries, row_desc)
+        with comm.agreement():
+            rows, columns = row_desc.map.to_local(rows), col_desc.map.to_local(global_columns)
+            is_ghost = columns < 0
+            (rows, columns, values), (ghost_rows, _, ghost_values) = _split((rows, columns, values), is_ghost)
+            outside = Triplets(ghost_rows, global_columns[is_ghost], ghost_values)
+            del global_columns, is_ghost
+            shape = row_desc.local_size, col_desc.local_size
+            sorting = Sorting(backend, shape, rows, columns, keep_last=duplicates == "overwrite")
+            if duplicates == "raise" and (twice := sorting.sort_values.repeated()):
+                refuse_duplicate(row_desc.map.to_global(rows[twice]), col_desc.map.to_global(columns[twice]))
+            owned = sorting.matrix(values)
+            del rows, columns, values, sorting
+        return blocks_of(owned, outside, row_desc, col_desc, format, duplicates)
+
+
+def blocks_of(
+    owned: CSR, outside: Triplets, row_desc: Descriptor, col_desc: Descriptor, format: str, duplicates: str = "add"
+) -> Blocks:
+    """Build blocks from the owned one, and the other entries with local rows and global columns. Collective."""
+    backend, comm = row_desc.ctx.backend, row_desc.ctx.comm
+    with comm.agreement():
+        ghost_columns, ghost_of_entry = np.unique(backend.to_host(outside.columns), return_inverse=True)
+        boundary_rows, row_of_entry = np.unique(backend.to_host(outside.rows), return_inverse=True)
+    halo, places = Halo.by_owner(col_desc, ghost_columns)
+    with comm.agreement():
+        pattern = backend.asarray(row_of_entry), backend.asarray(places[ghost_of_entry])
+        shape = boundary_rows.size, ghost_columns.size
+        sorting = Sorting(backend, shape, *pattern, keep_last=duplicates == "overwrite")
+        if duplicates == "raise" and (twice := sorting.sort_values.repeated()):
+            refuse_duplicate(row_desc.map.to_global(outside.rows[twice]), outside.columns[twice])
+        ghost = sorting.matrix(outside.values)
+
+    chosen = formats.choose(backend.name, profile(owned, backend.name, comm)).format if format == "auto" else format
+    with comm.agreement():
+        # The ghost block is small, and its rows are the most uneven, so it is never padded.
+        ghost_format = "csr-adaptive" if chosen in ("csr-adaptive", "hyb") else "csr"
+        stored = formats.build(owned, chosen), formats.build(ghost, ghost_format)
+        blocks = Blocks(*stored, boundary_rows, row_desc, halo, format)
+        for block in stored:
+            blocks.require_finite(block, block.values)
+        return blocks
+
+
+def assemble_vector(entries: Triplets, desc: Descriptor, duplicates: str = "add") -> Vector:
+    """Build a vector from any ranks' entries of one column. It is zero elsewhere. Collective."""
+    backend = desc.ctx.backend
+    with backend.phase(Phase.ASSEMBLY):
+        indices, _, values = to_owners(entries, desc)
+        with desc.ctx.comm.agreement():
+            positions, grouping = Grouping.of(backend, desc.map.to_local(indices), duplicates == "overwrite")
+            if duplicates == "raise" and (twice := grouping.repeated()):
+                refuse_duplicate(indices[twice])
+            vector = Vector.zeros(desc, values.dtype)
+            vector.local[positions] = grouping(values)
+            return vector
+
+
+def refuse_duplicate(*indices: Array) -> None:
+    place = ", ".join(str(index.item()) for index in indices)
+    raise InputError(f"entry ({place}), counting from 0, is given more than once, and duplicates is 'raise'")
+
+
+def profile(owned: CSR, device: str, comm: Communicator) -> formats.Profile:
+    """Return the statistics of all ranks' owned blocks, from which `auto` chooses for all of them. Collective."""
+    with comm.agreement():
+        own = formats.Profile.of(owned, device)
+    return formats.Profile.total(comm.allgather(own))
+
+
+def _split(arrays: Sequence[Array], mask: Array) -> tuple[list[Array], list[Array]]:
+    """Return the arrays' entries where `mask` is false, and those where it is true."""
+    if not mask.any():
+        return list(arrays), [array[:0].copy() for array in arrays]
+    kept, taken = (~mask).nonzero()[0], mask.nonzero()[0]
+    return [array[kept] for array in arrays], [array[taken] for array in arrays]

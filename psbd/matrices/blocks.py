@@ -1,0 +1,133 @@
+"""One rank's rows of a distributed matrix, and their product."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from psbd.backend import Array
+from psbd.formats import Format, Operator
+from psbd.formats.runs import round_up
+from psbd.fusion import Buffer, Late, Value
+from psbd.halo import Exchange
+from psbd.matrices.columns import Columns
+from psbd.utils import checks
+from psbd.utils.dtypes import DType
+from psbd.utils.errors import InputError
+from psbd.vectors.descriptor import Descriptor
+from psbd.vectors.ghosts import Halo
+from psbd.vectors.index_maps import Indices
+from psbd.vectors.multivector import MultiVector
+
+
+class Layout(NamedTuple):
+    """Where a block's entries stand. Columns are a rank's own, followed by its ghosts."""
+
+    rows: Array
+    columns: Array
+    places: Array  # in the block's values
+
+
+class Modes(NamedTuple):
+    """Vectors that a matrix maps to nearly zero, or None for constants, and the number of unknowns at each node."""
+
+    vectors: MultiVector | None
+    block_size: int
+
+
+class Blocks(Operator):
+    """The rows split in two: `owned` has the columns of this rank, and `ghost` those of other ranks.
+
+    Row k of `ghost` is the local row `boundary_rows[k]`, and its column k is the global column `halo.indices[k]`.
+    `format` is the name that the user gave, which may be `auto`. A product is collective.
+    """
+
+    def __init__(
+        self, owned: Format, ghost: Format, boundary_rows: Indices, row_desc: Descriptor, halo: Halo, format: str
+    ) -> None:
+        super().__init__(owned.backend, owned.shape, owned.dtype)
+        self.ctx, self.row_desc, self.col_desc = row_desc.ctx, row_desc, halo.desc
+        self.columns = Columns(halo.desc, halo.indices, halo)
+        self.owned, self.ghost, self.halo, self.format = owned, ghost, halo, format
+        self.boundary_rows = self.backend.asarray(boundary_rows.astype(np.int32))
+        self._has_neighbours = bool(halo.plan.sends or halo.plan.receives)
+        self._marks = self.backend.asarray(_marks(boundary_rows, self.shape[0])) if self._has_neighbours else None
+        self.modes: Modes | None = None  # the near null space, if the user has given it
+        self._exchanges: dict[DType, Exchange] = {}
+
+    @property
+    def version(self) -> int:
+        """How often the values have been replaced. It is the same on all ranks."""
+        return self.owned.version
+
+    def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
+        """The owned block's kernel runs while the ghosts travel. A second one then finishes the boundary rows.
+
+        Statements behind the product are fused into both.
+        """
+        self.owned.record(x, out, alpha, plus, self._record_ghost_terms(x, out))
+
+    def layout(self, block: Format) -> Layout:
+        rows, columns, places = block.layout()
+        if block is self.ghost:
+            rows, columns = self.boundary_rows[rows], columns.astype(np.int64) + self.shape[1]
+        return Layout(rows, columns, places)
+
+    def require_square(self, what: str) -> None:
+        """Refuse a matrix whose rows and columns are not the same indices on the same ranks. Not collective."""
+        height, width = self.row_desc.size, self.col_desc.size
+        if height != width:
+            raise InputError(f"{what} needs a square matrix, but this one is {height} x {width}")
+        if self.row_desc != self.col_desc:
+            raise InputError(f"{what} needs a matrix whose rows and columns are divided among the ranks alike")
+
+    def require_finite(self, block: Format, values: Array, places: Array = None) -> None:
+        """Refuse NaN or infinity among values for all of a block's places, or for some. Not collective."""
+        if (position := checks.first_non_finite(values)) is None:
+            return
+        rows, columns, all_places = self.layout(block)
+        entry = all_places == (position if places is None else places[position])
+        row, column = self.row_desc.map.to_global(rows[entry]), self.columns.to_global(columns[entry])
+        raise InputError(
+            f"entry ({row.item()}, {column.item()}) of the matrix, counting from 0, is {values[position].item()} "
+            f"in {values.dtype}: NaN and infinity are not allowed"
+        )
+
+    def _record_ghost_terms(self, x: Buffer, out: Buffer) -> Late | None:
+        if not self._has_neighbours:
+            return None
+        if x.dtype not in self._exchanges:
+            self._exchanges[x.dtype] = Exchange(self.halo.plan, x.dtype)
+        terms = x.program.empty(self.ghost.shape[0], np.result_type(self.dtype, x.dtype, out.dtype))
+        arrival = self._exchanges[x.dtype].record(x.program, x, lambda ghosts: self.ghost.record(ghosts, terms))
+        return Late(self.boundary_rows, self._marks, terms.cell.data, arrival)
+
+    def _record_apply(self, x: Any, out: Buffer, alpha: Value, beta: Value | None) -> None:
+        """With nothing behind the product, the owned block's kernel need not look for boundary rows."""
+        program, late = out.program, self._record_ghost_terms(x, out)
+        self.owned.record(x, out, alpha, None if beta is None else beta * out)
+        if late:
+            program.add_step(late.arrival)
+            out[program.constant(late.rows)] += alpha * program.constant(late.addends)
+
+    def _multiply(self, x: Array, out: Array, alpha: Any, beta: Any) -> None:
+        if x.ndim == 1:
+            routine = self._routines.prepare(self._record_apply, x, out, alpha, beta)
+            self.ctx.comm.checkpoint()
+            routine(x, out, alpha, beta)
+            return
+        pending = self.halo.begin_fetch(x) if self.ctx.size > 1 else None
+        self.owned.apply(x, out, alpha, beta or 0)
+        if pending and (ghosts := pending.end()).size:
+            terms = self.backend.xp.empty((self.ghost.shape[0], x.shape[1]), out.dtype)
+            self.ghost.apply(ghosts, terms, alpha)
+            with np.errstate(all="ignore"):
+                out[self.boundary_rows] += terms
+
+
+def _marks(rows: Indices, size: int) -> Any:
+    """Return for every 32 rows a word with a bit for each of `rows`, and how many of them come before."""
+    words = round_up(size, 32) // 32
+    marks = np.zeros((words, 2), np.uint32)
+    np.bitwise_or.at(marks[:, 0], rows // 32, np.uint32(1) << (rows % 32).astype(np.uint32))
+    marks[:, 1] = np.searchsorted(rows, 32 * np.arange(words))
+    return marks.ravel()

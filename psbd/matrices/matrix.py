@@ -1,0 +1,355 @@
+"""The distributed sparse matrix."""
+
+from collections.abc import Callable
+from typing import Any, overload
+
+import numpy as np
+
+from psbd.backend import Array, Phase
+from psbd.context import Context
+from psbd.matrices.algebra import norms, products, rows, values
+from psbd.matrices.algebra.nullspace import Declaration
+from psbd.matrices.algebra.overlap import Overlap
+from psbd.matrices.algebra.partitions import checked_partition, descriptors, partitioned
+from psbd.matrices.algebra.triangular import BlockTriangularSolver
+from psbd.matrices.assembly import Triplets, assemble, checked_format
+from psbd.matrices.blocks import Blocks, Modes
+from psbd.matrices.matvec import ArrayProducts
+from psbd.utils import checks
+from psbd.utils.copying import Data
+from psbd.utils.dtypes import DType, common_type
+from psbd.utils.errors import InputError
+from psbd.vectors.descriptor import Descriptor
+from psbd.vectors.multivector import MultiVector, Vectors, one_or_several, wrapped
+from psbd.vectors.vector import Vector
+
+_MOST_MODES = 32
+
+
+class Matrix(ArrayProducts, Data):
+    """A sparse matrix of which each rank holds the rows that it owns, on its device.
+
+    Make one with `MatrixBuilder`, `from_global`, `from_local` or `read_matrix`. It holds a copy of its entries, and
+    its pattern never changes. `A @ x` takes a vector on `col_desc` and gives one on `row_desc`. Methods are collective.
+    """
+
+    __array_ufunc__ = None
+
+    def __init__(self, blocks: Blocks) -> None:
+        self.blocks = blocks
+        self.ctx, self.row_desc, self.col_desc, self.halo = blocks.ctx, blocks.row_desc, blocks.col_desc, blocks.halo
+        self.shape = self.row_desc.size, self.col_desc.size
+        self.nnz = self.ctx.comm.sum(blocks.owned.nnz + blocks.ghost.nnz)
+        self.dtype: DType = blocks.dtype
+        self.format = blocks.owned.name
+        self.record = blocks.record
+        self.routines = self.ctx.new_routines()  # those that use this matrix
+        self.declared_nullspace: Declaration | None = None
+        self._transposes: dict[bool, tuple[int, Matrix]] = {}  # each with the version that it was made from
+
+    @classmethod
+    def from_global(
+        cls, S: Any, ctx: Context, format: str = "auto", partition: str = "block", dtype: Any = None
+    ) -> "Matrix":
+        """Spread rank 0's SciPy or CuPy matrix, sparse or dense, over the ranks; the others' `S` is ignored."""
+        parts, header = [], None
+        checked_partition(partition, checks.instance(ctx, Context, "ctx"))
+        checked_format(format, ctx)
+        with ctx.backend.phase(Phase.ASSEMBLY):
+            with ctx.comm.agreement():
+                if ctx.rank == 0:
+                    shape, arrays = checks.entries_of(S, dtype)
+                    parts, header = [Triplets(*arrays)], (shape, arrays[2].dtype)
+            shape, dtype = ctx.comm.broadcast(header) or ((0, 0), None)
+            row_desc, col_desc = (Descriptor.block(size, ctx) for size in shape)
+            with ctx.comm.agreement():
+                entries = Triplets.joined(ctx.backend, parts, dtype)
+            return cls(partitioned(entries, row_desc, col_desc, format, partition))
+
+    @classmethod
+    def from_local(cls, block: Any, ctx: Context, format: str = "auto", dtype: Any = None) -> "Matrix":
+        """Stack the ranks' rows in rank order. Each block has all the columns; the default type holds every block."""
+        with checks.instance(ctx, Context, "ctx").comm.agreement():
+            (height, width), arrays = checks.entries_of(block, dtype)
+        row_desc = Descriptor.from_counts(height, ctx)
+        ctx.comm.same(width, "the number of columns")
+        col_desc = row_desc if width == row_desc.size else Descriptor.block(width, ctx)
+        dtype = common_type(ctx.comm.allgather((arrays[2].dtype, arrays[2].size)))
+        with ctx.comm.agreement():
+            local, columns, data = map(ctx.backend.asarray, arrays)
+            data = data.astype(dtype, copy=False) if data.size else ctx.backend.xp.empty(0, dtype)
+        return cls(assemble(Triplets(row_desc.map.to_global(local), columns, data), row_desc, col_desc, format))
+
+    # Products
+
+    def apply(
+        self, x: Any, out: Vectors | None = None, alpha: complex = 1, beta: complex = 0, transpose: str = "N"
+    ) -> Vectors:
+        """Return `alpha op(A) x + beta out`, in `out` if it is given. With `beta = 0`, `out` is not read.
+
+        `x` is one vector or several. `transpose` is N for A itself, T for `A.T` or C for `A.H`.
+        """
+        if transpose != "N":
+            checks.known_name(transpose, ("N", "T", "C"), "transpose")
+            return self._kept_transpose(transpose == "C").apply(x, out, alpha, beta)
+        local = one_or_several(x, self.col_desc, "x", "the matrix's columns").local
+        if out is None:
+            return wrapped(self.blocks.apply(local, None, alpha, beta), self.row_desc)
+        out = one_or_several(out, self.row_desc, "out", "the matrix's rows", may_copy=False)
+        self.blocks.apply(local, checks.writable(out.local, "out"), alpha, beta)
+        return out
+
+    @overload
+    def __matmul__(self, x: Vector) -> Vector: ...
+    @overload
+    def __matmul__(self, x: MultiVector | list[Vector]) -> MultiVector: ...
+    @overload
+    def __matmul__(self, x: "Matrix") -> "Matrix": ...
+    def __matmul__(self, x: Any) -> Any:
+        return self.matmul(x) if isinstance(x, Matrix) else self.apply(x)
+
+    def matmul(self, B: "Matrix", format: str = "auto") -> "Matrix":
+        """Return the sparse product A B. It has an entry wherever two stored entries meet."""
+        self.col_desc.require_equal(checks.instance(B, Matrix, "B").row_desc, "a column of B", "the columns of A")
+        return Matrix(products.product(self.blocks, B.blocks, format))
+
+    def transpose(self, conjugate: bool = False, format: str = "auto") -> "Matrix":
+        """Return the transpose as a new matrix, whose rows are divided like the columns of this one."""
+        return Matrix(products.transposed(self.blocks, conjugate, format))
+
+    @property
+    def T(self) -> "Matrix":
+        """The transpose. It is built at first use, and kept until either matrix gets new values."""
+        return self._kept_transpose(conjugate=False)
+
+    @property
+    def H(self) -> "Matrix":
+        """The conjugate transpose, kept like `T`."""
+        return self._kept_transpose(conjugate=True)
+
+    def triangular_solver(self, lower: bool = True, unit_diagonal: bool = False) -> BlockTriangularSolver:
+        """Analyse a triangle of each rank's own block for solves. Other entries are ignored."""
+        return BlockTriangularSolver(self.blocks, lower, unit_diagonal)
+
+    # New values, in place
+
+    def updater(self, rows: Any, cols: Any, duplicates: str = "add") -> values.Updater:
+        """Prepare to set these stored entries, which may be in any rank's rows, with `updater.set(values)`."""
+        return values.Updater(self.blocks, rows, cols, duplicates)
+
+    def scale(self, left: Vector | complex | None = None, right: Vector | complex | None = None) -> None:
+        """Multiply row i by `left[i]` and column j by `right[j]`. Either may be a number."""
+        values.scale(self.blocks, left, right)
+
+    def set_near_nullspace(self, vectors: Any = None, block_size: int = 1) -> None:
+        """Tell multigrid's next set-up of vectors that the matrix maps to nearly zero, such as `rigid_body_modes`.
+
+        Node k has the unknowns from `block_size * k` on. Without `vectors`, each of them has its own constant.
+        """
+        with self.ctx.comm.agreement():
+            self.blocks.require_square("a near null space")
+            if self.shape[0] % (block_size := checks.whole_number(block_size, "block_size", least=1, most=_MOST_MODES)):
+                raise InputError(f"the matrix's {self.shape[0]} rows are no multiple of block_size {block_size}")
+        self.ctx.comm.same(block_size, "block_size")
+        self.blocks.modes = Modes(self._copied_vectors(vectors, "the near null space"), block_size)
+
+    def set_nullspace(self, vectors: Any = None, left: Any = None) -> None:
+        """Declare the matrix singular, so that solves project b onto its range. Collective.
+
+        A solve then removes from b what no x can give, reports the size of that as `result.inconsistency`, and returns
+        the x that is orthogonal to the null space. That is the least-squares solution of least norm.
+
+        Parameters
+        ----------
+        vectors : Vector, MultiVector or list of Vectors, optional
+            Up to 32 vectors that span the null space. They need not be orthogonal. By default they are the constants,
+            on each connected part of the matrix's graph whose rows sum to zero. An empty list removes the declaration.
+        left : Vector, MultiVector or list of Vectors, optional
+            The same for the conjugate transpose. If it differs from `vectors` and is not given, the first solve
+            computes it, by one more solve for each vector.
+
+        Raises
+        ------
+        InputError
+            If the matrix does not map the vectors to zero. A solve after new values checks that again.
+        """
+        with self.ctx.comm.agreement():
+            self.blocks.require_square("a null space")
+            is_removal = isinstance(vectors, list | tuple) and not vectors
+        if self.ctx.comm.same(is_removal, "whether the null space is empty"):
+            self.declared_nullspace = None
+            return
+        given = self._copied_vectors(vectors, "the null space"), self._copied_vectors(left, "the left null space")
+        declaration = Declaration(*given)
+        declaration.checked(self.blocks)
+        self.declared_nullspace = declaration
+
+    # New matrices
+
+    def copy(self, format: str | None = None, dtype: Any = None) -> "Matrix":
+        """Return a copy, by default in the same format and type."""
+        with self.ctx.comm.agreement():
+            own, dtype = rows.entries(self.blocks), self.dtype if dtype is None else checks.scalar_type(dtype)
+            own = own._replace(values=checks.converted(own.values, dtype, "the values"))
+        self.ctx.comm.same(dtype, "dtype")
+        return self._with_nullspaces(self._of_entries(own, self.blocks.format if format is None else format))
+
+    def redistribute(self, partition: str | Descriptor, col_desc: Descriptor | None = None) -> "Matrix":
+        """Return the same matrix with its rows divided by a partition's name or by a descriptor.
+
+        The columns are divided by `col_desc`, or else like the rows if the matrix is square and in blocks if not.
+        """
+        ctx = self.ctx
+        with ctx.backend.phase(Phase.ASSEMBLY):
+            with ctx.comm.agreement():
+                own = rows.entries(self.blocks)
+                if isinstance(partition, Descriptor):
+                    self.row_desc.require_comparable(partition, "the descriptor", "the matrix's rows")
+                if col_desc is not None:
+                    checks.instance(col_desc, Descriptor, "col_desc")
+                    self.col_desc.require_comparable(col_desc, "col_desc", "the matrix's columns")
+            row_desc, of_columns = descriptors(own, self.row_desc, self.shape[1], partition)
+            return self._with_nullspaces(Matrix(assemble(own, row_desc, col_desc or of_columns, self.blocks.format)))
+
+    def select(self, keep: Callable[[Array, Array, Array], Array], format: str = "auto") -> "Matrix":
+        """Return the entries for which `keep(rows, cols, values)` holds. It is given device arrays of a rank's own."""
+        with self.ctx.comm.agreement():
+            own = rows.entries(self.blocks)
+            mask = checks.numeric_array(keep(*own), "the result of keep")
+            if mask.shape != own.rows.shape or mask.dtype != bool:
+                raise InputError(f"keep must return a boolean for each entry, not {mask.dtype} of shape {mask.shape}")
+        return self._of_entries(Triplets(*(array[mask] for array in own)), format)
+
+    def __add__(self, other: "Matrix") -> "Matrix":
+        return self._sum(1, other)
+
+    def __sub__(self, other: "Matrix") -> "Matrix":
+        return self._sum(-1, other)
+
+    def __mul__(self, factor: complex) -> "Matrix":
+        return self._with_nullspaces(self._combined((checks.number(factor, "a matrix's factor"), self)))
+
+    __rmul__ = __mul__
+
+    def __neg__(self) -> "Matrix":
+        return self * -1
+
+    # Queries
+
+    @property
+    def version(self) -> int:
+        """How often the values have been replaced. Not collective."""
+        return self.blocks.version
+
+    @property
+    def nbytes(self) -> int:
+        """The device memory of this rank's two blocks. Not collective."""
+        return self.blocks.owned.nbytes + self.blocks.ghost.nbytes
+
+    def diagonal(self) -> Vector:
+        """Return the diagonal of a square matrix, with zero where no entry is stored."""
+        self.blocks.require_square("the diagonal")
+        return Vector(self.blocks.owned.diagonal(), self.row_desc)
+
+    def norm(self, order: float | str = "fro") -> float:
+        """Return the 1-norm, the infinity norm for `math.inf`, or the Frobenius norm."""
+        return norms.norm(self.blocks, order)
+
+    def row_sums(self, absolute: bool = False) -> Vector:
+        """Return the sum of each row's entries, or of their magnitudes, in double precision."""
+        return norms.row_sums(self.blocks, absolute)
+
+    def column_sums(self, absolute: bool = False) -> Vector:
+        """Return the sum of each column's entries, or of their magnitudes, in double precision."""
+        return norms.column_sums(self.blocks, absolute)
+
+    def overlap(self, layers: int = 1) -> Overlap:
+        """Return each rank's indices, extended by `layers` of neighbours."""
+        return Overlap(self.blocks, layers)
+
+    def rows(self, indices: Any) -> Any:
+        """Return any ranks' rows, with global columns, as a SciPy CSR array. Each rank may ask for different ones."""
+        return rows.wanted_rows(self.blocks, indices)
+
+    def local_rows(self) -> Any:
+        """Return the rows `row_desc.owned`, with global columns, as a SciPy CSR array. Not collective."""
+        own = rows.entries(self.blocks)
+        own = own._replace(rows=self.row_desc.map.to_local(own.rows))
+        return rows.to_scipy(self.blocks, own, self.row_desc.local_size)
+
+    def gather(self) -> Any:
+        """Return the whole matrix as a SciPy CSR array on rank 0, and None elsewhere. Stored zeros are kept."""
+        ctx = self.ctx
+        whole = Triplets(*(ctx.comm.collect(ctx.backend.to_host(array)) for array in rows.entries(self.blocks)))
+        return rows.to_scipy(self.blocks, whole, self.shape[0]) if ctx.rank == 0 else None
+
+    def __repr__(self) -> str:
+        height, width = self.shape
+        return f"<psbd.Matrix: {height} x {width}, {self.nnz} {self.dtype} entries, {self.format} on {self.ctx.device}>"
+
+    def _kept_transpose(self, conjugate: bool) -> "Matrix":
+        conjugate = conjugate and self.dtype.kind == "c"
+        version, kept = self._transposes.pop(conjugate, (None, None))
+        if kept is None or version != self.blocks.version or kept.blocks.version:
+            del kept
+            kept = self.transpose(conjugate)
+        self._transposes[conjugate] = self.blocks.version, kept
+        return kept
+
+    def _copied_vectors(self, vectors: Any, what: str) -> MultiVector | None:
+        """Return a copy of the vectors of a null space or a near null space, after checking them."""
+        with self.ctx.comm.agreement():
+            if vectors is not None:
+                given = one_or_several(vectors, self.col_desc, what, "the matrix's columns")
+                vectors = MultiVector.from_vectors([given] if isinstance(given, Vector) else list(given))
+                if len(vectors) > _MOST_MODES:
+                    raise InputError(f"{what} may have {_MOST_MODES} vectors, not {len(vectors)}")
+                if vectors.dtype.kind == "c" and self.dtype.kind != "c":
+                    raise InputError(f"{what} is complex, but the matrix is {self.dtype}")
+                if checks.first_non_finite(vectors.local.T.ravel()) is not None:
+                    raise InputError(f"{what} holds NaN or infinity")
+        self.ctx.comm.same(vectors and len(vectors), f"the number of vectors of {what}")
+        if vectors is not None and not all(vector.norm() for vector in vectors):
+            raise InputError(f"a vector of {what} is zero")
+        return vectors
+
+    def _pass_on_near_nullspace(self, other: "Matrix") -> None:
+        if self.blocks.modes:
+            vectors, block_size = self.blocks.modes
+            other.blocks.modes = Modes(_moved(vectors, other.col_desc), block_size)
+
+    def _with_nullspaces(self, other: "Matrix") -> "Matrix":
+        """Return a matrix with this one's values, or a multiple of them, once it has this one's null spaces too."""
+        self._pass_on_near_nullspace(other)
+        if declared := self.declared_nullspace:
+            moved = _moved(declared.right, other.col_desc), _moved(declared.left, other.row_desc)
+            other.declared_nullspace = Declaration(*moved)
+        return other
+
+    def _of_entries(self, entries: Triplets, format: str) -> "Matrix":
+        return Matrix(assemble(entries, self.row_desc, self.col_desc, format))
+
+    def _sum(self, sign: int, other: "Matrix") -> "Matrix":
+        """The sum has the first near null space among its terms. It may not be singular, so it has no null space."""
+        total = self._combined((1, self), (sign, other))
+        (self if self.blocks.modes else other)._pass_on_near_nullspace(total)
+        return total
+
+    def _combined(self, *terms: tuple[complex, "Matrix"]) -> "Matrix":
+        with self.ctx.comm.agreement(), np.errstate(all="ignore"):
+            for _, matrix in terms:
+                if checks.instance(matrix, Matrix, "the second operand").shape != self.shape:
+                    raise InputError(f"matrices of the shapes {self.shape} and {matrix.shape} cannot be added")
+                self.row_desc.require_comparable(matrix.row_desc, "the second matrix", "the first one's rows")
+            dtype = np.result_type(*(np.result_type(factor, matrix.dtype) for factor, matrix in terms))
+            parts = [(factor, rows.entries(matrix.blocks)) for factor, matrix in terms]
+            scaled = [own._replace(values=factor * own.values.astype(dtype, copy=False)) for factor, own in parts]
+            entries = Triplets.joined(self.ctx.backend, scaled, dtype)
+        self.ctx.comm.same(([factor for factor, _ in terms], dtype.name), "a matrix's factor")
+        return self._of_entries(entries, "auto")
+
+
+def _moved(vectors: MultiVector | None, desc: Descriptor) -> MultiVector | None:
+    if vectors is None or vectors.desc == desc:
+        return vectors
+    return MultiVector.from_vectors([vector.redistribute(desc) for vector in vectors])

@@ -1,0 +1,52 @@
+"""What a hierarchy tells of itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from psbd.matrices.blocks import Blocks
+
+
+@dataclass(frozen=True)
+class LevelSummary:
+    rows: int
+    nonzeros: int
+    ranks: int  # that hold rows
+    format: str  # on the first of them
+    solver: str  # the smoother, or `direct`
+
+    @classmethod
+    def of(cls, A: Blocks, solver: str) -> "LevelSummary":
+        """Collective."""
+        comm, holders = A.ctx.comm, [rank for rank, count in enumerate(A.row_desc.counts) if count]
+        format = comm.broadcast(A.owned.name, min(holders, default=0))
+        return cls(A.row_desc.size, comm.sum(A.owned.nnz + A.ghost.nnz), len(holders), format, solver)
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    """The levels of a multigrid preconditioner, from the finest. It is the same on all ranks, and prints as a table."""
+
+    levels: tuple[LevelSummary, ...]
+    cycle: str
+    dtype: str  # in which it is held
+    operator_complexity: float  # the nonzeros of all levels over those of the finest
+    grid_complexity: float  # the same for the rows
+
+    @classmethod
+    def of(cls, levels: Sequence[LevelSummary], cycle: str, dtype: str) -> "Hierarchy":
+        sizes = [level.nonzeros for level in levels], [level.rows for level in levels]
+        return cls(tuple(levels), cycle, dtype, *(1 + sum(counts[1:]) / max(1, counts[0]) for counts in sizes))
+
+    def __str__(self) -> str:
+        row = "{:>5}{:>14}{:>16}{:>8}{:>7}  {:<14}{}".format
+        lines = [row("level", "rows", "nonzeros", "a row", "ranks", "format", "solver")]
+        for depth, level in enumerate(self.levels):
+            sizes = f"{level.rows:,}", f"{level.nonzeros:,}", f"{level.nonzeros / max(1, level.rows):.1f}"
+            lines.append(row(depth, *sizes, level.ranks, level.format, level.solver))
+        lines.append(
+            f"{self.cycle} cycle in {self.dtype}, operator complexity {self.operator_complexity:.2f}, "
+            f"grid complexity {self.grid_complexity:.2f}"
+        )
+        if self.levels[-1].solver != "direct":
+            lines.append("the last level would not coarsen, so it is only smoothed")
+        return "\n".join(lines)

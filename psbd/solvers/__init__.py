@@ -1,0 +1,1 @@
+"""A solve from its options to its result, and the choices that `auto` makes."""

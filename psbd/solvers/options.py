@@ -1,0 +1,54 @@
+"""Checks the options of a solve. Nothing here is collective."""
+
+from typing import Any, NamedTuple, TypeVar
+
+from psbd.krylov import CRITERIA, METHODS, Method
+from psbd.matrices.matrix import Matrix
+from psbd.matrices.operators import LinearOperator
+from psbd.precond import PRECONDITIONERS, Identity, Inverse, Preconditioner
+from psbd.solvers.choice import Auto
+from psbd.utils import checks
+from psbd.utils.errors import InputError
+
+DEFAULT_MAXITER = 10_000
+
+Options = TypeVar("Options", Method, Preconditioner)
+
+
+class Limits(NamedTuple):
+    """When to stop. None stands for what was not given."""
+
+    rtol: Any = None
+    maxiter: Any = None
+    atol: Any = None
+    criterion: Any = None
+
+    def checked(self) -> "Limits":
+        return Limits(
+            None if self.rtol is None else checks.magnitude(self.rtol, "rtol"),
+            None if self.maxiter is None else checks.whole_number(self.maxiter, "maxiter"),
+            None if self.atol is None else checks.magnitude(self.atol, "atol"),
+            None if self.criterion is None else checks.known_name(self.criterion, CRITERIA, "criterion"),
+        )
+
+    def over(self, defaults: "Limits") -> "Limits":
+        return Limits(*(default if own is None else own for own, default in zip(self, defaults, strict=True)))
+
+
+def checked_method(method: Any) -> Method | Auto:
+    return method if isinstance(method, Method | Auto) else _named(method, METHODS, "method")
+
+
+def checked_preconditioner(M: Any) -> Any:
+    """Return a preconditioner's options, or the user's own preconditioner as it is."""
+    if M is None:
+        return Identity()
+    if isinstance(M, type):
+        raise InputError(f"the preconditioner must be an object, not a class: write {M.__name__}()")
+    if isinstance(M, Preconditioner | Auto | Inverse | Matrix | LinearOperator) or callable(M):
+        return M
+    return _named(M, PRECONDITIONERS, "preconditioner")
+
+
+def _named(name: Any, table: dict[str, type[Options]], what: str) -> Options | Auto:
+    return Auto() if checks.known_name(name, ["auto", *table], what) == "auto" else table[name]()

@@ -1,0 +1,112 @@
+"""What a solve reports."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psbd.krylov import Progress, Reason
+from psbd.precond.amg import Hierarchy
+from psbd.solvers.advice import Failure, advice
+from psbd.solvers.attempts import Attempt
+from psbd.vectors.vector import Vector
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a solve reached. Apart from the times, it is the same on every rank."""
+
+    x: Any  # a Vector, or an array like b. After a failure it is the best that was found, and never worse than x0
+    converged: bool  # whether error <= rtol, or |b - A x| <= atol
+    reason: Reason
+    iterations: int
+    relative_residual: float  # |b - A x| / |b|, recomputed from x in double precision
+    history: NDArray[np.float64] = field(repr=False)  # the first relative residual, then one for each iteration
+    criterion: str  # the one that was judged: `auto` becomes `rhs` or `scaled`
+    error: float  # what the criterion measures; for `rhs` the relative residual
+    scaled_residual: float | None  # for `scaled`: the relative residual with each row divided by its size
+    inconsistency: float | None  # the norm of b's part outside the range of A, over |b|, if A is known to be singular
+    is_projected: bool  # whether that part was removed from b, as `Matrix.set_nullspace` asks
+    rtol: float
+    atol: float
+    method: str  # the one that ran last
+    preconditioner: str
+    attempts: tuple[Attempt, ...] = field(repr=False)
+    hierarchy: Hierarchy | None = field(repr=False)  # the levels, if the preconditioner was `amg`
+    setup_seconds: float
+    solve_seconds: float
+    advice: str = field(repr=False)  # after a failure, its cause and what to try
+
+    @classmethod
+    def of(
+        cls,
+        progress: Progress,
+        attempts: Sequence[Attempt],
+        hierarchy: Hierarchy | None,
+        setup_seconds: float,
+        solve_seconds: float,
+    ) -> "Result":
+        """Return the result of a solve that has ended. Collective."""
+        system, criterion, state = progress.system, progress.criterion, progress.state
+        ran = [attempt for attempt in attempts if attempt.reason is not Reason.NOT_SET_UP]
+        method, preconditioner, reason = ran[-1].method, ran[-1].preconditioner, ran[-1].reason
+        if state.is_inconsistent and reason is not Reason.STOPPED:
+            reason = Reason.INCONSISTENT
+        elif state.is_solved:
+            reason = Reason.CONVERGED
+        elif reason is Reason.TOO_SLOW:
+            reason = Reason.STAGNATED
+        is_at_floor = reason is Reason.STAGNATED and progress.is_at_floor()
+        failure = Failure(reason, method, preconditioner, system.b.dtype.char in "fF", is_at_floor, len(ran) > 1)
+        inconsistency = system.inconsistency and system.inconsistency / system.given_norm
+        return cls(
+            x=Vector(progress.x, system.A.col_desc),
+            converged=reason is Reason.CONVERGED,
+            reason=reason,
+            iterations=progress.iterations,
+            relative_residual=progress.history[-1],
+            history=np.array(progress.history),
+            criterion=criterion.name,
+            error=state.error,
+            scaled_residual=None if system.weights is None else criterion.scaled_error(state),
+            inconsistency=inconsistency,
+            is_projected=system.is_projected,
+            rtol=criterion.rtol,
+            atol=criterion.atol,
+            method=method,
+            preconditioner=preconditioner,
+            attempts=tuple(attempts),
+            hierarchy=hierarchy,
+            setup_seconds=setup_seconds,
+            solve_seconds=solve_seconds,
+            advice="" if reason is Reason.CONVERGED else advice(failure),
+        )
+
+    @property
+    def message(self) -> str:
+        """One sentence on the outcome and, after a failure, what to try."""
+        reached = f"relative residual {self.relative_residual:.2e}"
+        if self.scaled_residual is not None:
+            is_excused = self.converged and self.error < max(self.relative_residual, self.scaled_residual)
+            floor = "; the larger is at its rounding floor" if is_excused else ""
+            reached += f" ({self.scaled_residual:.2e} with the rows scaled{floor})"
+        elif self.criterion != "rhs":
+            reached += f" and {self.criterion} error {self.error:.2e}"
+        choice = f"{self.method} with preconditioner {self.preconditioner}"
+        several = f"in {len(self.attempts)} attempts, ending with" if len(self.attempts) > 1 else "of"
+        reached += f" after {self.iterations} iterations {several} {choice}"
+        if not self.converged:
+            reached += f", against rtol {self.rtol:g}"
+        if self.is_projected:
+            reached += f"; the projection onto the range removed {self.inconsistency:.2e} of b"
+        elif self.reason is Reason.INCONSISTENT:
+            reached += f"; the system is inconsistent: {self.inconsistency:.2e} of b lies outside the range"
+        return f"converged: {reached}" if self.converged else f"not converged: {reached}; {self.advice}"
+
+    def detached(self) -> "Result":
+        """Return a result that can be pickled. A `Vector` x becomes a NumPy array on one rank, and None on more."""
+        if not isinstance(self.x, Vector):
+            return self
+        return replace(self, x=self.x.gather() if self.x.desc.ctx.size == 1 else None)

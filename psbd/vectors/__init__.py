@@ -1,0 +1,1 @@
+"""Who owns which index, distributed vectors, their reductions and their halos."""

@@ -1,0 +1,150 @@
+"""Which rank owns which global index."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psbd.backend import Array
+from psbd.context import Context
+from psbd.utils import checks
+from psbd.utils.copying import Handle
+from psbd.utils.errors import InputError
+from psbd.vectors.index_maps import Boxes, Indices, Lists, Ranges, process_grid
+
+
+class Descriptor(Handle):
+    """A division of the indices 0 to `size - 1` among the ranks. Make one with a class method; each is collective.
+
+    Queries take a number or an array of any shape. They answer in CuPy for CuPy input, and else in NumPy.
+    """
+
+    def __init__(self, index_map: Ranges) -> None:
+        self.map = index_map
+        self.ctx = index_map.ctx
+        self.size = index_map.size
+        self.local_size = index_map.local_size
+        self.counts = index_map.counts
+
+    @classmethod
+    def block(cls, n: int, ctx: Context) -> "Descriptor":
+        """Divide `n` indices into consecutive blocks whose sizes differ by at most one."""
+        share, larger = divmod(_agreed_size(n, ctx, "the global size"), ctx.size)
+        return cls(Ranges([share + (rank < larger) for rank in range(ctx.size)], ctx))
+
+    @classmethod
+    def from_counts(cls, n_local: int, ctx: Context) -> "Descriptor":
+        """Give each rank the next `n_local` indices."""
+        with checks.instance(ctx, Context, "ctx").comm.agreement():
+            n_local = checks.whole_number(n_local, "the local size")
+        return cls(Ranges(ctx.comm.allgather(n_local), ctx))
+
+    @classmethod
+    def from_owned(cls, global_ids: Any, ctx: Context) -> "Descriptor":
+        """Give each rank the indices that it lists, in that order. Every index must be listed exactly once."""
+        with checks.instance(ctx, Context, "ctx").comm.agreement():
+            listed = checks.numeric_array(global_ids, "global_ids")
+        ranges = Ranges(ctx.comm.allgather(listed.size), ctx)
+        with ctx.comm.agreement():
+            owned = ctx.backend.to_host(checks.index_list(listed, ranges.size, "global index"))
+        return cls(Lists(owned, ranges) if ctx.comm.sum(not np.array_equal(owned, ranges.owned)) else ranges)
+
+    @classmethod
+    def from_owner(cls, n: int, owner: Callable[[Indices], Any], ctx: Context) -> "Descriptor":
+        """Give index i to the rank `owner(i)`. Each rank calls it once, with a NumPy array of some indices."""
+        share = cls.block(n, ctx).owned
+        with ctx.comm.agreement():
+            try:
+                answer = owner(share.copy())
+            except Exception as error:
+                raise InputError(f"owner must map an array of indices to their ranks, but raised {error!r}") from error
+            owners = ctx.backend.to_host(checks.index_array(answer, ctx.size, "owner"))
+            if owners.shape not in ((), share.shape):
+                raise InputError(f"owner was given {share.size} indices, but returned an array of shape {owners.shape}")
+        return cls.from_owned(ctx.comm.route(np.broadcast_to(owners, share.shape), [share])[0], ctx)
+
+    @classmethod
+    def grid(cls, n: int, ctx: Context) -> "Descriptor":
+        """Divide the points of an n x n x n grid, numbered with x fastest, into boxes that are nearly cubes."""
+        n = _agreed_size(n, ctx, "the grid size")
+        boxes = Boxes(n, process_grid(ctx.size), ctx)
+        return cls(Ranges(boxes.counts, ctx) if boxes.is_consecutive else boxes)
+
+    @property
+    def owned(self) -> Indices:
+        """This rank's global indices, as a read-only NumPy array."""
+        return self.map.owned
+
+    def to_global(self, positions: Any) -> Any:
+        """Return the global indices of positions in `owned`. Not collective."""
+        return self._ask(self.map.to_global, checks.index_array(positions, self.local_size, "local position"))
+
+    def to_local(self, indices: Any) -> Any:
+        """Return the positions of global indices in `owned`, with -1 for those of other ranks. Not collective."""
+        return self._ask(self.map.to_local, checks.index_array(indices, self.size, "global index"))
+
+    def owns(self, indices: Any) -> Any:
+        """Return whether this rank owns each global index. Not collective."""
+        return self.to_local(indices) >= 0
+
+    def owner_of(self, indices: Any) -> Any:
+        """Return the rank that owns each global index. Collective, and each rank may ask for different ones."""
+        with self.ctx.comm.agreement():
+            indices = checks.index_array(indices, self.size, "global index")
+        return self._ask(lambda flat: self.map.locate(self.ctx.backend.to_host(flat))[0], indices)
+
+    def scatter(self, array: Array, dtype: np.dtype[Any], root: int = 0) -> Array:
+        """Return this rank's entries of the root's array, on the device. One rank may get the array itself."""
+        backend, comm = self.ctx.backend, self.ctx.comm
+        if comm.size == 1 and self.map.is_consecutive:
+            return backend.asarray(array)
+        order = slice(None) if self.map.is_consecutive else comm.collect(self.owned, root)
+        outgoing = backend.to_host(array)[order] if comm.rank == root else np.empty(0, dtype)
+        sent = np.array(self.counts, np.int64) * (comm.rank == root)
+        return backend.asarray(comm.swap(outgoing, sent, comm.swap_counts(sent)))
+
+    def gather(self, local: Array, root: int = 0) -> NDArray[Any]:
+        """Return all ranks' entries in global order on the root, and an empty array elsewhere."""
+        joined = self.ctx.comm.collect(self.ctx.backend.to_host(local), root)
+        if self.map.is_consecutive:
+            return joined
+        result = np.empty_like(joined)
+        result[self.ctx.comm.collect(self.owned, root)] = joined
+        return result
+
+    def require_comparable(self, other: "Descriptor", what: str, reference: str) -> None:
+        """Refuse `other` unless it divides the same indices among the same devices. Not collective."""
+        if other.size != self.size:
+            raise InputError(f"{what} has {other.size} entries, but {reference} number {self.size}")
+        if other.ctx.comm is not self.ctx.comm or other.ctx.device != self.ctx.device:
+            raise InputError(f"{what} belongs to another communicator or device than {reference}")
+
+    def require_equal(self, other: "Descriptor", what: str, reference: str) -> None:
+        """Refuse `other` unless it divides the same indices in the same way. Not collective."""
+        if other != self:
+            self.require_comparable(other, what, reference)
+            raise InputError(f"{what} is divided among the ranks in another way than {reference}: redistribute it")
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or (isinstance(other, Descriptor) and self._identity() == other._identity())
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        return f"<psbd.Descriptor: {self.local_size} of {self.size} indices on rank {self.ctx.rank}>"
+
+    def _identity(self) -> tuple[object, ...]:
+        return self.ctx.comm, self.ctx.device, self.map.fingerprint
+
+    def _ask(self, function: Callable[[Array], Array], array: Array) -> Any:
+        backend = self.ctx.backend
+        answer = function(backend.asarray(array.ravel())).reshape(array.shape)
+        return (backend.asarray if checks.is_device_array(array) else backend.to_host)(answer)[()]
+
+
+def _agreed_size(n: int, ctx: Context, what: str) -> int:
+    with checks.instance(ctx, Context, "ctx").comm.agreement():
+        n = checks.whole_number(n, what)
+    return ctx.comm.same(n, what)

@@ -1,0 +1,141 @@
+"""The halo as users see it: copies of entries that other ranks own, and sums back into them."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from psbd.backend import Array, Phase
+from psbd.formats import Grouping
+from psbd.halo import Exchange, Plan
+from psbd.utils import checks
+from psbd.utils.copying import Handle
+from psbd.utils.dtypes import DType
+from psbd.utils.errors import InputError
+from psbd.vectors.descriptor import Descriptor
+from psbd.vectors.index_maps import Indices, read_only
+from psbd.vectors.multivector import Vectors, one_or_several
+
+T = TypeVar("T")
+
+_travelling: set[Exchange] = set()  # their buffers must outlive their messages, even if nobody calls `end`
+
+
+class Pending(Generic[T]):
+    """An exchange that has begun."""
+
+    def __init__(self, finish: Callable[[], T]) -> None:
+        self._finish: Callable[[], T] | None = finish
+
+    def end(self) -> T:
+        """Wait for the messages, and return the result. Collective."""
+        finish, self._finish = self._finish, None
+        if finish is None:
+            raise InputError("this exchange has ended already")
+        return finish()
+
+
+class Halo(Handle):
+    """The entries of a descriptor's vectors of which this rank wants copies, called ghosts. Collective.
+
+    `indices` are global. They may be any rank's, in any order and repeated. `A.halo` is that of a matrix's columns.
+    """
+
+    def __init__(self, desc: Descriptor, indices: Any) -> None:
+        with checks.instance(desc, Descriptor, "desc").ctx.comm.agreement():
+            indices = desc.ctx.backend.to_host(checks.index_list(indices, desc.size, "ghost index"))
+        owners, positions = desc.map.locate(indices)
+        order = np.lexsort((positions, owners))
+        self.desc = desc
+        self.indices, self.owners = read_only(indices), read_only(owners)
+        self.plan = Plan(desc.ctx.link, owners[order], positions[order])
+        self.places: Array = desc.ctx.backend.asarray(np.argsort(order))  # of the ghosts in the plan, or None if alike
+        self._idle: dict[tuple[DType, tuple[int, ...], bool], list[Exchange]] = defaultdict(list)
+
+    @classmethod
+    def by_owner(cls, desc: Descriptor, indices: Indices) -> tuple["Halo", Indices]:
+        """Return the halo with the ghosts in the order in which they arrive, and the place of each index in it."""
+        halo = cls(desc, indices)
+        places, halo.places = desc.ctx.backend.to_host(halo.places), None
+        order = np.argsort(places)
+        halo.indices, halo.owners = read_only(halo.indices[order]), read_only(halo.owners[order])
+        return halo, places
+
+    @cached_property
+    def boundary(self) -> Indices:
+        """This rank's global indices of which other ranks have ghosts, ascending."""
+        ctx, plan = self.desc.ctx, self.plan
+        indices = ctx.backend.to_host(self.desc.map.to_global(plan.send_positions))
+        return read_only(np.unique(indices[np.repeat(np.arange(ctx.size), plan.sent) != ctx.rank]))
+
+    @property
+    def neighbours(self) -> list[int]:
+        """The other ranks that this one sends to or receives from."""
+        return sorted({rank for rank, _ in (*self.plan.sends, *self.plan.receives)} - {self.desc.ctx.rank})
+
+    def exchange(self, x: Any) -> Array:
+        """Return the ghosts of a vector as a new device array, or those of several with a column for each."""
+        return self.begin(x).end()
+
+    def begin(self, x: Any) -> Pending[Array]:
+        """Start `exchange`. The ghosts are those of `x` as it is now."""
+        return self.begin_fetch(one_or_several(x, self.desc, "x", "the halo's vectors").local)
+
+    def accumulate(self, ghosts: Any, x: Vectors) -> Vectors:
+        """Add every rank's ghost values to the entries of `x` that they stand for, in place, and return `x`."""
+        return self.begin_accumulate(ghosts, x).end()
+
+    def begin_accumulate(self, ghosts: Any, x: Vectors) -> Pending[Vectors]:
+        """Start `accumulate`. It takes `ghosts` as they are now, and changes `x` only at the end."""
+        ctx = self.desc.ctx
+        with ctx.comm.agreement():
+            x = one_or_several(x, self.desc, "x", "the halo's vectors", may_copy=False)
+            ghosts, shape = checks.value_array(ghosts, x.dtype), (self.indices.size, *x.local.shape[1:])
+            if ghosts.shape != shape:
+                raise InputError(f"the ghosts of rank {ctx.rank} must have shape {shape}, not {ghosts.shape}")
+            ghosts = ctx.backend.asarray(ghosts)
+        exchange = self._take(x.local, reverse=True)
+        exchange.ghosts[slice(None) if self.places is None else self.places] = ghosts
+
+        def add() -> Vectors:
+            positions, grouping = self._sums
+            for column in np.ndindex(shape[1:]):
+                x.local[(positions, *column)] += grouping(exchange.boundary[(slice(None), *column)])
+            return x
+
+        return self._begin(exchange, add, reverse=True)
+
+    def begin_fetch(self, local: Array) -> Pending[Array]:
+        """`begin` for a rank's own rows of an array."""
+        exchange, places = self._take(local, reverse=False), self.places
+        exchange.boundary[:] = local[self.plan.send_positions]
+        return self._begin(exchange, lambda: exchange.ghosts.copy() if places is None else exchange.ghosts[places])
+
+    def __repr__(self) -> str:
+        return f"<psbd.Halo: {self.indices.size} ghosts on rank {self.desc.ctx.rank}, neighbours {self.neighbours}>"
+
+    @cached_property
+    def _sums(self) -> tuple[Array, Grouping]:
+        return Grouping.of(self.desc.ctx.backend, self.plan.send_positions)
+
+    def _take(self, local: Array, reverse: bool) -> Exchange:
+        key = local.dtype, local.shape[1:], reverse
+        return self._idle[key].pop() if self._idle[key] else Exchange(self.plan, *key)
+
+    def _begin(self, exchange: Exchange, use: Callable[[], T], reverse: bool = False) -> Pending[T]:
+        backend = self.desc.ctx.backend
+        self.desc.ctx.comm.checkpoint()
+        _travelling.add(exchange)
+        with backend.phase(Phase.HALO_WAIT):
+            exchange.transfer.begin()
+
+        def finish() -> T:
+            with backend.phase(Phase.HALO_WAIT):
+                exchange.transfer.end()
+            _travelling.remove(exchange)
+            self._idle[exchange.ghosts.dtype, exchange.ghosts.shape[1:], reverse].append(exchange)
+            return use()
+
+        return Pending(finish)

@@ -1,0 +1,163 @@
+"""The maps between global indices and the ranks' local positions. They take valid indices, and check nothing."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate, product
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psbd.backend import Array
+from psbd.context import Context
+from psbd.utils import checks
+from psbd.utils.errors import InputError
+
+Indices: TypeAlias = NDArray[np.int64]
+
+
+class Ranges:
+    """Each rank owns a consecutive range, in rank order."""
+
+    is_consecutive = True
+
+    def __init__(self, counts: Sequence[int], ctx: Context) -> None:
+        if max(counts) > checks.LOCAL_LIMIT:
+            raise InputError(
+                f"{max(counts):,} indices on one rank are above the limit of {checks.LOCAL_LIMIT:,}: use more ranks"
+            )
+        self.ctx = ctx
+        self.counts = tuple(counts)
+        self.offsets = np.array([0, *accumulate(counts)], np.int64)
+        self.size, self.local_size = sum(counts), counts[ctx.rank]
+        self.fingerprint: object = self.counts  # the same on all ranks, so all of them compare alike
+        self._first = int(self.offsets[ctx.rank])
+
+    @cached_property
+    def owned(self) -> Indices:
+        return read_only(np.arange(self._first, self._first + self.local_size, dtype=np.int64))
+
+    def owned_on_device(self) -> Array:
+        return self.to_global(self.ctx.backend.xp.arange(self.local_size))
+
+    def to_global(self, positions: Array) -> Array:
+        """Return the global indices of local positions, on the device. Not collective."""
+        return positions.astype(np.int64) + self._first
+
+    def to_local(self, indices: Array) -> Array:
+        """Return the local positions of global indices, on the device, with -1 for another rank's. Not collective."""
+        owned = (indices >= self._first) & (indices < self._first + self.local_size)
+        return self.ctx.backend.xp.where(owned, (indices - self._first).astype(np.int32), np.int32(-1))
+
+    def locate(self, indices: Indices) -> tuple[Indices, Indices]:
+        """Return the owner of each global index and its position there, on the host. Collective."""
+        owners = np.searchsorted(self.offsets, indices, side="right") - 1
+        return owners, indices - self.offsets[owners]
+
+    def _own(self, owned: Indices) -> None:
+        self.is_consecutive, self.owned = False, read_only(owned)
+        self.fingerprint = tuple(self.ctx.comm.allgather(hashlib.sha256(owned.data).digest()))
+
+
+class Lists(Ranges):
+    """Any division. A directory, itself divided in ranges, says who owns each index."""
+
+    def __init__(self, owned: Indices, ranges: Ranges) -> None:
+        ctx = ranges.ctx
+        super().__init__(ranges.counts, ctx)
+        self._own(owned)
+        self._ranges = ranges
+        keepers, slots = ranges.locate(owned)
+        slots, places = ctx.comm.route(keepers, [slots, ranges.owned])
+        with ctx.comm.agreement():
+            repeated = np.flatnonzero(np.bincount(slots) > 1)
+            if repeated.size:
+                raise InputError(f"global index {ranges.owned[repeated[0]]} is listed more than once")
+        # An index's place is where it stands when the ranks' lists are joined.
+        self._places = places[np.argsort(slots)]
+        self._listed = ctx.backend.asarray(owned)
+        self._order = ctx.backend.xp.argsort(self._listed).astype(np.int32)
+
+    def to_global(self, positions: Array) -> Array:
+        return self._listed[positions]
+
+    def to_local(self, indices: Array) -> Array:
+        return find(self.ctx, self._listed, indices, self._order).astype(np.int32, copy=False)
+
+    def locate(self, indices: Indices) -> tuple[Indices, Indices]:
+        comm = self.ctx.comm
+        keepers, slots = self._ranges.locate(indices)
+        slots, askers = comm.route(keepers, [slots, np.full(indices.size, comm.rank)])
+        places = np.empty_like(indices)
+        (places[np.argsort(keepers, kind="stable")],) = comm.route(askers, [self._places[slots]])
+        return super().locate(places)
+
+
+class Boxes(Ranges):
+    """An n x n x n grid, cut into `parts` along x, y and z. Points, boxes and their points count with x fastest."""
+
+    def __init__(self, n: int, parts: Sequence[int], ctx: Context) -> None:
+        self._n = n
+        self._cuts = [[n * k // count for k in range(count + 1)] for count in parts]
+        along_axes = [[range(*cuts[k : k + 2]) for k in range(len(cuts) - 1)] for cuts in self._cuts]
+        boxes = [box[::-1] for box in product(*reversed(along_axes))]
+        super().__init__([math.prod(map(len, box)) for box in boxes], ctx)
+        self._box = boxes[ctx.rank]
+        # An ascending list is a range if its ends are as far apart as that.
+        ends = [sum(side[end] * n**axis for axis, side in enumerate(self._box)) for end in (0, -1) if self.local_size]
+        if ctx.comm.sum(ends not in ([], [self._first, self._first + self.local_size - 1])):
+            with ctx.comm.agreement():
+                ctx.backend.require_memory(32 * self.local_size, f"a box of {self.local_size:,} points")
+                owned = ctx.backend.to_host(self.owned_on_device())
+            self._own(owned)
+
+    def to_global(self, positions: Array) -> Array:
+        rest, indices = positions.astype(np.int64), 0
+        for axis, side in enumerate(self._box):
+            rest, inside = divmod(rest, max(1, len(side)))
+            indices = indices + (inside + side.start) * self._n**axis
+        return indices
+
+    def to_local(self, indices: Array) -> Array:
+        xp, step = self.ctx.backend.xp, 1
+        positions, is_owned = xp.zeros(indices.shape, np.int32), xp.ones(indices.shape, bool)
+        for side in self._box:
+            indices, coordinate = divmod(indices, self._n)
+            inside = coordinate.astype(np.int32) - np.int32(side.start)
+            is_owned &= (inside >= 0) & (inside < len(side))
+            positions += inside * np.int32(step)
+            step *= len(side)
+        return xp.where(is_owned, positions, np.int32(-1))
+
+    def locate(self, indices: Indices) -> tuple[Indices, Indices]:
+        owners, positions = np.zeros_like(indices), np.zeros_like(indices)
+        for axis, cuts in reversed(list(enumerate(map(np.array, self._cuts)))):
+            coordinate = indices // self._n**axis % self._n
+            part = np.searchsorted(cuts, coordinate, side="right") - 1
+            owners = owners * (cuts.size - 1) + part
+            positions = positions * (cuts[part + 1] - cuts[part]) + coordinate - cuts[part]
+        return owners, positions
+
+
+def process_grid(ranks: int) -> tuple[int, int, int]:
+    """Return the parts along x, y and z that cut a cube least. x has the fewest, since its faces are scattered."""
+    divisors = [d for d in range(1, math.isqrt(ranks) + 1) if ranks % d == 0]
+    grids = ((x, y, ranks // (x * y)) for x in divisors for y in divisors if ranks % (x * y) == 0)
+    return min(grids, key=lambda grid: (sum(grid), grid))
+
+
+def find(ctx: Context, items: Array, wanted: Array, order: Array = None) -> Array:
+    """Return where each wanted item stands among distinct `items`, or -1. `order` sorts them, if it is known."""
+    xp = ctx.backend.xp
+    if not items.size:
+        return xp.full(wanted.shape, -1, np.int32)
+    order = xp.argsort(items) if order is None else order
+    positions = order[xp.minimum(xp.searchsorted(items[order], wanted), items.size - 1)]
+    return xp.where(items[positions] == wanted, positions, np.int32(-1))
+
+
+def read_only(array: Indices) -> Indices:
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,83 @@
+"""Norms and inner products of the ranks' local arrays, in double precision. All are collective."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psbd import fusion
+from psbd.backend import Array, Phase
+from psbd.context import Context
+from psbd.fusion import Buffer, SafeNorm, Variable
+from psbd.utils.dtypes import widened
+from psbd.utils.errors import InputError
+
+
+def dot(ctx: Context, x: Array, y: Array) -> complex:
+    return _summed(ctx, _record_dot, x, y)[0]
+
+
+def dots(ctx: Context, pairs: Sequence[tuple[Array, Array]]) -> NDArray[Any]:
+    """Return the inner products of any number of pairs, with one wait for the device and one all-reduce."""
+    dtype = widened(np.result_type(*{array.dtype for pair in pairs for array in pair}))
+    local = ctx.backend.xp.empty(len(pairs), dtype)
+    for k, (x, y) in enumerate(pairs):
+        ctx.local_routines.run(_record_stored_dot, x, y, local[k : k + 1])
+    totals = np.empty(len(pairs), dtype)
+    with ctx.backend.phase(Phase.REDUCTIONS):
+        ctx.comm.sum_into(ctx.backend.to_host(local), totals)
+    return totals
+
+
+def total(ctx: Context, x: Array) -> complex:
+    return _summed(ctx, _record_sum, x)[0]
+
+
+def largest(ctx: Context, x: Array) -> float:
+    """Return the largest of all real entries: NaN if there is one, and minus infinity if there are none."""
+    return ctx.comm.largest(float(x.max()) if x.size else -math.inf)
+
+
+def norm(ctx: Context, x: Array, order: float) -> float:
+    """Return the 1-, 2- or maximum norm. None of them overflows unless its result does."""
+    if order == 2:
+        return SafeNorm.of(*_summed(ctx, _record_two_norm, x))
+    if order == 1:
+        return _summed(ctx, _record_one_norm, x)[0]
+    if order == math.inf:
+        return max(largest(ctx, magnitudes(x) if x.dtype.kind == "c" else abs(x)), 0.0)
+    raise InputError(f"the order of a vector's norm must be 1, 2 or math.inf, not {order!r}")
+
+
+def magnitudes(x: Array) -> Array:
+    """Return the absolute values in double precision. Not collective."""
+    with np.errstate(over="ignore"):
+        return abs(x.astype(widened(x.dtype), copy=False))
+
+
+def _summed(ctx: Context, record: Callable[..., list[Variable]], *arrays: Array) -> list[Any]:
+    routine = ctx.routines.prepare(record, *arrays)
+    ctx.comm.checkpoint()
+    return routine(*arrays)
+
+
+def _record_dot(x: Buffer, y: Buffer) -> list[Variable]:
+    return [fusion.dot(x, y)]
+
+
+def _record_stored_dot(x: Buffer, y: Buffer, out: Buffer) -> None:
+    out[0] = fusion.dot(x, y)
+
+
+def _record_sum(x: Buffer) -> list[Variable]:
+    return [x.program.sum(x)]
+
+
+def _record_one_norm(x: Buffer) -> list[Variable]:
+    return [x.program.sum(abs(x.wide()))]
+
+
+def _record_two_norm(x: Buffer) -> list[Variable]:
+    return SafeNorm(x).sums

@@ -1,0 +1,265 @@
+"""The distributed vector."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psbd.backend import Array
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.context import Context
+from psbd.fusion import Buffer, Value
+from psbd.utils import checks
+from psbd.utils.arrays import Shareable
+from psbd.utils.copying import Data
+from psbd.utils.dtypes import DType, common_type, widened
+from psbd.utils.errors import InputError
+from psbd.vectors import reductions
+from psbd.vectors.descriptor import Descriptor
+
+
+class Vector(Shareable, Data):
+    """A vector of which each rank holds the entries that it owns, on its device. Make one with a class method."""
+
+    __array_ufunc__ = None  # a NumPy scalar on the left leaves the operation to us
+
+    def __init__(self, local: Array, desc: Descriptor) -> None:
+        self._local = local
+        self.desc = desc
+
+    @classmethod
+    def zeros(cls, desc: Descriptor, dtype: Any = "float64") -> "Vector":
+        """Return a vector of zeros. Not collective."""
+        xp = checks.instance(desc, Descriptor, "desc").ctx.backend.xp
+        return cls(xp.zeros(desc.local_size, checks.scalar_type(dtype)), desc)
+
+    @classmethod
+    def from_local(cls, array: Any, desc: Descriptor, dtype: Any = None) -> "Vector":
+        """Copy each rank's own entries, from any array. The default type holds every rank's data. Collective."""
+        ctx = checks.instance(desc, Descriptor, "desc").ctx
+        with ctx.comm.agreement():
+            array = _entries(array, desc.local_size, f"rank {ctx.rank} owns")
+            own_type = checks.scalar_type_for(array.dtype) if dtype is None else checks.scalar_type(dtype)
+        dtype = common_type(ctx.comm.allgather((own_type, array.size)))
+        with ctx.comm.agreement():
+            return cls(ctx.backend.asarray(checks.converted(array, dtype, "the entries")), desc)
+
+    @classmethod
+    def from_dlpack(cls, array: Any, desc: Descriptor) -> "Vector":
+        """Use each rank's array of NumPy, CuPy, PyTorch or JAX as its entries, without a copy. Collective."""
+        ctx = checks.instance(desc, Descriptor, "desc").ctx
+        with ctx.comm.agreement():
+            local = _entries(array, desc.local_size, f"rank {ctx.rank} owns")
+            if obstacle := checks.obstacle_to_sharing(local, ctx.device):
+                raise InputError(f"the array cannot be shared, since {obstacle}: Vector.from_local would copy it")
+        ctx.comm.same(local.dtype.name, "the array's dtype")
+        return cls(local, desc)
+
+    @classmethod
+    def from_global(cls, array: Any, desc: Descriptor, dtype: Any = None, root: int = 0) -> "Vector":
+        """Spread the root's NumPy or CuPy array over the ranks; the others' `array` is ignored. Collective."""
+        ctx = checks.instance(desc, Descriptor, "desc").ctx
+        root = agreed_root(root, ctx)
+        with ctx.comm.agreement():
+            if ctx.rank == root:
+                array = _entries(array, desc.size, "the descriptor has")
+                dtype = checks.scalar_type_for(array.dtype) if dtype is None else checks.scalar_type(dtype)
+                array = checks.converted(array, dtype, "the entries")
+        return cls(desc.scatter(array, ctx.comm.broadcast(dtype, root), root), desc)
+
+    @property
+    def local(self) -> Array:
+        """This rank's entries, in the order of `desc.owned`: a NumPy or CuPy array, not a copy."""
+        return self._local
+
+    @local.setter
+    def local(self, array: Any) -> None:
+        if array is not self._local:
+            entries = _entries(array, self.desc.local_size, f"rank {self.desc.ctx.rank} owns")
+            checks.writable(self._local, "the vector")
+            self._local[:] = self.desc.ctx.backend.asarray(checks.converted(entries, self.dtype, "the entries"))
+
+    @property
+    def dtype(self) -> DType:
+        return self._local.dtype
+
+    @property
+    def size(self) -> int:
+        """The global number of entries."""
+        return self.desc.size
+
+    def copy(self) -> "Vector":
+        return Vector(self._local.copy(), self.desc)
+
+    def gather(self, root: int | None = 0) -> NDArray[Any] | None:
+        """Return the whole vector as a NumPy array on `root`, and None elsewhere; or for None on all. Collective."""
+        ctx = self.desc.ctx
+        if agreed_root(root, ctx, may_be_all=True) is None:
+            return ctx.comm.broadcast(self.desc.gather(self._local))
+        whole = self.desc.gather(self._local, root or 0)
+        return whole if ctx.rank == root else None
+
+    def redistribute(self, desc: Descriptor) -> "Vector":
+        """Return the same vector, divided as `desc` says. Collective."""
+        ctx = self.desc.ctx
+        with ctx.comm.agreement():
+            self.desc.require_comparable(checks.instance(desc, Descriptor, "desc"), "desc", "the vector's entries")
+        owners, positions = desc.map.locate(self.desc.owned)
+        positions, values = ctx.comm.route(owners, [positions, ctx.backend.to_host(self._local)])
+        local = np.empty_like(values)
+        local[positions] = values
+        return Vector(ctx.backend.asarray(local), desc)
+
+    def dot(self, other: "Vector") -> complex:
+        """Return the sum of conj(self) * other, taken in double precision: a float if both are real. Collective."""
+        return reductions.dot(self.desc.ctx, self._local, self.matching(other))
+
+    def norm(self, order: float = 2) -> float:
+        """Return the 1-, 2- or, for `math.inf`, the maximum norm, safe from overflow and underflow. Collective."""
+        return reductions.norm(self.desc.ctx, self._local, order)
+
+    def sum(self) -> complex:
+        """Return the sum of all entries, taken in double precision. Collective."""
+        return reductions.total(self.desc.ctx, self._local)
+
+    def max(self) -> float:
+        """Return the largest entry of a real vector. Collective."""
+        if self.dtype.kind == "c" or not self.size:
+            raise InputError("only a real vector that has entries has a largest and a smallest one")
+        return reductions.largest(self.desc.ctx, self._local)
+
+    def min(self) -> float:
+        """Return the smallest entry of a real vector. Collective."""
+        return -(-self).max()
+
+    def axpby(self, alpha: complex, x: "Vector", beta: complex = 1) -> "Vector":
+        """Replace this vector by `alpha x + beta self` in one pass, and return it. With `beta = 0` it is not read."""
+        other, factors = self.matching(x), (checks.number(alpha, "alpha"), checks.number(beta, "beta"))
+        self._require_holding(other.dtype.kind == "c" or any(factor.imag for factor in factors))
+        ctx, wide = self.desc.ctx, widened(self.dtype)
+        alpha, beta = (wide.type(factor if wide.kind == "c" else factor.real) for factor in factors)
+        other = other.copy() if ctx.backend.xp.may_share_memory(other, self._local) else other
+        ctx.local_routines.run(
+            _record_axpby, checks.writable(self._local, "the vector"), alpha, other, beta if beta != 0 else None
+        )
+        return self
+
+    def conj(self) -> "Vector":
+        return Vector(self.desc.ctx.backend.xp.conjugate(self._local), self.desc)
+
+    def __abs__(self) -> "Vector":
+        return Vector(abs(self._local), self.desc)
+
+    def __neg__(self) -> "Vector":
+        return Vector(-self._local, self.desc)
+
+    def __add__(self, other: "Vector | complex") -> "Vector":
+        return self._elementwise(operator.add, other)
+
+    def __sub__(self, other: "Vector | complex") -> "Vector":
+        return self._elementwise(operator.sub, other)
+
+    def __mul__(self, other: "Vector | complex") -> "Vector":
+        return self._elementwise(operator.mul, other)
+
+    def __truediv__(self, other: "Vector | complex") -> "Vector":
+        return self._elementwise(operator.truediv, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __iadd__(self, other: "Vector | complex") -> "Vector":
+        return self._in_place(operator.iadd, other)
+
+    def __isub__(self, other: "Vector | complex") -> "Vector":
+        return self._in_place(operator.isub, other)
+
+    def __imul__(self, other: "Vector | complex") -> "Vector":
+        return self._in_place(operator.imul, other)
+
+    def __itruediv__(self, other: "Vector | complex") -> "Vector":
+        return self._in_place(operator.itruediv, other)
+
+    def __rsub__(self, other: complex) -> "Vector":
+        return self._elementwise(lambda own, number: number - own, other)
+
+    def __rtruediv__(self, other: complex) -> "Vector":
+        return self._elementwise(lambda own, number: number / own, other)
+
+    def __repr__(self) -> str:
+        return f"<psbd.Vector: {self.size} {self.dtype} entries on {self.desc.ctx.device}>"
+
+    def matching(self, other: "Vector") -> Array:
+        """Return the local entries of a vector that is divided like this one."""
+        checks.instance(other, Vector, "the second operand")
+        self.desc.require_equal(other.desc, "the second vector", "the first one's entries")
+        return other._local
+
+    def _elementwise(self, operation: Callable[[Array, Any], Array], other: "Vector | complex") -> "Vector":
+        with np.errstate(all="ignore"):  # as on a GPU, and so that no rank warns or raises alone
+            return Vector(operation(self._local, self._operand(other)), self.desc)
+
+    def _in_place(self, operation: Callable[[Array, Any], Array], other: "Vector | complex") -> "Vector":
+        """As in NumPy, the vector keeps its memory and its type."""
+        self._require_holding(np.iscomplexobj(self._operand(other)))
+        checks.writable(self._local, "the vector")
+        self._elementwise(operation, other)
+        return self
+
+    def _operand(self, other: "Vector | complex") -> Any:
+        if isinstance(other, Vector):
+            return self.matching(other)
+        return checks.number(other, "an operand that is not a psbd.Vector")
+
+    def _require_holding(self, is_result_complex: bool) -> None:
+        if is_result_complex and self.dtype.kind != "c":
+            raise InputError(f"the result is complex, but the vector is {self.dtype}")
+
+
+def dots(*pairs: tuple[Vector, Vector]) -> NDArray[Any]:
+    """Return `x.dot(y)` for each pair `(x, y)`, as a NumPy array, from one reduction. Collective."""
+    if not pairs or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise InputError("dots takes one or more pairs of vectors, as in dots((x, y), (r, r))")
+    ctx = checks.instance(pairs[0][0], Vector, "the first operand").desc.ctx
+    for x, _ in pairs:
+        other = checks.instance(x, Vector, "the first operand").desc.ctx
+        if (other.comm, other.device) != (ctx.comm, ctx.device):
+            raise InputError("the pairs belong to different communicators or devices")
+    return reductions.dots(ctx, [(x.local, x.matching(y)) for x, y in pairs])
+
+
+def scrambled(desc: Descriptor, seed: int) -> Array:
+    """Return numbers in [-1, 1) that look random but depend on the global index alone, not on the partition."""
+    backend = desc.ctx.backend
+    result = backend.xp.empty(desc.local_size)
+    _hash(backend, result.size, 1, desc.map.owned_on_device(), seed, result)
+    return result
+
+
+@RowKernel
+def _hash(i: int, indices: Array, seed: int, out: Array) -> None:
+    bits = (indices[i] ^ indices[i] >> 32) + 0x3C6EF372 * (seed + 1) & 0xFFFFFFFF
+    for _turn in range(0, 3):
+        bits = (bits ^ bits >> 15) * 0x2C1B3C6D & 0xFFFFFFFF
+    out[i] = (bits ^ bits >> 16) / 2147483648.0 - 1.0
+
+
+def agreed_root(root: Any, ctx: Context, may_be_all: bool = False) -> Any:
+    """Return the rank, or None, that all ranks named. Collective."""
+    with ctx.comm.agreement():
+        if (root is not None or not may_be_all) and checks.whole_number(root, "root") >= ctx.size:
+            raise InputError(f"root must be a rank from 0 to {ctx.size - 1}, not {root}")
+    return ctx.comm.same(root, "root")
+
+
+def _entries(data: Any, size: int, whose: str) -> Array:
+    array = checks.numeric_array(data, "a vector's entries")
+    if array.shape not in ((size,), (size, 1)):
+        raise InputError(f"the array has shape {array.shape}, but {whose} {size} entries")
+    return array.reshape(size)
+
+
+def _record_axpby(y: Buffer, alpha: Value, x: Buffer, beta: Value | None) -> None:
+    scaled = alpha * x.astype(np.promote_types(x.dtype, y.dtype))
+    y[:] = scaled if beta is None else scaled + beta * y

@@ -1,0 +1,395 @@
+"""Multigrid against its dense definition, and on the problems that it is for."""
+
+import itertools
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import psbd
+from psbd.formats import product
+from psbd.precond.amg import aggregation, coarsening
+from tests.support import (
+    assert_honest,
+    assert_refused,
+    convection,
+    distributed,
+    laplacian,
+    random_descriptor,
+    random_values,
+    system,
+    true_residual,
+    whole,
+)
+
+DEEP = {"coarsest": 8, "rows_per_rank": 10}  # several levels of a small matrix, on fewer and fewer ranks
+
+
+def plane(n=24):
+    return convection(n, speed=0)
+
+
+def without_boundary(S):
+    return sp.csr_array(S - sp.diags_array(S.sum(axis=1)))
+
+
+def solved(ctx, S, b=None, method="cg", rtol=1e-8, **options):
+    b = S @ np.random.default_rng(1).random(S.shape[0]) if b is None else b
+    result = psbd.solve(*system(ctx, S, b, "csr"), method, psbd.AMG(**{**DEEP, **options}), rtol)
+    assert true_residual(S, b, result.x) <= rtol
+    return result
+
+
+def dense_levels(M):
+    """Each level's scaled matrix, its factors and its prolongator."""
+
+    def dense(blocks):
+        return blocks and whole(psbd.Matrix(blocks)).toarray()
+
+    return [
+        (dense(level.A), whole(psbd.Vector(level.right, level.A.row_desc)), dense(level.P), level.steps)
+        for level in M.stage().levels
+    ]
+
+
+@pytest.mark.parametrize(
+    ("smoother", "degree", "cycle"), [("chebyshev", 2, "V"), ("chebyshev", 3, "W"), ("l1-jacobi", 2, "V")]
+)
+def test_a_cycle_is_the_textbooks(ctx, smoother, degree, cycle, rng):
+    scales = sp.diags_array(1 + rng.random(400) / 10)
+    S = sp.csr_array(scales @ plane(20) @ scales)
+    A = distributed(S, random_descriptor(ctx, 400, rng), format="csr")
+    M = psbd.AMG(smoother, degree, cycle, precision="double", **DEEP).set_up(A)
+    levels = dense_levels(M)
+    assert len(levels) >= 3
+
+    def inverse(unscaled, depth):
+        B, factors, P, steps = levels[depth]
+        np.testing.assert_allclose(B, factors[:, None] * unscaled * factors, atol=1e-13)
+        identity, (eigenvalues, V) = np.eye(len(B)), np.linalg.eigh(B)
+        if P is None:
+            return np.linalg.inv(unscaled)
+        if smoother == "chebyshev":
+            high = 16 / 9 * float((1 / steps).mean())
+            assert eigenvalues[-1] <= high <= 1.1 * eigenvalues[-1]
+            T = np.polynomial.Chebyshev.basis(degree, domain=[high, high / 8])
+            smoothing = V * T(eigenvalues) / T(0) @ V.T
+        else:
+            smoothing = np.linalg.matrix_power(identity - B / abs(B).sum(axis=1, keepdims=True), degree)
+        error = smoothing @ (identity - P @ inverse(P.T @ B @ P, depth + 1) @ P.T @ B) @ smoothing
+        error = error @ error if cycle == "W" and depth else error
+        return factors[:, None] * ((identity - error) @ np.linalg.inv(B)) * factors
+
+    r = rng.random(400)
+    np.testing.assert_allclose(whole(M @ psbd.Vector.from_global(r, A.row_desc)), inverse(S.toarray(), 0) @ r)
+
+
+def test_the_prolongator_smooths_aggregates_that_cross_the_ranks(ctx, rng, monkeypatch):
+    found, aggregate = [], aggregation.aggregate
+    monkeypatch.setattr(coarsening, "aggregate", lambda *given: found.append(aggregate(*given)) or found[-1])
+    S = plane(12)
+    A = distributed(S, psbd.Descriptor.from_owned(rng.permutation(144)[ctx.rank :: ctx.size], ctx), format="csr")
+    B, _, P, steps = dense_levels(psbd.AMG(precision="double", coarsest=40).set_up(A))[0]
+    labels = whole(psbd.Vector(found[0].labels * 1.0, A.row_desc))
+    T = labels[:, None] == np.arange(P.shape[1])
+    assert T.any(axis=1).all()
+    assert 5 < T.sum(axis=0).mean() < 9
+    for members in T.T:  # each lies within two steps of one of its nodes
+        assert np.linalg.matrix_power(abs(B[members][:, members]), 2).all(axis=1).any()
+    np.testing.assert_allclose(P, T - 4 / 3 / (16 / 9 * float((1 / steps).mean())) * B @ T, atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("name", "partition", "most"),
+    [
+        ("poisson3d:12", "block", 11),
+        ("poisson3d:36", "grid", 13),
+        ("poisson27:20", "block", 11),
+        ("anisotropic3d:20", "block", 14),
+        ("jumps3d:24", "metis", 13),
+        ("elasticity3d:9", "metis", 16),
+    ],
+)
+def test_the_model_problems_take_few_iterations_on_any_ranks(ctx, name, partition, most):
+    A, b = psbd.gallery.problem(name, ctx, "csr", partition=partition)
+    result = psbd.solve(A, b, "cg", psbd.AMG(rows_per_rank=100))
+    assert true_residual(whole(A), whole(b), result.x) <= 1e-8
+    assert result.iterations <= most
+    assert result.hierarchy.operator_complexity < (2 if "aniso" in name else 1.7)
+    assert result.hierarchy.levels[-1].solver == "direct"
+
+
+@pytest.mark.parametrize(
+    "format",
+    [pytest.param(name, marks=[] if name in ("hdia", "hyb") else pytest.mark.serial) for name in psbd.formats.FORMATS],
+)
+def test_any_format_gives_the_same_cycle(ctx, format, rng):
+    r = rng.random(400)
+    systems = (system(ctx, plane(20), r, name) for name in ("csr", format))
+    expected, z = (whole(psbd.AMG().set_up(A) @ b) for A, b in systems)
+    np.testing.assert_allclose(z, expected, rtol=1e-4)
+
+
+def test_rigid_body_modes_beat_translations_and_those_beat_nothing(ctx):
+    A, b = psbd.gallery.problem("elasticity3d:9", ctx, "csr")
+    A = A.redistribute(psbd.Descriptor.from_owner(A.shape[0], lambda rows: rows // 100 % ctx.size, ctx))  # cuts nodes
+    b, counts = b.redistribute(A.row_desc), []
+    for block_size in (3, 1, 1):
+        counts.append(psbd.solve(A, b, "cg", "amg").iterations)
+        A.set_near_nullspace(block_size=block_size)
+    assert 1.3 * counts[0] < counts[1] < counts[2] / 1.3
+
+
+@pytest.mark.parametrize("count", [6, 9])
+def test_coarse_levels_of_several_modes_are_galerkin_products(ctx, count, rng):
+    S = sp.csr_array(sp.kron(plane(14), np.eye(4) + 1))
+    A = distributed(S, random_descriptor(ctx, 784, rng), format="csr")
+    A.set_near_nullspace(psbd.MultiVector.from_global(1 + rng.random((784, count)), A.row_desc), block_size=4)
+    M = psbd.AMG(precision="double", **DEEP).set_up(A)
+    for _ in range(2):
+        levels = dense_levels(M)
+        assert len(levels) > 2
+        for (fine, _, P, _), (coarse, factors, _, _) in itertools.pairwise(levels):
+            np.testing.assert_allclose(coarse, factors[:, None] * (P.T @ fine @ P) * factors, atol=1e-10)
+        A.scale(3)
+
+
+def test_rigid_body_modes_move_a_plane_body_rigidly(ctx, rng):
+    points, desc = 1e6 + rng.random((7, 2)), psbd.Descriptor.block(14, ctx)
+    modes = whole(psbd.rigid_body_modes(points[desc.owned // 2], desc))
+    assert np.linalg.cond(modes) < 10
+    for motion in modes.T.reshape(3, 7, 2):
+        assert abs(((motion - motion[:, None]) * (points - points[:, None])).sum(axis=2)).max() < 1e-9
+
+
+def test_bilinear_elements_with_anisotropy(ctx):
+    mass = sp.diags_array([1, 4, 1.0], offsets=[-1, 0, 1], shape=(40, 40))
+    assert solved(ctx, sp.csr_array(sp.kron(mass, laplacian(40)) + sp.kron(laplacian(40), mass) / 1000)).iterations < 20
+
+
+def test_random_jumps_and_penalised_boundaries(ctx, rng):
+    edges, k = sp.triu(plane(30), 1).tocoo(), np.where(rng.random(900) < 0.3, 1e6, 1)
+    W = sp.csr_array((-2 / (1 / k[edges.row] + 1 / k[edges.col]), edges.coords), edges.shape)
+    S, is_fixed = without_boundary(W + W.T), np.arange(900) % 30 == 0
+    b = S @ (rng.random(900) * ~is_fixed)
+    assert solved(ctx, sp.csr_array(S + sp.diags_array(1e30 * is_fixed)), b * ~is_fixed).iterations < 20
+
+
+@pytest.mark.parametrize(
+    ("scale", "held"), [(1e-200, "float64"), (-1e-9, "float32"), (1e12, "float32"), (1e200, "float64")]
+)
+def test_the_size_and_the_sign_of_a_matrix_do_not_matter(ctx, scale, held):
+    result = solved(ctx, scale * plane(), np.ones(576), rtol=1e-12)
+    assert result.hierarchy.dtype == held
+    assert result.iterations <= 18
+
+
+@pytest.mark.parametrize(("decades", "held"), [(3, "float32"), (12, "float64")])
+def test_nor_do_the_units_of_unknowns_and_equations(ctx, decades, held, rng):
+    D = sp.diags_array(10 ** rng.uniform(-decades, decades, 576))
+    both, rows = solved(ctx, D @ plane() @ D, D @ np.ones(576)), solved(ctx, D @ plane(), method="bicgstab")
+    assert both.hierarchy.dtype == held
+    assert both.iterations <= 14
+    assert rows.iterations <= 12
+
+
+def test_a_tiny_eigenvalue_takes_double_precision(ctx):
+    S = sp.csr_array(without_boundary(plane()) + 1e-10 * sp.eye_array(576))
+    result = solved(ctx, S, np.ones(576), rtol=1e-4)
+    assert result.hierarchy.dtype == "float64"
+    assert result.iterations <= 12
+
+
+def test_a_vector_of_any_size_can_be_preconditioned(ctx, rng):
+    A, r = system(ctx, plane(), rng.random(576), "csr")
+    M = psbd.AMG().set_up(A)
+    for scale in (2.0**-300, 2.0**300):
+        np.testing.assert_allclose(whole(M @ (scale * r)), scale * whole(M @ r), rtol=1e-5)
+
+
+def test_neumann_problems_with_several_parts(ctx):
+    parts = [without_boundary(S) for S in (plane(), plane(9), laplacian(3), laplacian(1))]
+    for S in (parts[0], sp.csr_array(sp.block_diag(parts))):
+        result = solved(ctx, S, rtol=1e-11)
+        assert result.iterations <= 20
+        assert abs(whole(result.x)).max() < 10
+
+
+def test_a_single_precision_matrix(ctx):
+    assert solved(ctx, plane().astype("float32"), np.ones(576, "float32"), rtol=1e-4).iterations <= 8
+
+
+def test_a_complex_hermitian_matrix(ctx, rng):
+    phases = np.exp(2j * np.pi * rng.random(576))
+    S = sp.csr_array(sp.diags_array(phases) @ plane() @ sp.diags_array(phases.conj()))
+    A, b = system(ctx, S, random_values(rng, 576, complex), "csr")
+    A.set_near_nullspace(psbd.Vector.from_global(phases, A.row_desc))
+    result = psbd.solve(A, b, "cg", psbd.AMG(**DEEP))
+    assert true_residual(S, whole(b), result.x) <= 1e-8
+    assert (result.hierarchy.dtype, result.iterations <= 13) == ("complex64", True)
+
+
+@pytest.mark.parametrize(("method", "speed", "most"), [("gmres", 0.1, 18), ("bicgstab", 0.6, 22), ("bicg", 0.1, 18)])
+def test_convection(ctx, method, speed, most):
+    assert solved(ctx, convection(32, speed), method=method).iterations <= most
+
+
+def test_new_values_reuse_the_aggregates_the_patterns_and_the_recording(ctx, rng, monkeypatch):
+    S, options = plane().tocoo(), psbd.AMG(**DEEP)
+    A, b = system(ctx, S, rng.random(576), "csr")
+    solver, M, updater = psbd.Solver(A, "cg", options), options.set_up(A), A.updater(S.row, S.col, "overwrite")
+    before = whole(M @ b)
+    monkeypatch.delattr(coarsening, "aggregate")
+    monkeypatch.delattr(product, "_unfilled")
+    shifted = S.data * 7 + (S.row == S.col) * rng.random(S.nnz)
+    for values, is_recorded_again in [(shifted, False), (S.data * 1e40, True)]:
+        with monkeypatch.context() as patch:
+            if not is_recorded_again:
+                patch.delattr(psbd.solvers.preparation, "Recurrence")
+            updater.set(values)
+            result = solver.solve(b)
+        assert true_residual(sp.csr_array((values, S.coords)), whole(b), result.x) <= 1e-8
+        assert result.iterations <= 13
+        assert result.hierarchy.dtype == ("float64" if is_recorded_again else "float32")
+        if not is_recorded_again:
+            (fine, _, P, _), (coarse, factors, _, _) = dense_levels(M)[:2]
+            np.testing.assert_allclose(coarse, factors[:, None] * (P.T @ fine @ P) * factors, atol=1e-5)
+            updater.set(S.data * 4)
+            np.testing.assert_allclose(4 * whole(M @ b), before, rtol=1e-5)
+
+
+def test_a_refresh_filters_weak_entries_as_a_set_up_does(ctx, rng):
+    S = sp.csr_array(sp.kronsum(laplacian(20), laplacian(20) / 50) + sp.diags_array(99.0 * (rng.random(400) < 0.05)))
+    A = distributed(S, random_descriptor(ctx, 400, rng), format="csr")
+    M = psbd.AMG(precision="double", **DEEP).set_up(A)
+    before = dense_levels(M)
+    A.scale(4)
+    for old, new in zip(before[:-1], dense_levels(M), strict=False):
+        np.testing.assert_allclose(new[2], old[2], atol=1e-12)
+
+
+def test_a_matrix_that_grows_elliptic_gets_the_levels_that_it_needs(ctx):
+    S = plane().tocoo()
+    A, b = system(ctx, S, np.ones(576), "csr")
+    updater, solver, depths = A.updater(S.row, S.col, "overwrite"), None, []
+    for step in (1e-3, 1e-2, 1e3):
+        updater.set((S.row == S.col) + step * S.data)
+        solver = solver or psbd.Solver(A, "cg", psbd.AMG(**DEEP))
+        depths.append(len(solver.solve(b, maxiter=13).hierarchy.levels))
+    assert depths[0] == depths[1] == 1 < depths[2]
+
+
+def test_a_set_up_repeats_bit_for_bit(ctx):
+    first, second = (solved(ctx, plane(40)) for _ in range(2))
+    assert np.array_equal(first.history, second.history)
+
+
+def test_levels_gather_onto_fewer_ranks_and_print_as_a_table(ctx):
+    M = psbd.AMG(coarsest=30, rows_per_rank=100).set_up(psbd.Matrix.from_global(plane(50), ctx, "csr"))
+    levels, (head, *rows, summary) = M.hierarchy.levels, str(M).splitlines()
+    assert [level.ranks for level in levels[-2:]] == [1, 1]
+    assert levels[1].ranks == ctx.size or ctx.size > 3
+    assert [level.nonzeros for level in levels] == [psbd.Matrix(level.A).nnz for level in M.stage().levels]
+    assert (head.split()[:3], rows[0].split()[:3]) == (["level", "rows", "nonzeros"], ["0", "2,500", "12,300"])
+    assert f"operator complexity {sum(level.nonzeros for level in levels) / 12300:.2f}" in summary
+
+
+def test_a_matrix_that_will_not_coarsen_is_smoothed(ctx):
+    for S in (sp.eye_array(200, format="csr"), abs(plane(15)) + sp.eye_array(225)):
+        hierarchy = solved(ctx, S).hierarchy
+        assert len(hierarchy.levels) == 1
+        assert "would not coarsen" in str(hierarchy)
+
+
+def test_graphs_without_locality_do_not_fill_in(ctx, rng):
+    n = 9000
+    W = sp.csr_array((-np.ones(5 * n), rng.integers(n, size=(2, 5 * n))), (n, n))
+    star = sp.csr_array((-np.ones(n - 1), (np.zeros(n - 1, int), np.arange(1, n))), (n, n))
+    for edges in (W, star):
+        result = solved(ctx, sp.csr_array(without_boundary(edges + edges.T) + sp.eye_array(n) / 100))
+        assert result.hierarchy.operator_complexity < 1.6
+        assert result.iterations <= 20
+
+
+def test_random_matrices_on_random_ranks_get_an_honest_answer(ctx, rng):
+    for n in rng.integers(1, 150, 8):
+        W = sp.random_array((n, n), density=min(1, 2 / n), random_state=rng) * rng.choice([-1, -1, 1])
+        S = sp.csr_array(W + W.T + sp.diags_array(abs(W + W.T).sum(axis=1) + 10 ** rng.uniform(-3, 0, n)))
+        A, b = distributed(S, random_descriptor(ctx, n, rng), format="csr"), rng.random(n)
+        result = psbd.solve(A, psbd.Vector.from_global(b, A.row_desc), "cg", psbd.AMG(**DEEP), maxiter=80)
+        assert_honest(S, b, result)
+
+
+def test_auto_takes_multigrid_first_where_it_fits(ctx):
+    for S, expected in [
+        (plane(150), ("cg", "amg")),
+        (convection(150, 0.05), ("bicgstab", "amg")),
+        (plane(150) + sp.eye_array(22500), ("cg", "jacobi")),
+        (convection(150, 0.9), ("bicgstab", "ilu")),
+    ]:
+        result = psbd.solve(*system(ctx, S, np.ones(22500), "csr"), maxiter=1, check=False)
+        assert (result.method, result.preconditioner) == expected
+
+
+def test_running_out_of_memory_anywhere_on_one_rank_is_an_error_on_all(ctx, monkeypatch):
+    A, launch = psbd.Matrix.from_global(plane(), ctx, "csr"), ctx.backend.launch
+
+    def set_up(failing, definite=True):
+        count = itertools.count()
+
+        def failing_launch(*arguments):
+            if next(count) == failing and ctx.rank == 0:
+                raise MemoryError("none left")
+            launch(*arguments)
+
+        monkeypatch.setattr(ctx.backend, "launch", failing_launch)
+        psbd.AMG(coarsest=100).set_up(A, definite)
+        return next(count)
+
+    for failing in range(0, ctx.comm.broadcast(set_up(None)), 3):
+        with pytest.raises(MemoryError, match=r"amg ran out of memory.*none left"):
+            set_up(failing)
+    with pytest.raises(MemoryError, match="none left"):  # in the probe for symmetry
+        set_up(0, definite=None)
+
+
+def test_a_full_gpu_on_one_rank_is_an_error_on_all(ctx):
+    if ctx.device != "cuda":
+        pytest.skip("needs a GPU")
+    A, pool = psbd.gallery.problem("poisson3d:40", ctx).A, ctx.backend.xp.get_default_memory_pool()
+    outcomes = []
+    for spare in (0, 1, 2, 4, 8, 400):
+        pool.free_all_blocks()
+        holes = [pool.malloc(2**16) for _ in range(min(pool.free_bytes() // 2**16, 10**4))]
+        pool.set_limit(pool.total_bytes() + spare * 2**20 if ctx.rank == ctx.size - 1 else 0)
+        try:
+            outcomes.append(str(psbd.AMG().set_up(A, definite=True)))
+        except MemoryError as error:
+            outcomes.append(str(error))
+        finally:
+            pool.set_limit(0)
+            del holes
+    assert outcomes[0].startswith("amg ran out of memory on device 'cuda'")
+    assert outcomes[-1].startswith("level")
+
+
+def test_bad_input_is_refused(ctx):
+    A, ones = system(ctx, laplacian(12), np.ones(12))
+    saddle, desc = psbd.Matrix.from_global(laplacian(12) - 2.0 * sp.diags_array(np.eye(12)[7]), ctx), A.row_desc
+    assert_refused(
+        [
+            (lambda: psbd.AMG().set_up(saddle), "diagonal entry 0.0 of row 7"),
+            (lambda: psbd.AMG(smoother="sor"), "unknown smoother 'sor'"),
+            (lambda: psbd.AMG(cycle="F"), "unknown cycle"),
+            (lambda: psbd.AMG(strength=2), "at most 1"),
+            (lambda: psbd.AMG(coarsest=10**6), "coarsest"),
+            (lambda: A.set_near_nullspace(block_size=5), "no multiple of block_size 5"),
+            (lambda: A.set_near_nullspace(np.ones(12)), "must be a psbd.Vector or MultiVector"),
+            (lambda: A.set_near_nullspace([ones, 0 * ones]), "is zero"),
+            (lambda: A.set_near_nullspace(1j * ones), "is complex"),
+            (lambda: A.set_near_nullspace([ones] * 33), "may have 32 vectors"),
+            (lambda: psbd.rigid_body_modes(np.ones((desc.local_size, 4)), desc), "2 or 3 columns"),
+            (lambda: psbd.rigid_body_modes(np.ones((50, 3)), desc), "have 50 rows"),
+            (lambda: psbd.rigid_body_modes(np.full((desc.local_size, 3), np.nan), desc), "NaN"),
+        ]
+    )

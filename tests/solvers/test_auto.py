@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import psbd
+from tests.support import (
+    assert_honest,
+    convection,
+    definite_matrix,
+    general_matrix,
+    laplacian,
+    random_matrix,
+    system,
+    true_residual,
+)
+
+
+def tried(result):
+    return [(attempt.method, attempt.preconditioner, attempt.reason) for attempt in result.attempts]
+
+
+def stiff_beam(n=400):
+    """Far beyond CG with Jacobi in n iterations, but banded."""
+    return sp.csr_array(laplacian(n) @ laplacian(n))
+
+
+def test_the_first_choice_suits_the_matrix(ctx, rng):
+    definite = definite_matrix(rng, 50, float)
+    for S, expected in [
+        (definite, ("cg", "jacobi")),
+        (-definite, ("cg", "jacobi")),
+        (definite_matrix(rng, 50, complex), ("cg", "jacobi")),
+        (sp.block_diag([definite, -definite]), ("minres", "jacobi")),
+        (general_matrix(rng, 50, float), ("bicgstab", "ilu")),
+        (sp.block_diag([1e9 * definite, general_matrix(rng, 50, float)]), ("bicgstab", "ilu")),
+        (sp.csr_array([[0.0, 1], [1, 0]]), ("bicgstab", "ilu")),
+        (sp.block_diag([sp.csr_array([[0.0, 1], [1, 0]])] * 6), ("bicgstab", "ilu")),
+    ]:
+        b = rng.random(S.shape[0])
+        result = psbd.solve(*system(ctx, S, b), rtol=1e-6)
+        assert tried(result) == [(*expected, "converged")]
+        assert_honest(S, b, result)
+
+
+def test_an_indefinite_matrix_goes_from_cg_to_minres(ctx, rng):
+    S, b = laplacian(20) - 1.5 * sp.eye_array(20), rng.random(20)
+    result = psbd.solve(*system(ctx, S, b))
+    assert tried(result) == [("cg", "jacobi", "indefinite"), ("minres", "jacobi", "converged")]
+    assert sum(attempt.iterations for attempt in result.attempts) == result.iterations
+    assert "2 attempts" in result.message
+    assert_honest(S, b, result)
+
+
+def test_a_slow_choice_gives_way_and_the_solver_remembers_what_worked(ctx, rng):
+    S, numbers = stiff_beam(), []
+    b = S @ np.sin(np.linspace(0, np.pi, 400)) ** 2
+    A, B = system(ctx, S, b)
+    solver = psbd.Solver(A, rtol=1e-6)
+    first, second = solver.solve(B, callback=lambda number, _: numbers.append(number)), solver.solve(B)
+    assert tried(first)[0] == ("cg", "jacobi", "too_slow")
+    assert tried(second) == tried(first)[-1:]
+    assert numbers == list(range(1, first.iterations + 1))
+    assert true_residual(S, b, second.x) <= 1e-6
+
+
+def test_the_users_choices_and_limit_stand(ctx, rng):
+    S, b = stiff_beam(), rng.random(400)
+    A, B = system(ctx, S, b)
+    with_jacobi = psbd.solve(A, B, preconditioner="jacobi", maxiter=130, check=False)
+    assert {attempt.preconditioner for attempt in with_jacobi.attempts} == {"jacobi"}
+    assert (with_jacobi.reason, with_jacobi.iterations) == ("iteration_limit", 130)
+    assert len(with_jacobi.attempts) > 1
+    with_gmres = psbd.solve(A, B, "gmres", rtol=1e-5, maxiter=200)
+    assert {attempt.method for attempt in with_gmres.attempts} == {"gmres"}
+    assert len(with_gmres.attempts) > 1
+    assert tried(psbd.solve(A, B, "cg", "jacobi", maxiter=130, check=False)) == [("cg", "jacobi", "iteration_limit")]
+
+
+def test_lu_can_be_ruled_out(ctx, rng):
+    S = sp.block_diag([np.array([[1.0, 2], [2, 4]]), general_matrix(rng, 8, float)])  # singular, so that all is tried
+    A, b = system(ctx, S, np.ones(10))
+    results = [psbd.solve(A, b, psbd.Auto(lu=lu), maxiter=250, check=False) for lu in (True, False)]
+    assert [any(attempt.preconditioner == "lu" for attempt in result.attempts) for result in results] == [True, False]
+
+
+def test_what_would_pass_the_bound_on_memory_is_left_out(ctx):
+    S, b = convection(12), np.ones(144)
+    A, B = system(ctx, S, b)
+    result = psbd.solve(A, B, preconditioner=psbd.Auto(memory=17 * 8 * max(A.row_desc.counts)))
+    assert {attempt.reason for attempt in result.attempts[:-1]} == {"not_set_up"}
+    assert "bound on a rank's memory" in str(result.attempts[0])
+    assert tried(result)[-1] == ("bicgstabl", "jacobi", "converged")
+    with pytest.raises(psbd.InputError, match="bound on a rank's memory"):
+        psbd.solve(A, B, psbd.Auto(memory=0))
+
+
+def test_a_set_up_that_runs_out_of_memory_on_one_rank_is_passed_over_on_all(ctx, monkeypatch):
+    def failing(*_):
+        raise MemoryError("none left")
+
+    if ctx.rank == ctx.size - 1:
+        monkeypatch.setattr(psbd.factorization.patterns, "with_levels_of_fill", failing)
+    result = psbd.solve(*system(ctx, convection(5), np.ones(25)))
+    assert tried(result) == [("bicgstab", "ilu", "not_set_up"), ("gmres", "lu", "converged")]
+
+
+def test_new_values_get_a_new_look(ctx):
+    S = convection(5).tocoo()
+    A, b = system(ctx, convection(5, speed=0), np.ones(25))
+    solver = psbd.Solver(A)
+    assert solver.solve(b).method == "cg"
+    A.updater(S.row, S.col, "overwrite").set(S.data)
+    assert tried(solver.solve(b)) == [("bicgstab", "ilu", "converged")]
+
+
+def test_a_time_step_that_outgrows_jacobi_goes_on_to_multigrid(ctx, rng):
+    L, b = convection(150, speed=0).tocoo(), rng.random(150**2)
+    A, B = system(ctx, sp.eye_array(150**2) + 0.01 * L, b)
+    solver = psbd.Solver(A)
+    assert tried(solver.solve(B)) == [("cg", "jacobi", "converged")]
+    A.updater(L.row, L.col, "overwrite").set((L.row == L.col) + 1e6 * L.data)
+    result = solver.solve(B, maxiter=400)
+    assert tried(result) == [("cg", "jacobi", "too_slow"), ("cg", "amg", "converged")]
+    assert_honest(sp.eye_array(150**2) + 1e6 * L, b, result)
+
+
+def test_random_systems_of_any_kind_are_solved(ctx, rng):
+    for n in rng.integers(1, 30, 12):
+        S = random_matrix(rng, (n, n), 2 * n, float) + sp.eye_array(n, format="csr")[rng.permutation(n)]
+        S = sp.diags_array(10.0 ** rng.uniform(-2, 2, n)) @ S
+        S = [S, S + S.T, S @ S.T][rng.integers(3)]
+        b = S @ rng.random(n)
+        assert true_residual(S, b, psbd.solve(*system(ctx, S, b)).x) <= 1e-8
