@@ -12,7 +12,7 @@ from psbd.formats.hll import HLL
 from psbd.formats.hyb import HYB
 from psbd.formats.making import FORMAT_NAMES, FORMATS, build, check_name, from_arrays, from_matrix, from_triplets
 from psbd.formats.operator import Operator
-from psbd.formats.product import multiply
+from psbd.formats.spgemm import multiply
 from psbd.formats.triangular import TriangularSolver
 
 __all__ = [

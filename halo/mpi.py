@@ -14,14 +14,14 @@ class Staged(Transport):
     def transfer(self, outgoing: Side, incoming: Side) -> Transfer:
         return _StagedTransfer(self, outgoing, incoming)
 
-    def all_sum(self, local: Array, total: Array) -> Step:
+    def allreduce(self, local: Array, total: Array) -> Step:
         backend, comm = self.backend, self.comm
         outgoing, incoming = backend.staging(local), backend.staging(total)
 
         def run() -> None:
             outgoing.download()
             backend.synchronize()
-            comm.sum_into(outgoing.host, incoming.host)
+            comm.allreduce(outgoing.host, incoming.host)
             incoming.upload()
 
         return Step(run, capturable=False, phase=Phase.REDUCTIONS)
@@ -34,7 +34,7 @@ class CudaAware(Staged):
 
     def __init__(self, comm: Communicator, backend: Backend) -> None:
         super().__init__(comm, backend)
-        with comm.agreement():
+        with comm.collective_errors():
             if not comm.takes_device_memory():
                 raise InputError(
                     "the MPI library does not confirm that it takes GPU memory. It must be built with CUDA and have "
@@ -61,7 +61,7 @@ class _DirectTransfer(Transfer):
         # A GPU is given its next kernels first, and only then does the host wait for the packed entries.
         # That wait also means that the last round's kernels are done with the incoming array.
         if self._asynchronous:
-            self._branch.wait()
+            self._side_stream.wait()
             self._messages.start()
         self._messages.wait()
 

@@ -25,7 +25,7 @@ class Nccl(Transport):
     def __init__(self, comm: Communicator, backend: Backend) -> None:
         super().__init__(comm, backend)
         _require_own_cards(comm, backend)
-        with comm.agreement():
+        with comm.collective_errors():
             self.library = _library()
         comm.same(self.library.get_version(), "NCCL's version")
         members = tuple(comm.allgather(_PROCESS))
@@ -36,7 +36,7 @@ class Nccl(Transport):
     def transfer(self, outgoing: Side, incoming: Side) -> Transfer:
         return _NcclTransfer(self, outgoing, incoming)
 
-    def all_sum(self, local: Array, total: Array) -> Step:
+    def allreduce(self, local: Array, total: Array) -> Step:
         def run() -> None:
             self._add(self.group, local, total)
             self.comm.traffic.add(1, local.nbytes)
@@ -53,15 +53,15 @@ class Nccl(Transport):
     def _connect(self) -> Any:
         """Return a new communicator that has passed a first sum."""
         comm, xp = self.comm, self.backend.xp
-        with comm.agreement():
+        with comm.collective_errors():
             local, total = xp.ones(1, np.float64), xp.zeros(1, np.float64)
             identity = self._checked(self.library.get_unique_id) if comm.rank == 0 else None
         identity = comm.broadcast(identity)
-        with comm.agreement():
+        with comm.collective_errors():
             group = self._checked(self.library.NcclCommunicator, comm.size, identity, comm.rank)
             # Its destructor waits for the other ranks, and for every graph that uses it, so it must never run.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(group))
-        with comm.agreement():
+        with comm.collective_errors():
             self._checked(self._add, group, local, total)
             if total.item() != comm.size:
                 raise InputError(f"its first sum over {comm.size} ranks gave {total.item()}")

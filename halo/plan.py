@@ -18,8 +18,10 @@ class Plan:
         comm = transport.comm
         self.transport = transport
         self.received = np.bincount(owners, minlength=comm.size)  # entries from each rank
-        self.sent = comm.swap_counts(self.received)
+        self.sent = comm.alltoall(self.received)
         self.ghost_count = owners.size
-        self.send_positions = transport.backend.asarray(comm.swap(positions.astype(np.int32), self.received, self.sent))
+        self.send_positions = transport.backend.asarray(
+            comm.alltoallv(positions.astype(np.int32), self.received, self.sent)
+        )
         self.sends = runs_of(self.sent)  # of `send_positions`
         self.receives = runs_of(self.received)  # of the ghosts

@@ -32,13 +32,13 @@ class Transfer(ABC):
     capturable: ClassVar[bool]  # whether a graph can hold both calls
 
     def __init__(self, transport: "Transport", outgoing: Side) -> None:
-        self._branch = transport.backend.branch()
+        self._side_stream = transport.backend.side_stream()
         self._traffic, self._sent = transport.comm.traffic, (len(outgoing.runs), outgoing.array.nbytes)
 
     def begin(self, pack: Launch | None = None) -> None:
         """Send the outgoing array, once the kernels launched so far and `pack` have filled it."""
-        self._branch.fork()
-        with self._branch:
+        self._side_stream.fork()
+        with self._side_stream:
             if pack:
                 pack()
             self._send()
@@ -46,11 +46,11 @@ class Transfer(ABC):
 
     def end(self, unpack: Launch | None = None) -> None:
         """Launch `unpack` behind the incoming array. Kernels launched from now on see both."""
-        with self._branch:
+        with self._side_stream:
             self._receive()
             if unpack:
                 unpack()
-        self._branch.join()
+        self._side_stream.join()
 
     @abstractmethod
     def _send(self) -> None: ...
@@ -76,10 +76,10 @@ class Transport(ABC):
         """Prepare messages. Those between two ranks match in order, and a rank may send to itself. Not collective."""
 
     @abstractmethod
-    def all_sum(self, local: Array, total: Array) -> Step:
+    def allreduce(self, local: Array, total: Array) -> Step:
         """Return the step that adds `local` over the ranks. It is out of place, so a repeat changes nothing."""
 
-    def swap(self, data: Array, sent: NDArray[np.int64], received: NDArray[np.int64]) -> Array:
+    def alltoallv(self, data: Array, sent: NDArray[np.int64], received: NDArray[np.int64]) -> Array:
         """Send consecutive runs of `data` to the ranks in turn, and return the runs received, in rank order."""
         result = self.backend.xp.empty(int(received.sum()), data.dtype)
         transfer = self.transfer(Side(data, runs_of(sent)), Side(result, runs_of(received)))

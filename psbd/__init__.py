@@ -14,7 +14,7 @@ from psbd.matrices.operators import LinearOperator
 from psbd.precond import AINV, AMG, IC, ILU, ILUT, LU, Chebyshev, Identity, Inverse, Jacobi, L1Jacobi, Schwarz
 from psbd.precond.amg import Hierarchy, rigid_body_modes
 from psbd.solvers.attempts import Attempt
-from psbd.solvers.choice import Auto
+from psbd.solvers.auto import Auto
 from psbd.solvers.result import Result
 from psbd.solvers.solver import Solver, solve
 from psbd.utils.errors import ConvergenceError, InputError, PerformanceWarning

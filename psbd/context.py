@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from psbd.backend import Backend, cpu_backend, cuda_backend
 from psbd.backend.gpus import NoGpuError
-from psbd.comm import Communicator, Launch, connect
+from psbd.comm import Communicator, Launcher, connect
 from psbd.fusion import Program, Routines
 from psbd.halo import TRANSPORTS, open_transport
 from psbd.profiling import PhaseProfile
@@ -33,7 +33,7 @@ class Context(Handle):
         self.comm = connect(comm)
         self.rank = self.comm.rank
         self.size = self.comm.size
-        with self.comm.agreement():
+        with self.comm.collective_errors():
             checks.known_name(device, DEVICES, "device")
             checks.known_name(transport, TRANSPORTS, "transport")
         self.comm.same((device, transport), "device and transport")
@@ -42,7 +42,7 @@ class Context(Handle):
         self.device_name = self.backend.description
         self.link = open_transport(transport, self.comm, self.backend)
         self.transport = self.link.name
-        self.all_sum = self.link.all_sum if self.size > 1 else None
+        self.allreduce = self.link.allreduce if self.size > 1 else None
         self.routines = self.new_routines()
         self.local_routines = Routines(self.backend)  # their sums are this rank's alone
         self.watcher: Callable[[int, float], object] | None = None
@@ -53,18 +53,18 @@ class Context(Handle):
 
     def new_routines(self) -> Routines:
         """Return an empty store of routines whose sums run over these ranks. Not collective."""
-        return Routines(self.backend, self.all_sum)
+        return Routines(self.backend, self.allreduce)
 
     def program(self) -> Program:
         """Return an empty recording whose sums run over these ranks. Not collective."""
-        return Program(self.backend, self.all_sum)
+        return Program(self.backend, self.allreduce)
 
     def __repr__(self) -> str:
         return f"<psbd.Context: rank {self.rank} of {self.size} on {self.device} ({self.device_name})>"
 
     def _backend(self, device: str) -> Backend:
         # The launcher's count goes first, since `comm` may hold only some of the node's ranks.
-        node_rank = Launch.current().node_rank
+        node_rank = Launcher.current().node_rank
         return chosen_backend(self.comm, device, self.comm.node_rank if node_rank is None else node_rank)
 
 
@@ -74,7 +74,7 @@ def chosen_backend(comm: Communicator, device: str, node_rank: int | None) -> Ba
         return cpu_backend()
     has_gpu = True
     try:
-        with comm.agreement():
+        with comm.collective_errors():
             try:
                 return cuda_backend(node_rank)
             except NoGpuError:

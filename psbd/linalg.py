@@ -25,7 +25,7 @@ from psbd.matrices.matrix import Matrix
 from psbd.matrices.matvec import ArrayProducts, as_array, as_vectors, whole_array
 from psbd.matrices.operators import Linear, LinearOperator
 from psbd.matrices.traits import Traits
-from psbd.solvers.alone import adopted_matrix, adopted_preconditioner, device_for
+from psbd.solvers.foreign import adopted_matrix, adopted_preconditioner, device_for
 from psbd.solvers.options import Limits
 from psbd.solvers.result import Result
 from psbd.solvers.solver import Solver
@@ -127,7 +127,7 @@ def gmres(
     relative residual after each iteration. The default, "legacy", is the same but makes `maxiter` count iterations.
     """
     system = _System(A, b, x0, M, callback, device)
-    with system.A.ctx.comm.agreement():
+    with system.A.ctx.comm.collective_errors():
         method, limits = GMRES(20 if restart is None else restart), _limits(rtol, maxiter, atol).checked()
         kind = "legacy" if callback_type is None else callback_type
         checks.known_name(kind, ("x", "pr_norm", "legacy"), "callback_type")
@@ -177,7 +177,7 @@ class _System:
     def __init__(self, A: Any, b: Any, x0: Any, M: Any, callback: Callback, device: str) -> None:
         self.A: Linear = adopted_matrix(A, M, device_for(A, b, device))
         self._given, self._callback = b, callback
-        with self.A.ctx.comm.agreement():
+        with self.A.ctx.comm.collective_errors():
             if isinstance(self.A, Matrix):
                 self.A.blocks.require_square("a solve")
             if not (callback is None or callable(callback)):
@@ -194,7 +194,7 @@ class _System:
     def shift(self, shift: Any) -> None:
         """Subtract a multiple of the identity from A."""
         A, desc = self.A, self.A.row_desc
-        with A.ctx.comm.agreement():
+        with A.ctx.comm.collective_errors():
             if (shift := checks.number(shift, "shift")).imag or not np.isfinite(shift):
                 raise InputError(f"shift must be a finite real number, not {shift}")
         if not (shift := A.ctx.comm.same(shift.real, "shift")):

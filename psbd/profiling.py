@@ -34,7 +34,7 @@ class PhaseProfile:
         self.phases: dict[str, dict[str, Any]] = {}
 
     def __enter__(self) -> Self:
-        with self._comm.agreement():
+        with self._comm.collective_errors():
             if self._backend.observer:
                 raise InputError("a profile is running already")
         self._backend.observer = self._measure

@@ -60,7 +60,7 @@ def measure(options: argparse.Namespace, ctx: psbd.Context) -> dict[str, Any]:
         comm.sum(0)
         began, result = time.perf_counter(), work()
         ctx.backend.synchronize()
-        return result, comm.largest(time.perf_counter() - began)
+        return result, comm.max(time.perf_counter() - began)
 
     def load() -> tuple[psbd.Matrix, psbd.Vector]:
         if is_built_in(name):

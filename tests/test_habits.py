@@ -37,8 +37,8 @@ def test_multiples_and_sums_keep_the_near_null_space(ctx):
     A, _ = psbd.gallery.problem("elasticity3d:3", ctx, "csr")
     plain = psbd.Matrix.from_global(A.gather(), ctx, "csr")
     for B in (2 * A, -A, A + plain, plain - A):
-        assert B.blocks.modes.block_size == 3
-        assert np.array_equal(whole(B.blocks.modes.vectors), whole(A.blocks.modes.vectors))
+        assert B.blocks.near_nullspace.block_size == 3
+        assert np.array_equal(whole(B.blocks.near_nullspace.vectors), whole(A.blocks.near_nullspace.vectors))
 
 
 def test_no_preconditioner_is_none(ctx):

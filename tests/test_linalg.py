@@ -171,7 +171,7 @@ def test_one_rank_may_solve_while_the_others_do_not(ctx, problem):
 def test_a_lone_solve_does_not_start_mpi():
     code = (
         "import sys, psbd\n"
-        "if psbd.comm.Launch.current().rank == 1:\n"
+        "if psbd.comm.Launcher.current().rank == 1:\n"
         "    x, info = psbd.linalg.cg([[2, 0], [0, 2]], [2, 4], device='cpu')\n"
         "    print(x.tolist(), info, 'mpi4py.MPI' in sys.modules)"
     )

@@ -33,20 +33,20 @@ class Staging:
         """Copy `host` to the array, and wait for that."""
 
 
-class Branch:
+class SideStream:
     """Work that a GPU does beside its current stream, and with priority over it. The CPU does it at once.
 
-    What is launched inside `with branch` goes to the branch.
+    What is launched inside `with side_stream` goes to it.
     """
 
     def fork(self) -> None:
-        """Make the branch wait for all that the current stream was given so far."""
+        """Make it wait for all that the current stream was given so far."""
 
     def join(self) -> None:
-        """Make the current stream wait for the branch."""
+        """Make the current stream wait for it."""
 
     def wait(self) -> None:
-        """Make the host wait for the branch."""
+        """Make the host wait for it."""
 
     def __enter__(self) -> None:
         pass
@@ -137,7 +137,7 @@ class Backend(ABC):
     def staging(self, array: Array) -> Staging: ...
 
     @abstractmethod
-    def branch(self) -> Branch: ...
+    def side_stream(self) -> SideStream: ...
 
     @abstractmethod
     def synchronize(self) -> None:

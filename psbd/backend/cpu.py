@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import psutil
 
-from psbd.backend.base import Array, Backend, Branch, Staging
+from psbd.backend.base import Array, Backend, SideStream, Staging
 from psbd.backend.codegen.cpu_cache import compiled
 from psbd.backend.codegen.kernel import Cell, Grid, Kernel
 from psbd.backend.codegen.prelude import CHUNK
@@ -55,8 +55,8 @@ class CpuBackend(Backend):
     def staging(self, array: Array) -> Staging:
         return Staging(array)
 
-    def branch(self) -> Branch:
-        return Branch()
+    def side_stream(self) -> SideStream:
+        return SideStream()
 
     def synchronize(self) -> None:
         """Kernels have ended when their launch returns."""

@@ -9,11 +9,11 @@ import cupy
 import numpy as np
 from cupy.cuda import nvtx
 
-from psbd.backend.base import Array, Backend, Branch, Staging
+from psbd.backend.base import Array, Backend, SideStream, Staging
 from psbd.backend.codegen.cuda_cache import guard_kernel_cache
 from psbd.backend.codegen.cuda_source import ENTRIES_PER_THREAD, OPTIONS, cuda_source
 from psbd.backend.codegen.kernel import Cell, Grid, Kernel
-from psbd.backend.cuda_streams import Graphs, PinnedStaging, StreamBranch
+from psbd.backend.cuda_streams import CudaSideStream, Graphs, PinnedStaging
 from psbd.backend.steps import Launch, Step
 
 MODEST_BLOCKS = 2  # on each multiprocessor, of a kernel that runs beside another
@@ -120,8 +120,8 @@ class CudaBackend(Backend):
     def staging(self, array: Array) -> Staging:
         return PinnedStaging(array)
 
-    def branch(self) -> Branch:
-        return StreamBranch(self._side_stream)
+    def side_stream(self) -> SideStream:
+        return CudaSideStream(self._side_stream)
 
     def synchronize(self) -> None:
         cupy.cuda.get_current_stream().synchronize()

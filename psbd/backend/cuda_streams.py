@@ -11,7 +11,7 @@ import cupy
 import cupyx
 from cupy.cuda import runtime
 
-from psbd.backend.base import Array, Branch, Staging
+from psbd.backend.base import Array, SideStream, Staging
 from psbd.backend.steps import Launch, Step, in_turn
 
 # A graph of about this many kernels is quick to capture, and takes longer to run than to launch.
@@ -77,7 +77,7 @@ def _with_priorities(graph: int) -> int:
     return executable.value or 0
 
 
-class StreamBranch(Branch):
+class CudaSideStream(SideStream):
     def __init__(self, stream: Any) -> None:
         self._stream = stream
         self._forked, self._done = (cupy.cuda.Event(disable_timing=True) for _ in range(2))

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from psbd.cli import convert, doctor, info, interrupts, solve
 from psbd.cli.printing import say
-from psbd.comm import Launch
+from psbd.comm import Launcher
 from psbd.comm.startup import connect_program
 from psbd.utils.errors import InputError
 
@@ -30,7 +30,7 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message} (see `{self.prog} --help`)")
 
     def print_help(self, file: object = None) -> None:
-        if Launch.current().rank == 0:
+        if Launcher.current().rank == 0:
             say(self.format_help().rstrip())
 
 
@@ -45,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except InputError as error:
             return _run_without_job(arguments, error)
         try:
-            with comm.agreement():
+            with comm.collective_errors():
                 options = _parse(arguments)
             status: int = options.run(options)
         except (InputError, MemoryError) as error:
@@ -66,7 +66,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 def _run_without_job(arguments: Sequence[str] | None, error: InputError) -> int:
     """The launcher's processes cannot reach each other. Only `doctor` has more to say than the error."""
-    rank, options = Launch.current().rank, None
+    rank, options = Launcher.current().rank, None
     with suppress(InputError):
         options = _parse(arguments)
     if options and "run_without_job" in options:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
-from psbd.solvers.choice import Auto
+from psbd.solvers.auto import Auto
 from psbd.utils import checks
 from psbd.utils.errors import InputError
 

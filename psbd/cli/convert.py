@@ -29,12 +29,12 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     ctx = Context(device="cpu")
-    with ctx.comm.agreement():
+    with ctx.comm.collective_errors():
         if ctx.rank == 0:
             outputs.require_separate({"OUT": options.output, "--rhs-output": options.rhs_output}, [options.matrix])
     size = _vector_size(options, ctx)
     kind = "matrix" if size is None else "vector"
-    with ctx.comm.agreement():
+    with ctx.comm.collective_errors():
         if ctx.rank == 0:
             io.check_output_path(options.output, kind)
             if options.rhs_output is not None:

@@ -12,7 +12,7 @@ from typing import Any
 from psbd.cli import doctor_devices, doctor_mpi, doctor_transports, loading
 from psbd.cli.findings import Finding
 from psbd.cli.printing import counted, say
-from psbd.comm import Launch, connect
+from psbd.comm import Launcher, connect
 from psbd.context import DEVICES
 from psbd.halo import TRANSPORTS, open_transport
 from psbd.utils import checks
@@ -30,7 +30,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     comm = connect()
-    with comm.agreement():
+    with comm.collective_errors():
         checks.known_name(options.device, DEVICES, "device")
         checks.known_name(options.transport, TRANSPORTS, "transport")
     comm.same((options.device, options.transport), "device and transport")
@@ -56,7 +56,7 @@ def run(options: argparse.Namespace) -> int:
 
 def run_without_job(options: argparse.Namespace, error: InputError) -> int:
     """Report why the processes could not form a job. Not collective."""
-    launch = Launch.current()
+    launch = Launcher.current()
     report = _Report(options.json, launch.rank)
     cause, _, remedy = str(error).partition(". ")
     report.add(Finding("mpi", "problem", cause, remedy))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from psbd.cli.findings import Finding
 from psbd.cli.printing import counted
-from psbd.comm import Communicator, Launch
+from psbd.comm import Communicator, Launcher
 
 _TRIAL = "from mpi4py import MPI; print(f'<size {MPI.COMM_WORLD.allreduce(1)}>')"
 _TRIAL_SECONDS = 30
@@ -25,7 +25,7 @@ def examine(comm: Communicator) -> Iterator[Finding]:
     vendor, version = mpi.get_vendor()
     library, nodes = f"{vendor} {'.'.join(map(str, version))}", len(set(comm.allgather(comm.node)))
     yield Finding("mpi", "ok", f"{library}, {counted(comm.size, 'rank')} on {counted(nodes, 'node')}")
-    if comm.size == 1 and Launch.current().node_rank is None:
+    if comm.size == 1 and Launcher.current().node_rank is None:
         yield _launcher(library)
 
 

@@ -52,10 +52,10 @@ def try_exchange(link: Transport) -> Finding:
         transfer.begin()
         transfer.end()
         backend.synchronize()
-        seconds.append(comm.largest(time.perf_counter() - began))
+        seconds.append(comm.max(time.perf_counter() - began))
         is_right &= np.array_equal(backend.to_host(incoming), message(before, turn))
     own.fill(comm.rank + 1)
-    link.all_sum(own, total).run()
+    link.allreduce(own, total).run()
     is_right &= float(backend.to_host(total)[0]) == comm.size * (comm.size + 1) / 2
     if wrong := comm.sum(not is_right):
         remedy = "test the MPI installation" if link.name == "staged" else "solve with `--transport staged`"

@@ -19,14 +19,14 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     ctx = Context(device=options.device, transport="staged")  # it multiplies nothing
-    with ctx.comm.agreement():
+    with ctx.comm.collective_errors():
         if options.plot is not None and ctx.rank == 0:
             outputs.require_separate({"--plot": options.plot}, [options.matrix])
             figures.check(options.plot)
     A, b = loading.load(options, ctx, "csr")
-    profile = assembly.profile(A.blocks.owned.to_csr(), "cuda", ctx.comm)
+    profile = assembly.profile(A.blocks.diag.to_csr(), "cuda", ctx.comm)
     choices = {device: formats.choose(device, profile) for device in ("cuda", "cpu")}
-    with ctx.comm.agreement():
+    with ctx.comm.collective_errors():
         own = A.local_rows()
     report = {
         "matrix": options.matrix,

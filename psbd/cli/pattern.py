@@ -24,7 +24,7 @@ def cell_counts(A: Matrix) -> NDArray[np.int64]:
     shape = [max(1, min(CELLS, size)) for size in A.shape]
     row_starts, column_starts = A.row_desc.map.offsets[:-1], A.col_desc.map.offsets[:-1]
     owners, positions = A.col_desc.map.locate(A.halo.indices)
-    with ctx.comm.agreement():
+    with ctx.comm.collective_errors():
         counts = np.zeros((3, *shape), np.int64)
         own_columns = column_starts[ctx.rank] + np.arange(A.col_desc.local_size)
         by_user = np.concatenate((A.col_desc.owned, A.halo.indices))
@@ -36,12 +36,12 @@ def cell_counts(A: Matrix) -> NDArray[np.int64]:
             )
             grid += np.bincount(down * shape[1] + across, minlength=grid.size).reshape(shape)
 
-        for grid, block in zip(counts[1:], (blocks.owned, blocks.ghost), strict=True):
+        for grid, block in zip(counts[1:], (blocks.diag, blocks.offdiag), strict=True):
             rows, columns = (to_host(array).astype(np.int64) for array in blocks.layout(block)[:2])
             add(counts[0], A.row_desc.owned[rows], by_user[columns])
             add(grid, row_starts[ctx.rank] + rows, by_rank[columns])
     total = np.empty_like(counts)
-    ctx.comm.sum_into(counts, total)
+    ctx.comm.allreduce(counts, total)
     return total
 
 
@@ -49,7 +49,7 @@ def draw(path: str, name: str, A: Matrix, partition: str) -> None:
     """Draw the pattern, and on several ranks the partition beside it. Collective."""
     ctx, (whole, own, ghost) = A.ctx, cell_counts(A)
     row_starts, column_starts = A.row_desc.map.offsets[:-1], A.col_desc.map.offsets[:-1]
-    with ctx.comm.agreement():
+    with ctx.comm.collective_errors():
         if ctx.rank > 0:
             return
         panels, (height, width) = min(2, ctx.size), A.shape

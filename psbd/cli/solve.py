@@ -53,7 +53,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     ctx = Context(device=options.device, transport=options.transport)
-    with ctx.comm.agreement():  # before any long work
+    with ctx.comm.collective_errors():  # before any long work
         method = choices.parse(options.method, METHODS, "method")
         M = choices.parse(options.preconditioner, PRECONDITIONERS, "preconditioner")
         limits = Limits(options.rtol, options.maxiter, options.atol, options.criterion).checked()
@@ -73,7 +73,7 @@ def run(options: argparse.Namespace) -> int:
     if written:
         with interrupts.cleaning_up():
             io.write_vector(options.output, result.x)
-    with ctx.comm.agreement():
+    with ctx.comm.collective_errors():
         if options.plot is not None and ctx.rank == 0:
             convergence.draw(options.plot, options.matrix, result)
 

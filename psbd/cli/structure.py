@@ -25,7 +25,7 @@ def symmetry(A: Matrix, own: Any) -> dict[str, bool] | None:
     if A.shape[0] != A.shape[1]:
         return None
     comm, transpose = A.ctx.comm, A.transpose(format="csr")
-    with comm.agreement():
+    with comm.collective_errors():
         mirror = transpose.local_rows()
         del transpose
         same_pattern = np.array_equal(own.indptr, mirror.indptr) and np.array_equal(own.indices, mirror.indices)
@@ -51,7 +51,7 @@ def diagonal(A: Matrix, own: Any) -> dict[str, Any] | None:
     if A.shape[0] != A.shape[1]:
         return None
     comm = A.ctx.comm
-    with comm.agreement(), np.errstate(over="ignore"):
+    with comm.collective_errors(), np.errstate(over="ignore"):
         entries = own.astype(np.promote_types(A.dtype, np.float64)).tocoo()
         on_it = entries.col == A.row_desc.owned[entries.row]
         values = np.zeros(own.shape[0], entries.dtype)
@@ -66,8 +66,8 @@ def diagonal(A: Matrix, own: Any) -> dict[str, Any] | None:
         }
     return {
         **{kind: comm.sum(int(found.sum())) for kind, found in kinds.items()},
-        "min_magnitude": -comm.largest(-float(sizes.min(initial=np.inf))) if A.shape[0] else 0.0,
-        "max_magnitude": comm.largest(float(sizes.max(initial=0))),
+        "min_magnitude": -comm.max(-float(sizes.min(initial=np.inf))) if A.shape[0] else 0.0,
+        "max_magnitude": comm.max(float(sizes.max(initial=0))),
     }
 
 
@@ -76,9 +76,9 @@ def storage(A: Matrix) -> dict[str, Any]:
 
     A format that would be mostly padding is not built, and its bytes are those of its values alone.
     """
-    comm, ghost, parts = A.ctx.comm, A.blocks.ghost, {}
-    with comm.agreement():
-        owned = A.blocks.owned.to_csr()
+    comm, ghost, parts = A.ctx.comm, A.blocks.offdiag, {}
+    with comm.collective_errors():
+        owned = A.blocks.diag.to_csr()
         for name, kind in formats.FORMATS.items():
             entries = kind.allocation(owned)
             size = entries * A.dtype.itemsize
@@ -95,14 +95,14 @@ def storage(A: Matrix) -> dict[str, Any]:
 def halo(A: Matrix) -> dict[str, Any]:
     """Return what one product sends, and how evenly the entries are divided."""
     comm, ghosts, neighbours = A.ctx.comm, A.halo.indices.size, len(A.halo.plan.receives)
-    most = comm.largest(A.blocks.owned.nnz + A.blocks.ghost.nnz)
+    most = comm.max(A.blocks.diag.nnz + A.blocks.offdiag.nnz)
     return {
         "halo_entries": comm.sum(ghosts),
         "halo": {
             "bytes": comm.sum(ghosts) * A.dtype.itemsize,
             "messages": comm.sum(neighbours),
-            "max_entries": int(comm.largest(ghosts)),
-            "max_neighbours": int(comm.largest(neighbours)),
+            "max_entries": int(comm.max(ghosts)),
+            "max_neighbours": int(comm.max(neighbours)),
         },
         "imbalance": most * comm.size / A.nnz if A.nnz else 1.0,
     }

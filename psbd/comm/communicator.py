@@ -62,14 +62,14 @@ class Communicator:
     def broadcast(self, item: T, root: int = 0) -> T:
         return item
 
-    def sum_into(self, local: NDArray[Any], total: NDArray[Any]) -> None:
+    def allreduce(self, local: NDArray[Any], total: NDArray[Any]) -> None:
         total[:] = local
 
-    def swap_counts(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    def alltoall(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
         """Given how much this rank sends to each rank, return how much it receives from each."""
         return counts
 
-    def swap(self, data: NDArray[Any], sent: NDArray[np.int64], received: NDArray[np.int64]) -> NDArray[Any]:
+    def alltoallv(self, data: NDArray[Any], sent: NDArray[np.int64], received: NDArray[np.int64]) -> NDArray[Any]:
         """Send consecutive runs of `data` to the ranks in turn, and return the runs received, in rank order."""
         return data.copy()
 
@@ -77,27 +77,27 @@ class Communicator:
         """Prepare persistent messages. Those between two ranks match in order. Not collective."""
         return _Copies(sends, receives)
 
-    def largest(self, number: float) -> float:
+    def max(self, number: float) -> float:
         """Return the largest of the ranks' numbers, or NaN if there is one."""
         return number
 
     def sum(self, count: int) -> int:
         total = np.empty(1, np.int64)
-        self.sum_into(np.array([count], np.int64), total)
+        self.allreduce(np.array([count], np.int64), total)
         return int(total[0])
 
     def route(self, ranks: NDArray[Any], arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         """Send entry k of each array to `ranks[k]`, and return what arrives, in the order of the senders."""
         order = np.argsort(ranks, kind="stable")
         sent = np.bincount(ranks, minlength=self.size)
-        received = self.swap_counts(sent)
-        return [self.swap(array[order], sent, received) for array in arrays]
+        received = self.alltoall(sent)
+        return [self.alltoallv(array[order], sent, received) for array in arrays]
 
-    def collect(self, array: NDArray[Any], root: int = 0) -> NDArray[Any]:
+    def gatherv(self, array: NDArray[Any], root: int = 0) -> NDArray[Any]:
         """Return the ranks' arrays, joined, on `root`, and an empty array elsewhere."""
         sent = np.zeros(self.size, np.int64)
         sent[root] = array.size
-        return self.swap(array, sent, self.swap_counts(sent))
+        return self.alltoallv(array, sent, self.alltoall(sent))
 
     def same(self, item: T, what: str) -> T:
         """Return `item`, after checking that all ranks gave the same one."""
@@ -108,7 +108,7 @@ class Communicator:
         return item
 
     @contextmanager
-    def agreement(self) -> Iterator[None]:
+    def collective_errors(self) -> Iterator[None]:
         """Raise on every rank if the enclosed code raises on any. That code must not communicate."""
         failure = None
         try:
@@ -121,10 +121,10 @@ class Communicator:
 
     @contextmanager
     def guard(self) -> Iterator[None]:
-        """An `agreement` around code that communicates. Each communication in it begins with a `checkpoint`."""
+        """An `collective_errors` around code that communicates. Each communication in it begins with a `checkpoint`."""
         before, self._is_guarded = self._is_guarded, self.size > 1
         try:
-            with self.agreement():
+            with self.collective_errors():
                 yield
         finally:
             self._is_guarded = before

@@ -11,7 +11,7 @@ from types import TracebackType
 from typing import Any, NoReturn
 
 from psbd.comm import farewells
-from psbd.comm.launch import Launch, abort, flush_files, start_mpi
+from psbd.comm.launch import Launcher, abort, flush_files, start_mpi
 
 _SECONDS_TO_EXIT = 10  # before an alarm signal ends a rank that has failed, wherever it waits
 _SECONDS_TO_FOLLOW = 5  # for the other ranks to exit too, after one has called sys.exit with a failing status
@@ -39,7 +39,7 @@ def end_job_on_failure() -> None:
         raise _FailingExit(status)
 
     sys.excepthook, threading.excepthook = on_exception, on_threads_exception
-    if Launch.current().size > 1:
+    if Launcher.current().size > 1:
         sys.exit = exit
     atexit.register(_leave)
 
@@ -83,7 +83,7 @@ def _leave() -> None:
     if not _has_other_ranks():
         signal.alarm(0)
     elif not farewells.leave(_SECONDS_TO_FOLLOW, has_failed=True):
-        print(f"psbd: rank {Launch.current().rank} has called sys.exit, which ends the job", file=sys.stderr)
+        print(f"psbd: rank {Launcher.current().rank} has called sys.exit, which ends the job", file=sys.stderr)
         _abort_at_exit(status)
 
 
@@ -92,7 +92,7 @@ def _has_other_ranks() -> bool:
 
     Some launchers overlook a process that ends before it has started MPI, so this starts it even now.
     """
-    mpi = start_mpi() if Launch.current().size > 1 or "mpi4py.MPI" in sys.modules else None
+    mpi = start_mpi() if Launcher.current().size > 1 or "mpi4py.MPI" in sys.modules else None
     return mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.Get_size() > 1
 
 

@@ -18,7 +18,7 @@ _LAUNCHER_VARIABLES = (
 
 
 @dataclass(frozen=True)
-class Launch:
+class Launcher:
     """What the launcher says of this process. It is known without starting MPI."""
 
     size: int = 1
@@ -26,7 +26,7 @@ class Launch:
     node_rank: int | None = None
 
     @classmethod
-    def current(cls) -> "Launch":
+    def current(cls) -> "Launcher":
         for size, rank, node_rank in _LAUNCHER_VARIABLES:
             if size in os.environ and rank in os.environ:
                 on_node = int(os.environ[node_rank]) if node_rank in os.environ else None

@@ -69,24 +69,24 @@ class MpiCommunicator(Communicator):
         self.checkpoint()
         return self._comm.bcast(item, root)
 
-    def sum_into(self, local: NDArray[Any], total: NDArray[Any]) -> None:
+    def allreduce(self, local: NDArray[Any], total: NDArray[Any]) -> None:
         self.checkpoint()
         self._comm.Allreduce(local, total)
         self.traffic.add(self.size > 1, local.nbytes * (self.size > 1))
 
-    def largest(self, number: float) -> float:
+    def max(self, number: float) -> float:
         pair = np.array([-math.inf, 1] if math.isnan(number) else [number, 0], np.float64)  # MPI does not order NaN
         self.checkpoint()
         self._comm.Allreduce(MPI.IN_PLACE, pair, MPI.MAX)
         return math.nan if pair[1] else float(pair[0])
 
-    def swap_counts(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    def alltoall(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
         received = np.empty_like(counts)
         self.checkpoint()
         self._comm.Alltoall(counts, received)
         return received
 
-    def swap(self, data: NDArray[Any], sent: NDArray[np.int64], received: NDArray[np.int64]) -> NDArray[Any]:
+    def alltoallv(self, data: NDArray[Any], sent: NDArray[np.int64], received: NDArray[np.int64]) -> NDArray[Any]:
         result = np.empty(received.sum(), data.dtype)
         self.checkpoint()
         self._comm.Alltoallv((data, sent.tolist()), (result, received.tolist()))

@@ -5,7 +5,7 @@ import sys
 from types import ModuleType
 
 from psbd.comm.communicator import Communicator
-from psbd.comm.launch import Launch, start_mpi
+from psbd.comm.launch import Launcher, start_mpi
 from psbd.utils.errors import InputError
 
 _ALONE = Communicator()
@@ -15,7 +15,7 @@ def connect(comm: object = None) -> Communicator:
     """Return the communicator for an mpi4py one, or for the whole job. One of ours stays as it is. Collective."""
     if isinstance(comm, Communicator):
         return comm
-    launched = Launch.current().size
+    launched = Launcher.current().size
     mpi = start_mpi()
     if mpi is None:
         if launched > 1:

@@ -28,16 +28,16 @@ class Arrangement:
 
     @classmethod
     def symmetric(cls, A: CSR) -> "Arrangement":
-        """Return the scaling to a unit diagonal, with the rows in a banded order."""
+        """Return the scaling to a unit diagonal, in reverse Cuthill-McKee (RCM) order."""
         S, of_entries = _magnitudes(A)
         diagonal, largest = S.diagonal(), np.exp(-_least(-np.log(S.data), of_entries, A.shape[0]))
         factors = 1 / np.sqrt(np.where(diagonal > 1e-30 * largest, diagonal, largest))
-        order = _banded(S)
+        order = _rcm(S)
         return cls(A, order, order, factors, factors)
 
     @classmethod
-    def matched(cls, A: CSR, banded: bool, trusts_diagonal: bool = False) -> "Arrangement":
-        """Bring the entries with the largest product to the diagonal, and scale them to 1 and the others to at most 1
+    def mc64(cls, A: CSR, banded: bool, trusts_diagonal: bool = False) -> "Arrangement":
+        """MC64: bring the entries with the largest product to the diagonal, scaled to 1 with the others at most 1
         (Olschowka and Neumaier, 1996; Duff and Koster, 2001). Rows that no column is left for fill the gaps.
 
         With `trusts_diagonal`, one that has no small entry stays. A matching would tear a mesh apart for little gain.
@@ -56,7 +56,7 @@ class Arrangement:
             if np.abs(prices).max(initial=0) < _WIDEST_PRICE:
                 column_logs += prices[1]
                 row_logs = _least(logs - column_logs[S.indices], of_entries, n)
-        order = _banded(S[rows]) if banded else np.arange(n)
+        order = _rcm(S[rows]) if banded else np.arange(n)
         return cls(A, rows[order], order, *(np.exp(np.clip(side, -700, 700)) for side in (row_logs, column_logs)))
 
     def of(self, A: CSR) -> CSR:
@@ -82,7 +82,7 @@ def _magnitudes(A: CSR) -> tuple[Any, NDArray[Any]]:
     return S, np.repeat(np.arange(A.shape[0]), np.diff(S.indptr))
 
 
-def _banded(S: Any) -> NDArray[Any]:
+def _rcm(S: Any) -> NDArray[Any]:
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
     return reverse_cuthill_mckee(S).astype(np.int64) if S.shape[0] else np.arange(0)

@@ -8,7 +8,7 @@ import numpy as np
 from psbd.backend import Array
 from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.factorization.patterns import rows_of
-from psbd.factorization.triangle import Triangle
+from psbd.factorization.triangular_factor import TriangularFactor
 from psbd.formats import CSR
 from psbd.formats.runs import lanes_for, narrowed
 from psbd.formats.triangular import FEWEST_WAITING_LANES
@@ -32,10 +32,10 @@ class Elimination:
         order = self._lower.order if self._backend.asynchronous else None
         return self._eliminated(values, order, None)
 
-    def roughly(self, values: Array, tolerance: float) -> Array | None:
-        """Return the factors from a few rounds in which all rows work at once, each with the others' results from
-        the round before (Chow and Patel, 2015). Return None unless the pivots settle to the relative `tolerance`.
+    def parilu(self, values: Array, tolerance: float) -> Array | None:
+        """ParILU: a few fixed-point sweeps, in which all rows work at once (Chow and Patel, 2015).
 
+        Return the factors, or None unless the pivots settle to the relative `tolerance`.
         Pivots that creep are still far off, so the last change must also be at most half of the one before.
         """
         earlier, pivots, change = values, values[self.diagonals], math.inf
@@ -47,11 +47,11 @@ class Elimination:
                 return earlier
         return None
 
-    def lower(self, factors: Array) -> Triangle:
+    def lower(self, factors: Array) -> TriangularFactor:
         self._lower.set_values(factors[self._below])
         return self._lower
 
-    def upper(self, factors: Array, pivots: Array) -> Triangle:
+    def upper(self, factors: Array, pivots: Array) -> TriangularFactor:
         """Return U with each column divided by its pivot."""
         self._upper.set_values(factors[self._above] / pivots[self._upper.N.columns])
         return self._upper
@@ -60,12 +60,12 @@ class Elimination:
         return int((self._offsets <= place).sum()) - 1
 
     @cached_property
-    def _lower(self) -> Triangle:
-        return Triangle(self._part(self._below), lower=True)
+    def _lower(self) -> TriangularFactor:
+        return TriangularFactor(self._part(self._below), lower=True)
 
     @cached_property
-    def _upper(self) -> Triangle:
-        return Triangle(self._part(self._above), lower=False)
+    def _upper(self) -> TriangularFactor:
+        return TriangularFactor(self._part(self._above), lower=False)
 
     def _part(self, places: Array) -> CSR:
         xp = self._backend.xp

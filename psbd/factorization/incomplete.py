@@ -11,7 +11,7 @@ from psbd.factorization.arrangement import Arrangement
 from psbd.factorization.elimination import Elimination
 from psbd.factorization.patterns import Placement
 from psbd.factorization.stages import Chain, Scaling, Stage
-from psbd.factorization.triangle import Triangle
+from psbd.factorization.triangular_factor import TriangularFactor
 from psbd.formats import CSR
 from psbd.fusion import Routines
 from psbd.utils import checks
@@ -75,7 +75,7 @@ class IncompleteFactoriser:
     def _analyse(self, A: CSR, must_match: bool) -> None:
         self._is_analysed, self._arrangement, banded = False, None, self._recipe.is_arranged
         if must_match or banded:
-            matched = partial(Arrangement.matched, banded=banded, trusts_diagonal=not must_match)
+            matched = partial(Arrangement.mc64, banded=banded, trusts_diagonal=not must_match)
             self._arrangement = Arrangement.symmetric(A) if self._definite else matched(A)
             A = self._arrangement.of(A)
         pattern = self._recipe.pattern(A, self._definite)
@@ -97,7 +97,7 @@ class IncompleteFactoriser:
 
         sweeps, tolerance = self._recipe.sweeps, _ROUGH if A.shape[0] >= _LARGE else _FINE
         may_sweep = A.backend.asynchronous if sweeps is None else sweeps > 0
-        factors = elimination.roughly(values, tolerance / 5) if may_sweep else None
+        factors = elimination.parilu(values, tolerance / 5) if may_sweep else None
         factors = elimination.exactly(values) if factors is None else factors
         pivots = factors[elimination.diagonals]
         is_good = ((pivots / signs).real if keeps_signs else abs(pivots)) > _TINY * sizes
@@ -118,7 +118,9 @@ class IncompleteFactoriser:
         row = _unstable_row(A, inverse) if self._arrangement and not self._definite else None
         return inverse if row is None else row
 
-    def _inverses(self, triangles: list[Triangle], may_sweep: bool, tolerance: float, dtype: DType) -> list[Stage]:
+    def _inverses(
+        self, triangles: list[TriangularFactor], may_sweep: bool, tolerance: float, dtype: DType
+    ) -> list[Stage]:
         given = 1 if self._recipe.power else self._recipe.sweeps
         counts = [given or (triangle.sweeps_for(tolerance) if may_sweep else None) for triangle in triangles]
         sweeps = [count for count in counts if count is not None]

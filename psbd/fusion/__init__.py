@@ -2,7 +2,7 @@
 
 from psbd.fusion.basis import Basis
 from psbd.fusion.norms import SafeNorm, dot, norm, squared_norm
-from psbd.fusion.program import AllSum, Program
+from psbd.fusion.program import Allreduce, Program
 from psbd.fusion.routines import Routines, run_twin
 from psbd.fusion.twins import Late, Rows, RowTotals, Scratch, Several, Source, as_argument
 from psbd.fusion.values import (
@@ -19,7 +19,7 @@ from psbd.fusion.values import (
 )
 
 __all__ = [
-    "AllSum",
+    "Allreduce",
     "Basis",
     "Buffer",
     "Deferred",

@@ -7,13 +7,13 @@ from typing import Any, Literal, TypeAlias
 from psbd.backend import Array, Backend, Launch, Phase, Step
 from psbd.backend.codegen.kernel import Cell, Grid, Twin
 from psbd.backend.steps import in_turn
-from psbd.fusion.draft import Draft, Footprint, written_place
+from psbd.fusion.kernel_builder import Footprint, KernelBuilder, written_place
 from psbd.fusion.twins import as_argument
 from psbd.fusion.values import Buffer, Operand, Temporary, Value, Variable, as_value
 from psbd.utils.dtypes import FLOAT64, INT64, DType
 
 # Given an array of this rank's sums and an array for the totals, returns the step that adds them over the ranks.
-AllSum: TypeAlias = Callable[[Array, Array], Step]
+Allreduce: TypeAlias = Callable[[Array, Array], Step]
 
 _SLOTS = 256  # for variables, and as many again for sums
 
@@ -22,16 +22,16 @@ class Program:
     """A recording of vector and scalar statements, and the device memory of its scalars.
 
     Consecutive vector statements and sums become one loop. Scalar statements that follow run at the end of the
-    same kernel, in one thread. With `all_sum`, sums are added over the ranks when one of them is first needed,
+    same kernel, in one thread. With `allreduce`, sums are added over the ranks when one of them is first needed,
     all in one message; where that happens depends on the statements alone, so it is the same on every rank.
     """
 
-    def __init__(self, backend: Backend, all_sum: AllSum | None = None) -> None:
+    def __init__(self, backend: Backend, allreduce: Allreduce | None = None) -> None:
         self.backend = backend
         self.nbytes = 0  # of the arrays from `empty`
-        self._all_sum = all_sum
+        self._allreduce = allreduce
         self._state = self._zeros(2 * _SLOTS, FLOAT64)
-        self._local_sums = self._zeros(2 * _SLOTS, FLOAT64) if all_sum else self._state
+        self._local_sums = self._zeros(2 * _SLOTS, FLOAT64) if allreduce else self._state
         self._constants: dict[int, Cell] = {}
         self._temporaries: dict[Hashable, Cell] = {}
         self._variable_slots = 0
@@ -40,7 +40,7 @@ class Program:
         self._guard: Variable | None = None
         self._shared_guard: Variable | None = None
         self._shared: dict[Hashable, list[Step]] = {}
-        self._draft = Draft(None)
+        self._builder = KernelBuilder(None)
         self._depth = 0
         self._is_apart = False
 
@@ -96,7 +96,7 @@ class Program:
 
         With `like`, its `shared` parts are those of a section that has this as its `unless`.
         """
-        self._steps, self._guard, self._draft = [], unless, Draft(unless)
+        self._steps, self._guard, self._builder = [], unless, KernelBuilder(unless)
         self._shared_guard = like if unless is None else unless
         try:
             yield self._steps
@@ -111,10 +111,10 @@ class Program:
         self._cut()
         steps, guard, own = self._steps, self._guard, self._shared_guard
         if (key := (key, None if own is None else own.slot)) not in self._shared:
-            self._steps, self._guard, self._draft = [], own, Draft(own)
+            self._steps, self._guard, self._builder = [], own, KernelBuilder(own)
             record()
             self._cut()
-            self._shared[key], self._guard, self._draft = self._steps, guard, Draft(guard)
+            self._shared[key], self._guard, self._builder = self._steps, guard, KernelBuilder(guard)
         steps += self._shared[key]
         self._steps = steps
 
@@ -133,10 +133,10 @@ class Program:
             if value.span is not None:
                 raise TypeError("a vector does not fit a scalar")
             self._begin_scalar(value, target)
-            self._draft.assign_scalar(target, value)
+            self._builder.assign_scalar(target, value)
         else:
             self._begin_vector(target.span, value, target)
-            self._draft.assign_vector(target, value)
+            self._builder.assign_vector(target, value)
         written_place(target).version += 1
 
     def sum(self, value: Value) -> Variable:
@@ -148,7 +148,7 @@ class Program:
         for part in (value.real, value.imag) if value.is_complex else (value,):
             if self._sum_slots == 2 * _SLOTS:
                 raise RuntimeError(f"a program holds at most {_SLOTS} sums")
-            self._draft.add_sum(part, self._local_sums, self._sum_slots)
+            self._builder.add_sum(part, self._local_sums, self._sum_slots)
             self._sum_slots += 1
         return total
 
@@ -159,10 +159,10 @@ class Program:
 
     def sums_by(self, twin: Twin, arguments: Sequence[Any], span: Cell, totals: Buffer) -> None:
         """Fill `totals` with sums over all ranks. The twin takes `arguments` and an array for this rank's sums."""
-        local = self._zeros(totals.cell.length, totals.dtype) if self._all_sum else totals.cell
+        local = self._zeros(totals.cell.length, totals.dtype) if self._allreduce else totals.cell
         self._call(twin, arguments, local, span, Grid(), partials=local.data.nbytes // FLOAT64.itemsize)
-        if self._all_sum:
-            self.add_step(self._all_sum(local.data, totals.cell.data))
+        if self._allreduce:
+            self.add_step(self._allreduce(local.data, totals.cell.data))
         totals.version += 1
 
     def add_step(self, step: Step) -> None:
@@ -195,21 +195,21 @@ class Program:
     @contextmanager
     def _block(self, kind: Literal["if", "for"], value: Value, counter: str = "") -> Iterator[None]:
         self._begin_scalar(value)
-        self._draft.control(kind, value, counter)
+        self._builder.control(kind, value, counter)
         self._depth += 1
         yield
         self._depth -= 1
-        self._draft.control("end")
+        self._builder.control("end")
 
     def _call(self, twin: Twin, arguments: Sequence[Any], output: Cell, span: Cell, grid: Grid, partials: int) -> None:
         values = [as_argument(argument) for argument in arguments]
         self._await_sums([leaf for value in values for leaf in value.leaves()])
         self._cut()
-        self._draft.call(twin, values, output, span, grid, partials)
+        self._builder.call(twin, values, output, span, grid, partials)
         self._cut()
 
     def _begin_scalar(self, *values: Value) -> None:
-        if self._draft.loop_writes([leaf for value in values for leaf in value.leaves()]):
+        if self._builder.loop_writes([leaf for value in values for leaf in value.leaves()]):
             if self._depth:
                 raise RuntimeError("read a vector's entry before the condition or loop that uses it")
             self._cut()
@@ -221,9 +221,9 @@ class Program:
         nodes = value.leaves() + ([] if target is None else target.leaves())
         self._await_sums(nodes)
         footprint = Footprint(nodes, target)
-        if not self._draft.admits(span, nodes, footprint):
+        if not self._builder.admits(span, nodes, footprint):
             self._cut()
-        self._draft.extend_loop(span, footprint)
+        self._builder.extend_loop(span, footprint)
 
     def _await_sums(self, nodes: Sequence[Value]) -> None:
         if any(isinstance(node, Variable) and node.slot >= self._finished_sum_slots for node in nodes):
@@ -233,14 +233,14 @@ class Program:
     def _finish_sums(self) -> None:
         waiting = slice(self._finished_sum_slots, self._sum_slots)
         self._finished_sum_slots = self._sum_slots
-        if self._all_sum and waiting.start < waiting.stop:
-            self.add_step(self._all_sum(self._local_sums.data[waiting], self._state.data[waiting]))
+        if self._allreduce and waiting.start < waiting.stop:
+            self.add_step(self._allreduce(self._local_sums.data[waiting], self._state.data[waiting]))
 
     def _cut(self) -> None:
         """End the current kernel."""
-        if not self._draft.is_empty:
-            self._steps += self._draft.bind(self.backend, self._is_apart)
-            self._draft = Draft(self._guard)
+        if not self._builder.is_empty:
+            self._steps += self._builder.bind(self.backend, self._is_apart)
+            self._builder = KernelBuilder(self._guard)
 
     def _zeros(self, size: int, dtype: DType) -> Cell:
         return Cell(self.backend.xp.zeros(size, dtype), dtype, is_array=True)

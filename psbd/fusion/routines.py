@@ -8,7 +8,7 @@ import numpy as np
 
 from psbd.backend import Array, Backend
 from psbd.backend.codegen.kernel import Grid, Twin
-from psbd.fusion.program import AllSum, Program
+from psbd.fusion.program import Allreduce, Program
 from psbd.fusion.twins import Scratch
 from psbd.fusion.values import Buffer, Input, Variable
 
@@ -18,9 +18,9 @@ Recording = Callable[..., Sequence[Variable] | None]
 class Routines:
     """Runs functions of symbolic values on arrays, recording each once for each set of argument types."""
 
-    def __init__(self, backend: Backend, all_sum: AllSum | None = None) -> None:
+    def __init__(self, backend: Backend, allreduce: Allreduce | None = None) -> None:
         self._backend = backend
-        self._all_sum = all_sum
+        self._allreduce = allreduce
         self._recorded: dict[tuple[Any, ...], _Routine] = {}
 
     def run(self, record: Recording, *arguments: Any) -> list[Any]:
@@ -35,7 +35,7 @@ class Routines:
         # By name, since a bound method as the key would tie its owner into a reference cycle.
         key = (record.__qualname__, *[getattr(argument, "dtype", argument) for argument in arguments])
         if key not in self._recorded:
-            self._recorded[key] = _Routine(Program(self._backend, self._all_sum), record, arguments)
+            self._recorded[key] = _Routine(Program(self._backend, self._allreduce), record, arguments)
         return self._recorded[key]
 
 

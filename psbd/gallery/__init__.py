@@ -47,7 +47,7 @@ PROBLEMS = {
 
 def problem(name: str, ctx: Context, format: str = "auto", dtype: Any = "float64", partition: str = "block") -> Problem:
     """Return the matrix and right-hand side of a problem such as `poisson3d:100`. Collective."""
-    with checks.instance(ctx, Context, "ctx").comm.agreement():
+    with checks.instance(ctx, Context, "ctx").comm.collective_errors():
         kind, _, size = str(name).partition(":")
         model = PROBLEMS[checks.known_name(kind, PROBLEMS, "problem")]
         if not re.fullmatch("0*[1-9][0-9]{0,17}", size):
@@ -59,7 +59,7 @@ def problem(name: str, ctx: Context, format: str = "auto", dtype: Any = "float64
     with ctx.backend.phase(Phase.ASSEMBLY):
         grid = Grid(Descriptor.grid(n, ctx) if partition == "grid" else Descriptor.block(n**3, ctx), n)
         count = grid.desc.local_size * model.neighbours * model.unknowns**2
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             ctx.backend.require_memory(count * _BYTES_PER_ENTRY, f"assembling {name}")
             entries, terms = model.generate(grid, dtype)
         desc, xp = grid.desc, ctx.backend.xp

@@ -72,7 +72,7 @@ def _vector(source: Source, desc: Descriptor, is_rhs: bool) -> Vector:
 def _matrix(source: Source, ctx: Context, format: str, partition: str) -> Matrix:
     try:
         row_desc, col_desc = (Descriptor.block(size, ctx) for size in source.shape)
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             ctx.backend.require_memory(_BYTES_PER_ROW * max(row_desc.local_size, col_desc.local_size), "it")
     except InputError as error:
         height, width = source.shape
@@ -87,7 +87,7 @@ def _matrix(source: Source, ctx: Context, format: str, partition: str) -> Matrix
 
 
 def _require_room(source: Source, desc: Descriptor) -> None:
-    with desc.ctx.comm.agreement():
+    with desc.ctx.comm.collective_errors():
         what = f"{source.name} promises {source.nnz} entries, which is too large a number: they"
         cpu_backend().require_memory(_BYTES_PER_ENTRY * source.nnz // desc.ctx.size, what)
 
@@ -95,7 +95,7 @@ def _require_room(source: Source, desc: Descriptor) -> None:
 def _blocks(source: Source, row_desc: Descriptor, col_desc: Descriptor, format: str) -> Blocks:
     ctx = row_desc.ctx
     rows, columns, values = source.owned_entries(row_desc)
-    with ctx.comm.agreement():
+    with ctx.comm.collective_errors():
         shape = row_desc.local_size, col_desc.local_size
         outside = Triplets(rows[:0].copy(), columns[:0].copy(), values[:0].copy())
         if ctx.size > 1:
@@ -111,6 +111,6 @@ def _blocks(source: Source, row_desc: Descriptor, col_desc: Descriptor, format: 
 
 
 def _on_device(entries: Triplets, ctx: Context) -> Triplets:
-    with ctx.comm.agreement():
+    with ctx.comm.collective_errors():
         rows, columns, values = map(ctx.backend.asarray, entries)
         return Triplets(rows.astype(np.int64), columns.astype(np.int64), values.copy())  # without the spare room

@@ -22,7 +22,7 @@ _TRUST = 64  # room is made for what a header promises, but for at most this man
 def opened(path: FilePath, ctx: Context, dtype: Any, vector_size: int | None = None) -> Iterator["Source"]:
     """Collective. Closing a compressed file checks its checksum, so that can fail too."""
     with ExitStack() as stack:
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             dtype = None if dtype is None else checks.scalar_type(dtype)
             items: Iterator[Stored] = iter(())
             if ctx.rank == 0:
@@ -30,7 +30,7 @@ def opened(path: FilePath, ctx: Context, dtype: Any, vector_size: int | None = N
                 with naming(path, "read"):
                     items = contents(stream, path, vector_size)
         yield Source(items, path, ctx, ctx.comm.broadcast(dtype))
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             stack.close()
 
 
@@ -72,7 +72,7 @@ class Source:
             if comm.size > 1:
                 owners = desc.map.locate(arrays[0].astype(np.int64))[0]
                 arrays = comm.route(owners.astype(np.min_scalar_type(comm.size)), arrays)  # short keys sort fastest
-            with comm.agreement():
+            with comm.collective_errors():
                 pile.add(arrays)
         return pile.entries()
 
@@ -86,7 +86,7 @@ class Source:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        with self._ctx.comm.agreement(), naming(self._path, "read"):
+        with self._ctx.comm.collective_errors(), naming(self._path, "read"):
             yield
 
 

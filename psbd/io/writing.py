@@ -34,11 +34,11 @@ def check_output_path(path: FilePath, what: str = "vector") -> None:
 
 
 def _write(path: FilePath, what: str, gather: Callable[[], Any], ctx: Context) -> None:
-    with ctx.comm.agreement():
+    with ctx.comm.collective_errors():
         if ctx.rank == 0:
             check_output_path(path, what)
     whole = gather()
-    with ctx.comm.agreement():
+    with ctx.comm.collective_errors():
         if ctx.rank == 0:
             with writing(path) as file:
                 _writer(path, what)(file, whole)

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from psbd.fusion import Basis, Buffer, Value, dot, hypot, norm
 from psbd.krylov.method import Method
-from psbd.krylov.subspace import OrthonormalBasis, Triangle
+from psbd.krylov.subspace import OrthonormalBasis, TriangularSystem
 from psbd.krylov.workspace import ResidualNorms, Stop, Workspace
 from psbd.utils import checks
 
@@ -88,7 +88,7 @@ class GCR(Restarted):
     def record(self, work: Workspace) -> None:
         A, M, r, program, length = work.A, work.M, work.r, work.program, self.length(work)
         t, w = work.vectors(2)
-        V, Z, triangle = OrthonormalBasis(work, length), Basis(program, r, length), Triangle(work, length)
+        V, Z, triangle = OrthonormalBasis(work, length), Basis(program, r, length), TriangularSystem(work, length)
         j = triangle.columns
 
         with work.start():
@@ -115,7 +115,7 @@ class GCR(Restarted):
             work.x[:] = Z.combine(triangle.solution(), j)
 
 
-class _LeastSquares(Triangle):
+class _LeastSquares(TriangularSystem):
     """min |g - H y| for a Hessenberg matrix H that grows by columns, kept triangular by Givens rotations."""
 
     def __init__(self, work: Workspace, length: int) -> None:

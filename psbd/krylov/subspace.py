@@ -36,7 +36,7 @@ class OrthonormalBasis:
         return size, norm(rest)
 
 
-class Triangle:
+class TriangularSystem:
     """An upper triangular system R y = g that grows by columns, with a real diagonal."""
 
     def __init__(self, work: Workspace, length: int) -> None:

@@ -14,7 +14,7 @@ from psbd.matrices.matrix import Matrix
 from psbd.matrices.operators import Linear
 from psbd.utils.dtypes import widened
 from psbd.vectors import reductions
-from psbd.vectors.vector import Vector, scrambled
+from psbd.vectors.vector import Vector, hashed_random
 
 
 class Norms(NamedTuple):
@@ -107,7 +107,7 @@ class System:
             if isinstance(A, Matrix):
                 noise = 2 * self.epsilon * row_totals(A.blocks, x).imag
             else:
-                noise = 4 * self.epsilon * (A @ Vector((x * scrambled(desc, 3)).astype(x.dtype), desc)).local
+                noise = 4 * self.epsilon * (A @ Vector((x * hashed_random(desc, 3)).astype(x.dtype), desc)).local
         floor = self.norms(noise, reductions.norm(self.ctx, noise, 2))
         return floor if math.isfinite(floor.plain + floor.scaled) else Norms(0.0, 0.0)
 

@@ -31,7 +31,7 @@ from psbd.matrices.traits import Traits
 from psbd.utils.dtypes import DType, widened
 from psbd.utils.errors import InputError
 from psbd.vectors import reductions
-from psbd.vectors.vector import Vector, scrambled
+from psbd.vectors.vector import Vector, hashed_random
 
 # Given a consistent singular system and an absolute tolerance, returns an x. Collective.
 SolveSingular: TypeAlias = Callable[[Matrix, Vector, float], Vector]
@@ -103,7 +103,7 @@ class Analysis:
         with ctx.comm.guard(), np.errstate(all="ignore"):
             components = Components(ctx)
             if not isinstance(A, Matrix):
-                defect, size = (reductions.norm(ctx, multiply(x), 2) for x in (ones, scrambled(desc, 4)))
+                defect, size = (reductions.norm(ctx, multiply(x), 2) for x in (ones, hashed_random(desc, 4)))
                 right = ones * (defect <= tolerance * size)
             elif self._balanced_rows or self._any(A, orthogonal_pieces(ones, components, multiply, desc, tolerance)):
                 components = connected_components(A.blocks)
@@ -153,8 +153,8 @@ class Analysis:
         """A size of zero counts as the least of the others."""
         ctx, xp, real = A.ctx, A.ctx.backend.xp, np.finfo(self._dtype)
         sizes = xp.minimum(sizes, sys.float_info.max)
-        most = reductions.largest(ctx, sizes)
-        least = -reductions.largest(ctx, xp.where(sizes > 0, -sizes, -most))
+        most = reductions.maximum(ctx, sizes)
+        least = -reductions.maximum(ctx, xp.where(sizes > 0, -sizes, -most))
         least, most = (least, most) if most > 0 else (1.0, 1.0)
         centre = math.sqrt(least) * math.sqrt(most)
         largest = min(centre / least, 1e150, float(real.max) / 1e3)

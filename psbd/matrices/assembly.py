@@ -47,13 +47,13 @@ class Triplets(NamedTuple):
 def to_owners(entries: Triplets, row_desc: Descriptor) -> Triplets:
     """Send each entry to the rank that owns its row. Return this rank's, in the order of the senders. Collective."""
     backend, comm = row_desc.ctx.backend, row_desc.ctx.comm
-    with comm.agreement():
+    with comm.collective_errors():
         staying, leaving = _split(entries, row_desc.map.to_local(entries.rows) < 0)
         outgoing = [backend.to_host(array) for array in leaving]
     owners = row_desc.map.locate(outgoing[0])[0]
-    from_lower_ranks = comm.swap_counts(np.bincount(owners, minlength=comm.size))[: comm.rank].sum()
+    from_lower_ranks = comm.alltoall(np.bincount(owners, minlength=comm.size))[: comm.rank].sum()
     arriving = comm.route(owners, outgoing)
-    with comm.agreement():
+    with comm.collective_errors():
         before, after = zip(*(np.split(array, [from_lower_ranks]) for array in arriving), strict=True)
         parts = [Triplets(*part) for part in (before, staying, after)]
         return Triplets.joined(backend, parts, entries.values.dtype)
@@ -61,7 +61,7 @@ def to_owners(entries: Triplets, row_desc: Descriptor) -> Triplets:
 
 def checked_format(format: str, ctx: Context) -> str:
     """Return the name of a format, or `auto`, that all ranks gave. Collective."""
-    with ctx.comm.agreement():
+    with ctx.comm.collective_errors():
         formats.check_name(format)
     return ctx.comm.same(format, "format")
 
@@ -74,7 +74,7 @@ def assemble(
     with backend.phase(Phase.ASSEMBLY):
         format = checked_format(format, row_desc.ctx)
         rows, global_columns, values = to_owners(entries, row_desc)
-        with comm.agreement():
+        with comm.collective_errors():
             rows, columns = row_desc.map.to_local(rows), col_desc.map.to_local(global_columns)
             is_ghost = columns < 0
             (rows, columns, values), (ghost_rows, _, ghost_values) = _split((rows, columns, values), is_ghost)
@@ -94,11 +94,11 @@ def blocks_of(
 ) -> Blocks:
     """Build blocks from the owned one, and the other entries with local rows and global columns. Collective."""
     backend, comm = row_desc.ctx.backend, row_desc.ctx.comm
-    with comm.agreement():
+    with comm.collective_errors():
         ghost_columns, ghost_of_entry = np.unique(backend.to_host(outside.columns), return_inverse=True)
         boundary_rows, row_of_entry = np.unique(backend.to_host(outside.rows), return_inverse=True)
     halo, places = Halo.by_owner(col_desc, ghost_columns)
-    with comm.agreement():
+    with comm.collective_errors():
         pattern = backend.asarray(row_of_entry), backend.asarray(places[ghost_of_entry])
         shape = boundary_rows.size, ghost_columns.size
         sorting = Sorting(backend, shape, *pattern, keep_last=duplicates == "overwrite")
@@ -107,7 +107,7 @@ def blocks_of(
         ghost = sorting.matrix(outside.values)
 
     chosen = formats.choose(backend.name, profile(owned, backend.name, comm)).format if format == "auto" else format
-    with comm.agreement():
+    with comm.collective_errors():
         # The ghost block is small, and its rows are the most uneven, so it is never padded.
         ghost_format = "csr-adaptive" if chosen in ("csr-adaptive", "hyb") else "csr"
         stored = formats.build(owned, chosen), formats.build(ghost, ghost_format)
@@ -122,7 +122,7 @@ def assemble_vector(entries: Triplets, desc: Descriptor, duplicates: str = "add"
     backend = desc.ctx.backend
     with backend.phase(Phase.ASSEMBLY):
         indices, _, values = to_owners(entries, desc)
-        with desc.ctx.comm.agreement():
+        with desc.ctx.comm.collective_errors():
             positions, grouping = Grouping.of(backend, desc.map.to_local(indices), duplicates == "overwrite")
             if duplicates == "raise" and (twice := grouping.repeated()):
                 refuse_duplicate(indices[twice])
@@ -138,7 +138,7 @@ def refuse_duplicate(*indices: Array) -> None:
 
 def profile(owned: CSR, device: str, comm: Communicator) -> formats.Profile:
     """Return the statistics of all ranks' owned blocks, from which `auto` chooses for all of them. Collective."""
-    with comm.agreement():
+    with comm.collective_errors():
         own = formats.Profile.of(owned, device)
     return formats.Profile.total(comm.allgather(own))
 

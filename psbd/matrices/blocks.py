@@ -27,7 +27,7 @@ class Layout(NamedTuple):
     places: Array  # in the block's values
 
 
-class Modes(NamedTuple):
+class NearNullSpace(NamedTuple):
     """Vectors that a matrix maps to nearly zero, or None for constants, and the number of unknowns at each node."""
 
     vectors: MultiVector | None
@@ -35,40 +35,40 @@ class Modes(NamedTuple):
 
 
 class Blocks(Operator):
-    """The rows split in two: `owned` has the columns of this rank, and `ghost` those of other ranks.
+    """The rows split in two, as in PETSc and hypre: `diag` has this rank's columns, and `offdiag` the other ranks'.
 
-    Row k of `ghost` is the local row `boundary_rows[k]`, and its column k is the global column `halo.indices[k]`.
+    Row k of `offdiag` is the local row `boundary_rows[k]`, and its column k is the global column `halo.indices[k]`.
     `format` is the name that the user gave, which may be `auto`. A product is collective.
     """
 
     def __init__(
-        self, owned: Format, ghost: Format, boundary_rows: Indices, row_desc: Descriptor, halo: Halo, format: str
+        self, diag: Format, offdiag: Format, boundary_rows: Indices, row_desc: Descriptor, halo: Halo, format: str
     ) -> None:
-        super().__init__(owned.backend, owned.shape, owned.dtype)
+        super().__init__(diag.backend, diag.shape, diag.dtype)
         self.ctx, self.row_desc, self.col_desc = row_desc.ctx, row_desc, halo.desc
         self.columns = Columns(halo.desc, halo.indices, halo)
-        self.owned, self.ghost, self.halo, self.format = owned, ghost, halo, format
+        self.diag, self.offdiag, self.halo, self.format = diag, offdiag, halo, format
         self.boundary_rows = self.backend.asarray(boundary_rows.astype(np.int32))
         self._has_neighbours = bool(halo.plan.sends or halo.plan.receives)
         self._marks = self.backend.asarray(_marks(boundary_rows, self.shape[0])) if self._has_neighbours else None
-        self.modes: Modes | None = None  # the near null space, if the user has given it
+        self.near_nullspace: NearNullSpace | None = None  # the near null space, if the user has given it
         self._exchanges: dict[DType, Exchange] = {}
 
     @property
     def version(self) -> int:
         """How often the values have been replaced. It is the same on all ranks."""
-        return self.owned.version
+        return self.diag.version
 
     def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
         """The owned block's kernel runs while the ghosts travel. A second one then finishes the boundary rows.
 
         Statements behind the product are fused into both.
         """
-        self.owned.record(x, out, alpha, plus, self._record_ghost_terms(x, out))
+        self.diag.record(x, out, alpha, plus, self._record_ghost_terms(x, out))
 
     def layout(self, block: Format) -> Layout:
         rows, columns, places = block.layout()
-        if block is self.ghost:
+        if block is self.offdiag:
             rows, columns = self.boundary_rows[rows], columns.astype(np.int64) + self.shape[1]
         return Layout(rows, columns, places)
 
@@ -97,14 +97,14 @@ class Blocks(Operator):
             return None
         if x.dtype not in self._exchanges:
             self._exchanges[x.dtype] = Exchange(self.halo.plan, x.dtype)
-        terms = x.program.empty(self.ghost.shape[0], np.result_type(self.dtype, x.dtype, out.dtype))
-        arrival = self._exchanges[x.dtype].record(x.program, x, lambda ghosts: self.ghost.record(ghosts, terms))
+        terms = x.program.empty(self.offdiag.shape[0], np.result_type(self.dtype, x.dtype, out.dtype))
+        arrival = self._exchanges[x.dtype].record(x.program, x, lambda ghosts: self.offdiag.record(ghosts, terms))
         return Late(self.boundary_rows, self._marks, terms.cell.data, arrival)
 
     def _record_apply(self, x: Any, out: Buffer, alpha: Value, beta: Value | None) -> None:
         """With nothing behind the product, the owned block's kernel need not look for boundary rows."""
         program, late = out.program, self._record_ghost_terms(x, out)
-        self.owned.record(x, out, alpha, None if beta is None else beta * out)
+        self.diag.record(x, out, alpha, None if beta is None else beta * out)
         if late:
             program.add_step(late.arrival)
             out[program.constant(late.rows)] += alpha * program.constant(late.addends)
@@ -116,10 +116,10 @@ class Blocks(Operator):
             routine(x, out, alpha, beta)
             return
         pending = self.halo.begin_fetch(x) if self.ctx.size > 1 else None
-        self.owned.apply(x, out, alpha, beta or 0)
+        self.diag.apply(x, out, alpha, beta or 0)
         if pending and (ghosts := pending.end()).size:
-            terms = self.backend.xp.empty((self.ghost.shape[0], x.shape[1]), out.dtype)
-            self.ghost.apply(ghosts, terms, alpha)
+            terms = self.backend.xp.empty((self.offdiag.shape[0], x.shape[1]), out.dtype)
+            self.offdiag.apply(ghosts, terms, alpha)
             with np.errstate(all="ignore"):
                 out[self.boundary_rows] += terms
 

@@ -30,7 +30,7 @@ class _Builder(Distributed):
         """Return all entries so far, or raise what `add` has refused. Collective."""
         ctx = self._ctx
         refusals, self._refusals = self._refusals, []
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             if refusals:
                 raise InputError(f"{refusals[0]}. {len(refusals)} call(s) of add() were refused; the rest are kept")
             self._parts = [Triplets.joined(ctx.backend, self._parts, self.dtype)]
@@ -67,7 +67,7 @@ class MatrixBuilder(_Builder):
         """Return the matrix of all entries so far. The builder keeps them until it is deleted. Collective."""
         entries = self._entries()
         blocks = assemble(entries, self.row_desc, self.col_desc, format, self.duplicates)
-        if self._ctx.backend.xp.may_share_memory(blocks.owned.values, entries.values):
+        if self._ctx.backend.xp.may_share_memory(blocks.diag.values, entries.values):
             self._parts = [entries._replace(values=entries.values.copy())]  # the matrix may get new values
         return Matrix(blocks)
 

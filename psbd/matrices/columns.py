@@ -23,7 +23,7 @@ class Columns:
         ctx, ghosts = desc.ctx, np.empty(0, np.int64)
         if ctx.size == 1:
             return cls(desc, ghosts)
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             foreign = ctx.backend.to_host(indices[desc.map.to_local(indices) < 0])
             ghosts = np.union1d(foreign, ghosts if known is None else known)
             checked_width(desc.local_size + ghosts.size)

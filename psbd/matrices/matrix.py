@@ -13,7 +13,7 @@ from psbd.matrices.algebra.overlap import Overlap
 from psbd.matrices.algebra.partitions import checked_partition, descriptors, partitioned
 from psbd.matrices.algebra.triangular import BlockTriangularSolver
 from psbd.matrices.assembly import Triplets, assemble, checked_format
-from psbd.matrices.blocks import Blocks, Modes
+from psbd.matrices.blocks import Blocks, NearNullSpace
 from psbd.matrices.matvec import ArrayProducts
 from psbd.utils import checks
 from psbd.utils.copying import Data
@@ -39,9 +39,9 @@ class Matrix(ArrayProducts, Data):
         self.blocks = blocks
         self.ctx, self.row_desc, self.col_desc, self.halo = blocks.ctx, blocks.row_desc, blocks.col_desc, blocks.halo
         self.shape = self.row_desc.size, self.col_desc.size
-        self.nnz = self.ctx.comm.sum(blocks.owned.nnz + blocks.ghost.nnz)
+        self.nnz = self.ctx.comm.sum(blocks.diag.nnz + blocks.offdiag.nnz)
         self.dtype: DType = blocks.dtype
-        self.format = blocks.owned.name
+        self.format = blocks.diag.name
         self.record = blocks.record
         self.routines = self.ctx.new_routines()  # those that use this matrix
         self.declared_nullspace: Declaration | None = None
@@ -56,26 +56,26 @@ class Matrix(ArrayProducts, Data):
         checked_partition(partition, checks.instance(ctx, Context, "ctx"))
         checked_format(format, ctx)
         with ctx.backend.phase(Phase.ASSEMBLY):
-            with ctx.comm.agreement():
+            with ctx.comm.collective_errors():
                 if ctx.rank == 0:
                     shape, arrays = checks.entries_of(S, dtype)
                     parts, header = [Triplets(*arrays)], (shape, arrays[2].dtype)
             shape, dtype = ctx.comm.broadcast(header) or ((0, 0), None)
             row_desc, col_desc = (Descriptor.block(size, ctx) for size in shape)
-            with ctx.comm.agreement():
+            with ctx.comm.collective_errors():
                 entries = Triplets.joined(ctx.backend, parts, dtype)
             return cls(partitioned(entries, row_desc, col_desc, format, partition))
 
     @classmethod
     def from_local(cls, block: Any, ctx: Context, format: str = "auto", dtype: Any = None) -> "Matrix":
         """Stack the ranks' rows in rank order. Each block has all the columns; the default type holds every block."""
-        with checks.instance(ctx, Context, "ctx").comm.agreement():
+        with checks.instance(ctx, Context, "ctx").comm.collective_errors():
             (height, width), arrays = checks.entries_of(block, dtype)
         row_desc = Descriptor.from_counts(height, ctx)
         ctx.comm.same(width, "the number of columns")
         col_desc = row_desc if width == row_desc.size else Descriptor.block(width, ctx)
         dtype = common_type(ctx.comm.allgather((arrays[2].dtype, arrays[2].size)))
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             local, columns, data = map(ctx.backend.asarray, arrays)
             data = data.astype(dtype, copy=False) if data.size else ctx.backend.xp.empty(0, dtype)
         return cls(assemble(Triplets(row_desc.map.to_global(local), columns, data), row_desc, col_desc, format))
@@ -146,12 +146,12 @@ class Matrix(ArrayProducts, Data):
 
         Node k has the unknowns from `block_size * k` on. Without `vectors`, each of them has its own constant.
         """
-        with self.ctx.comm.agreement():
+        with self.ctx.comm.collective_errors():
             self.blocks.require_square("a near null space")
             if self.shape[0] % (block_size := checks.whole_number(block_size, "block_size", least=1, most=_MOST_MODES)):
                 raise InputError(f"the matrix's {self.shape[0]} rows are no multiple of block_size {block_size}")
         self.ctx.comm.same(block_size, "block_size")
-        self.blocks.modes = Modes(self._copied_vectors(vectors, "the near null space"), block_size)
+        self.blocks.near_nullspace = NearNullSpace(self._copied_vectors(vectors, "the near null space"), block_size)
 
     def set_nullspace(self, vectors: Any = None, left: Any = None) -> None:
         """Declare the matrix singular, so that solves project b onto its range. Collective.
@@ -173,7 +173,7 @@ class Matrix(ArrayProducts, Data):
         InputError
             If the matrix does not map the vectors to zero. A solve after new values checks that again.
         """
-        with self.ctx.comm.agreement():
+        with self.ctx.comm.collective_errors():
             self.blocks.require_square("a null space")
             is_removal = isinstance(vectors, list | tuple) and not vectors
         if self.ctx.comm.same(is_removal, "whether the null space is empty"):
@@ -188,7 +188,7 @@ class Matrix(ArrayProducts, Data):
 
     def copy(self, format: str | None = None, dtype: Any = None) -> "Matrix":
         """Return a copy, by default in the same format and type."""
-        with self.ctx.comm.agreement():
+        with self.ctx.comm.collective_errors():
             own, dtype = rows.entries(self.blocks), self.dtype if dtype is None else checks.scalar_type(dtype)
             own = own._replace(values=checks.converted(own.values, dtype, "the values"))
         self.ctx.comm.same(dtype, "dtype")
@@ -201,7 +201,7 @@ class Matrix(ArrayProducts, Data):
         """
         ctx = self.ctx
         with ctx.backend.phase(Phase.ASSEMBLY):
-            with ctx.comm.agreement():
+            with ctx.comm.collective_errors():
                 own = rows.entries(self.blocks)
                 if isinstance(partition, Descriptor):
                     self.row_desc.require_comparable(partition, "the descriptor", "the matrix's rows")
@@ -213,7 +213,7 @@ class Matrix(ArrayProducts, Data):
 
     def select(self, keep: Callable[[Array, Array, Array], Array], format: str = "auto") -> "Matrix":
         """Return the entries for which `keep(rows, cols, values)` holds. It is given device arrays of a rank's own."""
-        with self.ctx.comm.agreement():
+        with self.ctx.comm.collective_errors():
             own = rows.entries(self.blocks)
             mask = checks.numeric_array(keep(*own), "the result of keep")
             if mask.shape != own.rows.shape or mask.dtype != bool:
@@ -244,12 +244,12 @@ class Matrix(ArrayProducts, Data):
     @property
     def nbytes(self) -> int:
         """The device memory of this rank's two blocks. Not collective."""
-        return self.blocks.owned.nbytes + self.blocks.ghost.nbytes
+        return self.blocks.diag.nbytes + self.blocks.offdiag.nbytes
 
     def diagonal(self) -> Vector:
         """Return the diagonal of a square matrix, with zero where no entry is stored."""
         self.blocks.require_square("the diagonal")
-        return Vector(self.blocks.owned.diagonal(), self.row_desc)
+        return Vector(self.blocks.diag.diagonal(), self.row_desc)
 
     def norm(self, order: float | str = "fro") -> float:
         """Return the 1-norm, the infinity norm for `math.inf`, or the Frobenius norm."""
@@ -280,7 +280,7 @@ class Matrix(ArrayProducts, Data):
     def gather(self) -> Any:
         """Return the whole matrix as a SciPy CSR array on rank 0, and None elsewhere. Stored zeros are kept."""
         ctx = self.ctx
-        whole = Triplets(*(ctx.comm.collect(ctx.backend.to_host(array)) for array in rows.entries(self.blocks)))
+        whole = Triplets(*(ctx.comm.gatherv(ctx.backend.to_host(array)) for array in rows.entries(self.blocks)))
         return rows.to_scipy(self.blocks, whole, self.shape[0]) if ctx.rank == 0 else None
 
     def __repr__(self) -> str:
@@ -298,7 +298,7 @@ class Matrix(ArrayProducts, Data):
 
     def _copied_vectors(self, vectors: Any, what: str) -> MultiVector | None:
         """Return a copy of the vectors of a null space or a near null space, after checking them."""
-        with self.ctx.comm.agreement():
+        with self.ctx.comm.collective_errors():
             if vectors is not None:
                 given = one_or_several(vectors, self.col_desc, what, "the matrix's columns")
                 vectors = MultiVector.from_vectors([given] if isinstance(given, Vector) else list(given))
@@ -314,9 +314,9 @@ class Matrix(ArrayProducts, Data):
         return vectors
 
     def _pass_on_near_nullspace(self, other: "Matrix") -> None:
-        if self.blocks.modes:
-            vectors, block_size = self.blocks.modes
-            other.blocks.modes = Modes(_moved(vectors, other.col_desc), block_size)
+        if self.blocks.near_nullspace:
+            vectors, block_size = self.blocks.near_nullspace
+            other.blocks.near_nullspace = NearNullSpace(_moved(vectors, other.col_desc), block_size)
 
     def _with_nullspaces(self, other: "Matrix") -> "Matrix":
         """Return a matrix with this one's values, or a multiple of them, once it has this one's null spaces too."""
@@ -332,11 +332,11 @@ class Matrix(ArrayProducts, Data):
     def _sum(self, sign: int, other: "Matrix") -> "Matrix":
         """The sum has the first near null space among its terms. It may not be singular, so it has no null space."""
         total = self._combined((1, self), (sign, other))
-        (self if self.blocks.modes else other)._pass_on_near_nullspace(total)
+        (self if self.blocks.near_nullspace else other)._pass_on_near_nullspace(total)
         return total
 
     def _combined(self, *terms: tuple[complex, "Matrix"]) -> "Matrix":
-        with self.ctx.comm.agreement(), np.errstate(all="ignore"):
+        with self.ctx.comm.collective_errors(), np.errstate(all="ignore"):
             for _, matrix in terms:
                 if checks.instance(matrix, Matrix, "the second operand").shape != self.shape:
                     raise InputError(f"matrices of the shapes {self.shape} and {matrix.shape} cannot be added")

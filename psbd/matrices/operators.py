@@ -31,7 +31,7 @@ class LinearOperator(ArrayProducts, Handle):
         self, desc: Descriptor, function: Function, dtype: Any = "float64", adjoint: Function | None = None
     ) -> None:
         self.ctx = checks.instance(desc, Descriptor, "desc").ctx
-        with self.ctx.comm.agreement():
+        with self.ctx.comm.collective_errors():
             self.dtype = checks.scalar_type(dtype)
             if not callable(function) or not (adjoint is None or callable(adjoint)):
                 raise InputError("an operator and its adjoint must be functions that take a psbd.Vector")

@@ -7,7 +7,7 @@ import numpy as np
 
 from psbd.matrices.matrix import Matrix
 from psbd.matrices.operators import Linear
-from psbd.vectors.vector import Vector, scrambled
+from psbd.vectors.vector import Vector, hashed_random
 
 _known: WeakKeyDictionary[Matrix, tuple[int, "Traits"]] = WeakKeyDictionary()  # each with the version that it is for
 
@@ -53,7 +53,7 @@ def is_elliptic(A: Matrix) -> bool:
     with A.ctx.comm.guard(), np.errstate(all="ignore"):
         diagonal, desc = A.diagonal(), A.row_desc
         is_hermitian, ones = Traits.of(A).is_hermitian, Vector(np.ones_like(diagonal.local), desc)
-        has_little_energy = bool(A.blocks.modes) or abs(ones.dot(A @ ones)) < 0.1 * abs(ones.dot(diagonal))
+        has_little_energy = bool(A.blocks.near_nullspace) or abs(ones.dot(A @ ones)) < 0.1 * abs(ones.dot(diagonal))
         if has_little_energy and is_hermitian:
             return True
         weights = Vector(1 / np.sqrt(abs(diagonal.local).astype(np.float64)), desc)
@@ -65,12 +65,12 @@ def is_elliptic(A: Matrix) -> bool:
             return Vector(weights.local * ((A @ Vector(x, desc)).local - diagonal.local * x), desc)
 
         # For a Hermitian part H and a skew part K, the quotient is (H² - K²) / (H² + K²).
-        once = off_diagonal(v := Vector(scrambled(desc, 1), desc))
+        once = off_diagonal(v := Vector(hashed_random(desc, 1), desc))
         return v.dot(off_diagonal(once)).real > 0.8 * once.dot(once).real
 
 
 def _is_hermitian(A: Linear, weights: object) -> bool:
-    u, v = (Vector(scrambled(A.row_desc, seed), A.row_desc) for seed in (1, 2))
+    u, v = (Vector(hashed_random(A.row_desc, seed), A.row_desc) for seed in (1, 2))
     u.local[:] *= weights
     v.local[:] *= weights
     if not isinstance(A, Matrix):  # a function may take its own type alone

@@ -47,7 +47,7 @@ class Preconditioner(ABC):
     def set_up(self, A: Matrix, definite: bool | None = None) -> "Inverse":
         """Build it for a matrix. By default it is `definite` if the matrix looks Hermitian and definite. Collective."""
         comm = checks.instance(A, Matrix, "A").ctx.comm
-        with comm.agreement():
+        with comm.collective_errors():
             A.blocks.require_square("a preconditioner")
         comm.same((self, definite), "the preconditioner")
         with A.ctx.backend.phase(Phase.SET_UP):

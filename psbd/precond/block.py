@@ -31,15 +31,15 @@ class Factorisation(Preconditioner):
 
     def analyse(self, A: Blocks, definite: bool) -> Refresh:
         factorise = PieceFactoriser(self.factoriser(definite, A.row_desc.map.to_global))
-        with A.ctx.comm.agreement():
-            sorting, places = A.owned.sorted_layout()
-            pattern = sorting.of_sorted(narrowed(places, A.owned.values.size))
+        with A.ctx.comm.collective_errors():
+            sorting, places = A.diag.sorted_layout()
+            pattern = sorting.of_sorted(narrowed(places, A.diag.values.size))
 
         def refresh() -> Stage:
             is_safe = definite or A.ctx.size == 1  # every piece of a definite matrix is definite
             whole_rows = None if is_safe else row_sums(A, absolute=True).local
-            with A.ctx.comm.agreement():
-                return factorise(pattern.with_values(A.owned.values[pattern.values]), whole_rows)
+            with A.ctx.comm.collective_errors():
+                return factorise(pattern.with_values(A.diag.values[pattern.values]), whole_rows)
 
         return refresh
 

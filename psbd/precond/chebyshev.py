@@ -15,7 +15,7 @@ from psbd.precond.jacobi import inverse_diagonal
 from psbd.utils import checks
 from psbd.utils.errors import InputError
 from psbd.vectors import reductions
-from psbd.vectors.vector import scrambled
+from psbd.vectors.vector import hashed_random
 
 _ARNOLDI_STEPS = 10
 _SAFETY = 1.1  # the largest Ritz value lies a few percent below the largest eigenvalue
@@ -81,7 +81,7 @@ class _Polynomial(Stage):
 def _ritz_values(A: Blocks, inverse: Array) -> Array:
     """Return estimates of the eigenvalues of inv(D) A by Arnoldi's process, in a form that keeps a symmetry."""
     ctx, right = A.ctx, np.sqrt(abs(inverse))
-    left, w = inverse / right, scrambled(A.row_desc, 0).astype(A.dtype)
+    left, w = inverse / right, hashed_random(A.row_desc, 0).astype(A.dtype)
     H = np.zeros((_ARNOLDI_STEPS + 1, _ARNOLDI_STEPS), complex)
     basis: list[Array] = []
     height = size = reductions.norm(ctx, w, 2)

@@ -42,8 +42,8 @@ class L1Jacobi(Preconditioner):
     def analyse(self, A: Blocks, definite: bool) -> Refresh:
         def refresh() -> Stage:
             sums = row_sums(A, absolute=True).local
-            with A.ctx.comm.agreement(), np.errstate(all="ignore"):
-                diagonal, sums = A.owned.diagonal(), sums.astype(real_type(A.dtype))
+            with A.ctx.comm.collective_errors(), np.errstate(all="ignore"):
+                diagonal, sums = A.diag.diagonal(), sums.astype(real_type(A.dtype))
                 signs = 1 if definite else A.backend.xp.where(diagonal != 0, diagonal / abs(diagonal), 1)
                 return Scaling(
                     _inverse(A, signs * sums, f"{self.name} cannot divide by the sum", "the matrix is singular")
@@ -54,8 +54,8 @@ class L1Jacobi(Preconditioner):
 
 def inverse_diagonal(A: Blocks, name: str) -> Array:
     """Return the diagonal's inverse for the preconditioner of this name. Collective."""
-    with A.ctx.comm.agreement(), np.errstate(all="ignore"):
-        return _inverse(A, A.owned.diagonal(), f"{name} cannot divide by the diagonal entry", "use ilu or l1-jacobi")
+    with A.ctx.comm.collective_errors(), np.errstate(all="ignore"):
+        return _inverse(A, A.diag.diagonal(), f"{name} cannot divide by the diagonal entry", "use ilu or l1-jacobi")
 
 
 def _inverse(A: Blocks, diagonal: Array, complaint: str, advice: str) -> Array:

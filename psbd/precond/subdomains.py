@@ -56,7 +56,7 @@ class Schwarz(Preconditioner):
         def refresh() -> Stage:
             matrix = overlap.matrix("csr")
             whole_rows = None if definite else extension.apply(norms.row_sums(A, absolute=True).local)
-            with comm.agreement():
+            with comm.collective_errors():
                 if not sortings:
                     sortings.append(Sorting(backend, matrix.shape, *(places[a] for a in matrix.layout()[:2])))
                 inverse = factorise(sortings[0].matrix(matrix.values), whole_rows)
@@ -83,7 +83,7 @@ class LU(Factorisation):
 
     def analyse(self, A: Blocks, definite: bool) -> Refresh:
         backend, comm = A.backend, A.ctx.comm
-        require_small(A.row_desc.size, comm.sum(A.owned.nnz + A.ghost.nnz), self.max_entries)
+        require_small(A.row_desc.size, comm.sum(A.diag.nnz + A.offdiag.nnz), self.max_entries)
         if comm.size == 1:
             return super().analyse(A, definite)
         indices = np.arange(A.row_desc.size if comm.rank == 0 else 0)
@@ -92,7 +92,7 @@ class LU(Factorisation):
 
         def refresh() -> Stage:
             S = rows.wanted_rows(A, indices).sorted_indices()
-            with comm.agreement():
+            with comm.collective_errors():
                 whole = CSR(backend, (indices.size,) * 2, *map(backend.asarray, (S.indptr, S.indices, S.data)))
                 return Chain(Multiplication(gather), factorise(whole), Multiplication(scatter))
 
@@ -107,5 +107,5 @@ def _extension(A: Blocks, indices: Indices) -> Blocks:
 
 
 def _own_part(extension: Blocks) -> Stage:
-    with extension.ctx.comm.agreement():
-        return Product(extension.owned.transposed())
+    with extension.ctx.comm.collective_errors():
+        return Product(extension.diag.transposed())

@@ -1,4 +1,4 @@
-"""Takes a solve up a ladder of choices, until one converges."""
+"""Takes a solve up a plan of choices, until one converges."""
 
 import math
 import time
@@ -9,7 +9,7 @@ from psbd.krylov import Progress, Reason
 from psbd.matrices.operators import Linear
 from psbd.precond import Inverse
 from psbd.precond.amg import Hierarchy
-from psbd.solvers.choice import Ladder, Rung
+from psbd.solvers.auto import Candidate, FallbackPlan
 from psbd.solvers.preparation import Preparation, Variant
 from psbd.utils.errors import InputError
 
@@ -27,8 +27,8 @@ class Attempt:
     obstacle: str | None = None  # why it was not set up
 
     @classmethod
-    def of(cls, rung: Rung, reason: Reason, **outcome: Any) -> "Attempt":
-        method, M = rung
+    def of(cls, candidate: Candidate, reason: Reason, **outcome: Any) -> "Attempt":
+        method, M = candidate
         return cls(method.name, M.name, f"{method} with {M.name if isinstance(M, Inverse) else M}", reason, **outcome)
 
     def __str__(self) -> str:
@@ -37,56 +37,58 @@ class Attempt:
         return f"{self.options}: {self.reason} at {self.relative_residual:.2e} after {self.iterations} iterations"
 
 
-class Climber:
-    """Holds the set-up of one rung at a time. A solve starts where the last one converged. Collective."""
+class FallbackRunner:
+    """Holds the set-up of one candidate at a time. A solve starts where the last one converged. Collective."""
 
-    def __init__(self, A: Linear, ladder: Ladder, variant: Variant) -> None:
-        self._A, self._ladder = A, ladder
-        self._standing: tuple[Rung, Preparation] | None = None
+    def __init__(self, A: Linear, plan: FallbackPlan, variant: Variant) -> None:
+        self._A, self._plan = A, plan
+        self._standing: tuple[Candidate, Preparation] | None = None
         self._skipped: list[Attempt] = []  # reported by the next solve
         self.setup_seconds = 0.0  # all that were spent so far
         self.hierarchy: Hierarchy | None = None  # of the latest attempt
         errors = []
-        for rung in ladder.current(A):
-            if isinstance(outcome := self._step_on(rung, variant), Preparation):
-                self._first = rung
+        for candidate in plan.current(A):
+            if isinstance(outcome := self._step_on(candidate, variant), Preparation):
+                self._first = candidate
                 return
             errors.append(outcome)
-            self._skipped.append(Attempt.of(rung, Reason.NOT_SET_UP, obstacle=str(outcome)))
+            self._skipped.append(Attempt.of(candidate, Reason.NOT_SET_UP, obstacle=str(outcome)))
         raise errors[0]
 
     def solve(self, progress: Progress) -> list[Attempt]:
         """Improve `progress.x`. Each attempt goes on from the best x so far."""
         attempts, self._skipped = self._skipped, []
-        rungs = self._ladder.current(self._A)
-        first = rungs.index(self._first) if self._first in rungs else 0
-        waiting = [*rungs[first:], *rungs[:first]]
-        slow: dict[Rung, float] = {}  # each with the iterations that it would still have taken
+        candidates = self._plan.current(self._A)
+        first = candidates.index(self._first) if self._first in candidates else 0
+        waiting = [*candidates[first:], *candidates[:first]]
+        slow: dict[Candidate, float] = {}  # each with the iterations that it would still have taken
         floors, errors = 0, []
         while waiting or slow:
             if not waiting:  # nothing stronger is left, so the quickest gets the rest
                 waiting, slow = [min(reversed(slow), key=slow.__getitem__)], {}
-            rung = waiting.pop(0)
-            if not isinstance(outcome := self._step_on(rung, Variant.of(progress)), Preparation):
+            candidate = waiting.pop(0)
+            if not isinstance(outcome := self._step_on(candidate, Variant.of(progress)), Preparation):
                 errors.append(outcome)
-                attempts.append(Attempt.of(rung, Reason.NOT_SET_UP, obstacle=str(outcome)))
+                attempts.append(Attempt.of(candidate, Reason.NOT_SET_UP, obstacle=str(outcome)))
                 continue
             began = progress.iterations
-            progress.begin_attempt(self._patience(progress, rung) if waiting or slow else math.inf)
+            progress.begin_attempt(self._patience(progress, candidate) if waiting or slow else math.inf)
             reason = outcome.run(self._A, progress)
             self.hierarchy = outcome.inverse.hierarchy
-            del outcome  # so that its memory is free for the next rung
+            del outcome  # so that its memory is free for the next candidate
             iterations = progress.iterations - began
-            attempts.append(Attempt.of(rung, reason, iterations=iterations, relative_residual=progress.history[-1]))
+            attempts.append(
+                Attempt.of(candidate, reason, iterations=iterations, relative_residual=progress.history[-1])
+            )
 
             if progress.state.is_solved:
-                self._first = rung
+                self._first = candidate
                 break
             if reason is Reason.TOO_SLOW:
-                slow[rung] = progress.iterations_needed()
+                slow[candidate] = progress.iterations_needed()
             if reason is Reason.INDEFINITE:
-                waiting = [other for other in waiting if other.method != rung.method]
-                slow = {other: needed for other, needed in slow.items() if other.method != rung.method}
+                waiting = [other for other in waiting if other.method != candidate.method]
+                slow = {other: needed for other, needed in slow.items() if other.method != candidate.method}
             if reason is Reason.STAGNATED and (waiting or slow):
                 floors += progress.is_at_floor()  # once may be the fault of a wild x
             if reason in (Reason.ITERATION_LIMIT, Reason.STOPPED) or floors == 2:
@@ -95,23 +97,23 @@ class Climber:
             raise errors[0]
         return attempts
 
-    def _patience(self, progress: Progress, rung: Rung) -> float:
+    def _patience(self, progress: Progress, candidate: Candidate) -> float:
         """A sound method takes up to about √n iterations on a mesh, and may show little progress in the first ones.
 
         Multigrid that fits takes a number that does not grow.
         """
-        expected = 60 if rung.preconditioner.name == "amg" else 100 + math.sqrt(self._A.shape[0])
+        expected = 60 if candidate.preconditioner.name == "amg" else 100 + math.sqrt(self._A.shape[0])
         return min(expected, max(50, progress.iterations_left / 3))
 
-    def _step_on(self, rung: Rung, variant: Variant) -> Preparation | Exception:
-        """Return a rung's set-up for the matrix's present values, or what prevents it."""
+    def _step_on(self, candidate: Candidate, variant: Variant) -> Preparation | Exception:
+        """Return a candidate's set-up for the matrix's present values, or what prevents it."""
         began, A = time.perf_counter(), self._A
         try:
-            if not self._standing or self._standing[0] != rung:
-                is_shared = self._standing and self._standing[0].preconditioner == rung.preconditioner
+            if not self._standing or self._standing[0] != candidate:
+                is_shared = self._standing and self._standing[0].preconditioner == candidate.preconditioner
                 earlier = self._standing[1].inverse if self._standing and is_shared else None
                 self._standing = None
-                self._standing = rung, Preparation.of(A, *self._ladder.fitted(A, rung), earlier)
+                self._standing = candidate, Preparation.of(A, *self._plan.fitted(A, candidate), earlier)
             if self._standing[1].update(A, variant):
                 A.ctx.backend.synchronize()
                 self.setup_seconds += time.perf_counter() - began

@@ -6,7 +6,7 @@ from psbd.krylov import CRITERIA, METHODS, Method
 from psbd.matrices.matrix import Matrix
 from psbd.matrices.operators import LinearOperator
 from psbd.precond import PRECONDITIONERS, Identity, Inverse, Preconditioner
-from psbd.solvers.choice import Auto
+from psbd.solvers.auto import Auto
 from psbd.utils import checks
 from psbd.utils.errors import InputError
 

@@ -83,7 +83,7 @@ class Preparation:
         with A.ctx.backend.phase(Phase.SET_UP):
             operators = Operators(A.record, unpreconditioned if self.inverse.name == Identity.name else stage.record)
             adjoints = Operators(A.H.record, stage.adjoint().record) if method.needs_adjoints else None
-            with comm.agreement():
+            with comm.collective_errors():
                 recurrence = Recurrence(A, method, variant.dtype, operators, adjoints, variant.is_scaled)
             recurrence.capture()
         is_light = isinstance(self.preconditioner, Preconditioner) and self.preconditioner.is_light and not adjoints

@@ -15,9 +15,9 @@ from psbd.matrices.matrix import Matrix
 from psbd.matrices.matvec import as_array, as_vectors, whole_array
 from psbd.matrices.operators import Function, Linear, LinearOperator
 from psbd.precond import Identity, Inverse, Preconditioner
-from psbd.solvers.alone import adopted_matrix, adopted_preconditioner, device_for
-from psbd.solvers.attempts import Climber
-from psbd.solvers.choice import Auto, Ladder
+from psbd.solvers.attempts import FallbackRunner
+from psbd.solvers.auto import Auto, FallbackPlan
+from psbd.solvers.foreign import adopted_matrix, adopted_preconditioner, device_for
 from psbd.solvers.options import DEFAULT_MAXITER, Limits, checked_method, checked_preconditioner
 from psbd.solvers.preparation import Variant
 from psbd.solvers.result import Result
@@ -60,7 +60,7 @@ class Solver(Distributed):
         if self._takes_arrays:
             A = adopted_matrix(A, preconditioner, device)
             preconditioner = adopted_preconditioner(preconditioner, A)
-        with A.ctx.comm.agreement():
+        with A.ctx.comm.collective_errors():
             self.A = adopted_matrix(A, None, device)
             if arrays.is_scipys_or_cupys(preconditioner):
                 preconditioner = adopted_preconditioner(preconditioner, A)
@@ -81,7 +81,7 @@ class Solver(Distributed):
         self._computes_left_nullspace = True
         with A.ctx.backend.phase(Phase.SET_UP):
             is_scaled = self._criterion(self._limits.criterion, Analysis.of(A, self._dtype)) == "scaled"
-        self._climber = Climber(A, Ladder(A, method, M), Variant(self._dtype, is_scaled))
+        self._runner = FallbackRunner(A, FallbackPlan(A, method, M), Variant(self._dtype, is_scaled))
         self.setup_seconds = time.perf_counter() - began
 
     @overload
@@ -132,7 +132,7 @@ class Solver(Distributed):
         criterion `scaled` does not excuse a plain residual at its rounding floor.
         """
         A, comm = self.A, self.A.ctx.comm
-        with comm.agreement():
+        with comm.collective_errors():
             limits = limits.checked().over(self._limits)
             if not (observer.estimate is None or callable(observer.estimate)):
                 raise InputError(f"callback must be a function, not {type(observer.estimate).__name__}")
@@ -191,7 +191,7 @@ class Solver(Distributed):
         return solver.solve(b, check=False).x
 
     def _solve_one(self, b: Array, x0: Array, limits: Limits, observer: Observer, needs_plain: bool) -> Result:
-        A, ctx, began, spent = self.A, self.A.ctx, time.perf_counter(), self._climber.setup_seconds
+        A, ctx, began, spent = self.A, self.A.ctx, time.perf_counter(), self._runner.setup_seconds
         limits = limits.over(Limits(1e-5 if b.dtype.char in "fF" else 1e-8, DEFAULT_MAXITER, 0.0))
         analysis = Analysis.of(A, b.dtype)
         name = self._criterion(limits.criterion, analysis)
@@ -201,18 +201,18 @@ class Solver(Distributed):
         progress = Progress(system, criterion, limits.maxiter, observer)
         try:
             with ctx.backend.annotation("solve"):
-                attempts = self._climber.solve(progress)
+                attempts = self._runner.solve(progress)
         except NoFiniteStartError:
             _refuse_start(A, b, x0)
         progress.end_no_worse()
         ctx.backend.synchronize()
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             if progress.watchers_error:
                 raise progress.watchers_error
-        setting_up = self._climber.setup_seconds - spent
+        setting_up = self._runner.setup_seconds - spent
         self.setup_seconds += setting_up
         seconds = self.setup_seconds, time.perf_counter() - began - setting_up
-        return Result.of(progress, attempts, self._climber.hierarchy, *seconds)
+        return Result.of(progress, attempts, self._runner.hierarchy, *seconds)
 
 
 @overload
@@ -281,7 +281,7 @@ def _require_entries_for(criterion: str | None, A: Linear) -> None:
 
 def _refuse_start(A: Linear, b: Array, x0: Array) -> NoReturn:
     """Say why the first residual is not finite. Collective."""
-    with A.ctx.comm.agreement():
+    with A.ctx.comm.collective_errors():
         _require_finite(b, A, "b")
         if x0 is not None:
             _require_finite(x0, A, "x0")

@@ -1,4 +1,4 @@
-"""Checks of users' arguments. Each is local to a rank: collective callers run it inside `comm.agreement()`."""
+"""Checks of users' arguments. Each is local to a rank: collective callers run it inside `comm.collective_errors()`."""
 
 import math
 import numbers

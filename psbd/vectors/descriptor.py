@@ -36,17 +36,17 @@ class Descriptor(Handle):
     @classmethod
     def from_counts(cls, n_local: int, ctx: Context) -> "Descriptor":
         """Give each rank the next `n_local` indices."""
-        with checks.instance(ctx, Context, "ctx").comm.agreement():
+        with checks.instance(ctx, Context, "ctx").comm.collective_errors():
             n_local = checks.whole_number(n_local, "the local size")
         return cls(Ranges(ctx.comm.allgather(n_local), ctx))
 
     @classmethod
     def from_owned(cls, global_ids: Any, ctx: Context) -> "Descriptor":
         """Give each rank the indices that it lists, in that order. Every index must be listed exactly once."""
-        with checks.instance(ctx, Context, "ctx").comm.agreement():
+        with checks.instance(ctx, Context, "ctx").comm.collective_errors():
             listed = checks.numeric_array(global_ids, "global_ids")
         ranges = Ranges(ctx.comm.allgather(listed.size), ctx)
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             owned = ctx.backend.to_host(checks.index_list(listed, ranges.size, "global index"))
         return cls(Lists(owned, ranges) if ctx.comm.sum(not np.array_equal(owned, ranges.owned)) else ranges)
 
@@ -54,7 +54,7 @@ class Descriptor(Handle):
     def from_owner(cls, n: int, owner: Callable[[Indices], Any], ctx: Context) -> "Descriptor":
         """Give index i to the rank `owner(i)`. Each rank calls it once, with a NumPy array of some indices."""
         share = cls.block(n, ctx).owned
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             try:
                 answer = owner(share.copy())
             except Exception as error:
@@ -90,7 +90,7 @@ class Descriptor(Handle):
 
     def owner_of(self, indices: Any) -> Any:
         """Return the rank that owns each global index. Collective, and each rank may ask for different ones."""
-        with self.ctx.comm.agreement():
+        with self.ctx.comm.collective_errors():
             indices = checks.index_array(indices, self.size, "global index")
         return self._ask(lambda flat: self.map.locate(self.ctx.backend.to_host(flat))[0], indices)
 
@@ -99,18 +99,18 @@ class Descriptor(Handle):
         backend, comm = self.ctx.backend, self.ctx.comm
         if comm.size == 1 and self.map.is_consecutive:
             return backend.asarray(array)
-        order = slice(None) if self.map.is_consecutive else comm.collect(self.owned, root)
+        order = slice(None) if self.map.is_consecutive else comm.gatherv(self.owned, root)
         outgoing = backend.to_host(array)[order] if comm.rank == root else np.empty(0, dtype)
         sent = np.array(self.counts, np.int64) * (comm.rank == root)
-        return backend.asarray(comm.swap(outgoing, sent, comm.swap_counts(sent)))
+        return backend.asarray(comm.alltoallv(outgoing, sent, comm.alltoall(sent)))
 
     def gather(self, local: Array, root: int = 0) -> NDArray[Any]:
         """Return all ranks' entries in global order on the root, and an empty array elsewhere."""
-        joined = self.ctx.comm.collect(self.ctx.backend.to_host(local), root)
+        joined = self.ctx.comm.gatherv(self.ctx.backend.to_host(local), root)
         if self.map.is_consecutive:
             return joined
         result = np.empty_like(joined)
-        result[self.ctx.comm.collect(self.owned, root)] = joined
+        result[self.ctx.comm.gatherv(self.owned, root)] = joined
         return result
 
     def require_comparable(self, other: "Descriptor", what: str, reference: str) -> None:
@@ -145,6 +145,6 @@ class Descriptor(Handle):
 
 
 def _agreed_size(n: int, ctx: Context, what: str) -> int:
-    with checks.instance(ctx, Context, "ctx").comm.agreement():
+    with checks.instance(ctx, Context, "ctx").comm.collective_errors():
         n = checks.whole_number(n, what)
     return ctx.comm.same(n, what)

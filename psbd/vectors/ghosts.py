@@ -44,7 +44,7 @@ class Halo(Handle):
     """
 
     def __init__(self, desc: Descriptor, indices: Any) -> None:
-        with checks.instance(desc, Descriptor, "desc").ctx.comm.agreement():
+        with checks.instance(desc, Descriptor, "desc").ctx.comm.collective_errors():
             indices = desc.ctx.backend.to_host(checks.index_list(indices, desc.size, "ghost index"))
         owners, positions = desc.map.locate(indices)
         order = np.lexsort((positions, owners))
@@ -90,7 +90,7 @@ class Halo(Handle):
     def begin_accumulate(self, ghosts: Any, x: Vectors) -> Pending[Vectors]:
         """Start `accumulate`. It takes `ghosts` as they are now, and changes `x` only at the end."""
         ctx = self.desc.ctx
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             x = one_or_several(x, self.desc, "x", "the halo's vectors", may_copy=False)
             ghosts, shape = checks.value_array(ghosts, x.dtype), (self.indices.size, *x.local.shape[1:])
             if ghosts.shape != shape:

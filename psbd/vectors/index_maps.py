@@ -71,7 +71,7 @@ class Lists(Ranges):
         self._ranges = ranges
         keepers, slots = ranges.locate(owned)
         slots, places = ctx.comm.route(keepers, [slots, ranges.owned])
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             repeated = np.flatnonzero(np.bincount(slots) > 1)
             if repeated.size:
                 raise InputError(f"global index {ranges.owned[repeated[0]]} is listed more than once")
@@ -108,7 +108,7 @@ class Boxes(Ranges):
         # An ascending list is a range if its ends are as far apart as that.
         ends = [sum(side[end] * n**axis for axis, side in enumerate(self._box)) for end in (0, -1) if self.local_size]
         if ctx.comm.sum(ends not in ([], [self._first, self._first + self.local_size - 1])):
-            with ctx.comm.agreement():
+            with ctx.comm.collective_errors():
                 ctx.backend.require_memory(32 * self.local_size, f"a box of {self.local_size:,} points")
                 owned = ctx.backend.to_host(self.owned_on_device())
             self._own(owned)

@@ -52,7 +52,7 @@ class MultiVector(Shareable, Data):
     def from_local(cls, array: Any, desc: Descriptor, dtype: Any = None) -> "MultiVector":
         """Copy each rank's own rows of a two-dimensional array. Collective."""
         comm = checks.instance(desc, Descriptor, "desc").ctx.comm
-        with comm.agreement():
+        with comm.collective_errors():
             array = _two_dimensional(array)
         comm.same(array.shape[1], "the number of vectors")
         return cls.from_vectors([Vector.from_local(column, desc, dtype) for column in array.T])
@@ -62,7 +62,7 @@ class MultiVector(Shareable, Data):
         """Spread the root's two-dimensional array over the ranks; the others' `array` is ignored. Collective."""
         ctx = checks.instance(desc, Descriptor, "desc").ctx
         root = agreed_root(root, ctx)
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             columns = list(_two_dimensional(array).T) if ctx.rank == root else []
         count = ctx.comm.broadcast(len(columns), root)
         return cls.from_vectors([Vector.from_global(column, desc, dtype, root) for column in columns or [None] * count])

@@ -27,7 +27,7 @@ def dots(ctx: Context, pairs: Sequence[tuple[Array, Array]]) -> NDArray[Any]:
         ctx.local_routines.run(_record_stored_dot, x, y, local[k : k + 1])
     totals = np.empty(len(pairs), dtype)
     with ctx.backend.phase(Phase.REDUCTIONS):
-        ctx.comm.sum_into(ctx.backend.to_host(local), totals)
+        ctx.comm.allreduce(ctx.backend.to_host(local), totals)
     return totals
 
 
@@ -35,9 +35,9 @@ def total(ctx: Context, x: Array) -> complex:
     return _summed(ctx, _record_sum, x)[0]
 
 
-def largest(ctx: Context, x: Array) -> float:
+def maximum(ctx: Context, x: Array) -> float:
     """Return the largest of all real entries: NaN if there is one, and minus infinity if there are none."""
-    return ctx.comm.largest(float(x.max()) if x.size else -math.inf)
+    return ctx.comm.max(float(x.max()) if x.size else -math.inf)
 
 
 def norm(ctx: Context, x: Array, order: float) -> float:
@@ -47,7 +47,7 @@ def norm(ctx: Context, x: Array, order: float) -> float:
     if order == 1:
         return _summed(ctx, _record_one_norm, x)[0]
     if order == math.inf:
-        return max(largest(ctx, magnitudes(x) if x.dtype.kind == "c" else abs(x)), 0.0)
+        return max(maximum(ctx, magnitudes(x) if x.dtype.kind == "c" else abs(x)), 0.0)
     raise InputError(f"the order of a vector's norm must be 1, 2 or math.inf, not {order!r}")
 
 

@@ -39,18 +39,18 @@ class Vector(Shareable, Data):
     def from_local(cls, array: Any, desc: Descriptor, dtype: Any = None) -> "Vector":
         """Copy each rank's own entries, from any array. The default type holds every rank's data. Collective."""
         ctx = checks.instance(desc, Descriptor, "desc").ctx
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             array = _entries(array, desc.local_size, f"rank {ctx.rank} owns")
             own_type = checks.scalar_type_for(array.dtype) if dtype is None else checks.scalar_type(dtype)
         dtype = common_type(ctx.comm.allgather((own_type, array.size)))
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             return cls(ctx.backend.asarray(checks.converted(array, dtype, "the entries")), desc)
 
     @classmethod
     def from_dlpack(cls, array: Any, desc: Descriptor) -> "Vector":
         """Use each rank's array of NumPy, CuPy, PyTorch or JAX as its entries, without a copy. Collective."""
         ctx = checks.instance(desc, Descriptor, "desc").ctx
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             local = _entries(array, desc.local_size, f"rank {ctx.rank} owns")
             if obstacle := checks.obstacle_to_sharing(local, ctx.device):
                 raise InputError(f"the array cannot be shared, since {obstacle}: Vector.from_local would copy it")
@@ -62,7 +62,7 @@ class Vector(Shareable, Data):
         """Spread the root's NumPy or CuPy array over the ranks; the others' `array` is ignored. Collective."""
         ctx = checks.instance(desc, Descriptor, "desc").ctx
         root = agreed_root(root, ctx)
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             if ctx.rank == root:
                 array = _entries(array, desc.size, "the descriptor has")
                 dtype = checks.scalar_type_for(array.dtype) if dtype is None else checks.scalar_type(dtype)
@@ -104,7 +104,7 @@ class Vector(Shareable, Data):
     def redistribute(self, desc: Descriptor) -> "Vector":
         """Return the same vector, divided as `desc` says. Collective."""
         ctx = self.desc.ctx
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             self.desc.require_comparable(checks.instance(desc, Descriptor, "desc"), "desc", "the vector's entries")
         owners, positions = desc.map.locate(self.desc.owned)
         positions, values = ctx.comm.route(owners, [positions, ctx.backend.to_host(self._local)])
@@ -128,7 +128,7 @@ class Vector(Shareable, Data):
         """Return the largest entry of a real vector. Collective."""
         if self.dtype.kind == "c" or not self.size:
             raise InputError("only a real vector that has entries has a largest and a smallest one")
-        return reductions.largest(self.desc.ctx, self._local)
+        return reductions.maximum(self.desc.ctx, self._local)
 
     def min(self) -> float:
         """Return the smallest entry of a real vector. Collective."""
@@ -229,7 +229,7 @@ def dots(*pairs: tuple[Vector, Vector]) -> NDArray[Any]:
     return reductions.dots(ctx, [(x.local, x.matching(y)) for x, y in pairs])
 
 
-def scrambled(desc: Descriptor, seed: int) -> Array:
+def hashed_random(desc: Descriptor, seed: int) -> Array:
     """Return numbers in [-1, 1) that look random but depend on the global index alone, not on the partition."""
     backend = desc.ctx.backend
     result = backend.xp.empty(desc.local_size)
@@ -247,7 +247,7 @@ def _hash(i: int, indices: Array, seed: int, out: Array) -> None:
 
 def agreed_root(root: Any, ctx: Context, may_be_all: bool = False) -> Any:
     """Return the rank, or None, that all ranks named. Collective."""
-    with ctx.comm.agreement():
+    with ctx.comm.collective_errors():
         if (root is not None or not may_be_all) and checks.whole_number(root, "root") >= ctx.size:
             raise InputError(f"root must be a rank from 0 to {ctx.size - 1}, not {root}")
     return ctx.comm.same(root, "root")

@@ -32,7 +32,7 @@ def assembly_peak(ctx: psbd.Context, side: int, layers: int, shifted: bool) -> f
     builder.assemble()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return ctx.comm.largest(peak) / desc.local_size
+    return ctx.comm.max(peak) / desc.local_size
 
 
 def memory(ctx: psbd.Context) -> list[str]:

@@ -34,7 +34,7 @@ def wrapped_around(A: psbd.Matrix, n: int) -> psbd.Matrix:
     boundary, compact = np.unique(rows, return_inverse=True)
     entries = map(backend.asarray, (compact, np.arange(ghosts.size), np.full(ghosts.size, TIE)))
     ghost = CSR.from_triplets(backend, (boundary.size, ghosts.size), *entries)
-    return psbd.Matrix(Blocks(A.blocks.owned, ghost, boundary, A.row_desc, halo, A.format))
+    return psbd.Matrix(Blocks(A.blocks.diag, ghost, boundary, A.row_desc, halo, A.format))
 
 
 def check_product(plain: psbd.Matrix, wrapped: psbd.Matrix, x: psbd.Vector, n: int) -> None:
@@ -63,7 +63,7 @@ def iteration_seconds(A: psbd.Matrix, b: psbd.Vector) -> float:
 
 def measure(n: int, transport: str) -> dict[str, Any]:
     alone, ctx = psbd.Context(device="cuda"), psbd.Context(device="cuda", transport=transport)
-    ctx.all_sum = ctx.link.all_sum  # one rank would leave the all-reduces out
+    ctx.allreduce = ctx.link.allreduce  # one rank would leave the all-reduces out
     plain, b = psbd.gallery.problem(f"poisson3d:{n}", alone)
     wrapped = wrapped_around(psbd.gallery.problem(f"poisson3d:{n}", ctx).A, n)
     x = psbd.Vector.from_local(np.random.default_rng(0).random(n**3), plain.col_desc)

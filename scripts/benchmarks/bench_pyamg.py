@@ -29,7 +29,7 @@ def tetrahedra(count: int) -> Any:
 
 
 def compare(name: str, A: psbd.Matrix, b: psbd.Vector) -> None:
-    whole, rhs, (vectors, block_size) = A.gather(), b.local, A.blocks.modes or (None, 1)
+    whole, rhs, (vectors, block_size) = A.gather(), b.local, A.blocks.near_nullspace or (None, 1)
     S = sp.csr_array((whole.data, whole.indices.astype(np.int32), whole.indptr.astype(np.int32)))
     S = S.tobsr((block_size, block_size)) if block_size > 1 else S
     residuals: list[float] = []

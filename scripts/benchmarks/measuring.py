@@ -45,7 +45,7 @@ def gpu_seconds(function: Callable[[], object]) -> float:
 
 def peer_matrix(name: str, ctx: psbd.Context) -> Any:
     """Return a built-in problem's matrix as SciPy's or CuPy's CSR, on one rank."""
-    csr: Any = psbd.gallery.problem(name, ctx, "csr").A.blocks.owned
+    csr: Any = psbd.gallery.problem(name, ctx, "csr").A.blocks.diag
     if ctx.device == "cuda":
         from cupyx.scipy.sparse import csr_matrix
     else:

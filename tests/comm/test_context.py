@@ -75,7 +75,7 @@ def test_our_messages_do_not_meet_the_users(ctx):
 @pytest.mark.parametrize(("cause", "raised"), [(MemoryError, MemoryError), (KeyError, KeyError)])
 def test_any_failure_in_an_agreement_reaches_every_rank(ctx, cause, raised):
     def fail_on_one_rank():
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             if ctx.rank == 1:
                 raise cause("here")
 

@@ -23,7 +23,7 @@ def test_an_uncaught_exception_on_one_rank_ends_the_job(before):
     script = f"""
 import psbd
 {before}
-if psbd.comm.Launch.current().rank == 1:
+if psbd.comm.Launcher.current().rank == 1:
     raise KeyError("on one rank")
 psbd.Descriptor.block(4, psbd.Context(device="cpu"))
 """
@@ -93,7 +93,7 @@ def test_sys_exit_ends_the_job_before_mpi_has_started():
     script = """
 import sys, psbd
 psbd.comm.ending._SECONDS_TO_FOLLOW = psbd.comm.ending._SECONDS_TO_EXIT = 3
-if psbd.comm.Launch.current().rank == 0:
+if psbd.comm.Launcher.current().rank == 0:
     sys.exit("no input")
 psbd.Context(device="cpu")
 """

@@ -21,7 +21,7 @@ def test_the_matching_has_the_largest_product_and_scales_it_to_one(ctx, rng):
         S = random_matrix(rng, (n, n), 3 * n, float) + sp.eye_array(n, format="csr")[rng.permutation(n)]
         S.data *= 10 ** rng.uniform(-8, 8, S.nnz)
         A = from_matrix(S, "csr", ctx.device)
-        arrangement = Arrangement.matched(A, banded=False)
+        arrangement = Arrangement.mc64(A, banded=False)
         with np.errstate(divide="ignore"):
             logs = np.log(abs(S.toarray()))
         best = logs[scipy.optimize.linear_sum_assignment(logs, maximize=True)].sum()
@@ -34,7 +34,7 @@ def test_a_structurally_singular_matrix_is_matched_as_far_as_it_can_be(ctx, rng)
     for n in rng.integers(1, 40, 30):
         S = random_matrix(rng, (n, n), n, float)
         A = from_matrix(S, "csr", ctx.device)
-        B = Arrangement.matched(A, banded=True).of(A).to_scipy()
+        B = Arrangement.mc64(A, banded=True).of(A).to_scipy()
         assert np.count_nonzero(B.diagonal()) == scipy.sparse.csgraph.structural_rank(S)
         assert abs(B).max() == pytest.approx(1)
 
@@ -47,7 +47,7 @@ def test_factors_reproduce_the_matrix_on_their_pattern(ctx, fill, rng):
     A = from_matrix(S, "csr", ctx.device)
     pattern = patterns.with_levels_of_fill(A, fill)
     elimination, values = Elimination(pattern), patterns.Placement(A, pattern)(A.values)
-    for factors, tolerance in [(elimination.exactly(values), 1e-13), (elimination.roughly(values, 1e-3), 1e-2)]:
+    for factors, tolerance in [(elimination.exactly(values), 1e-13), (elimination.parilu(values, 1e-3), 1e-2)]:
         F = pattern.with_values(factors).to_scipy()
         product = (sp.tril(F, -1) + sp.eye_array(4900)) @ sp.triu(F)
         assert abs((product - S).multiply(F != 0)).max() < tolerance

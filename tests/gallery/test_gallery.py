@@ -83,6 +83,6 @@ def test_elasticity_has_the_energy_of_a_uniform_strain(ctx, partition):
         assert u @ S @ u == pytest.approx(modulus * volume)
     assert abs(S - S.T).max() < 1e-15
     assert whole(b).reshape(-1, 3).sum(axis=0).tolist() == [0, 0, 4.5 - volume]  # the rest bears on the clamp
-    modes = whole(A.blocks.modes.vectors)
+    modes = whole(A.blocks.near_nullspace.vectors)
     assert np.linalg.matrix_rank(modes) == 6
     assert abs(S @ modes)[np.repeat(x > 1, 3)].max() < 1e-14

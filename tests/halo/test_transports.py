@@ -84,7 +84,7 @@ def test_messages_to_every_rank_match_in_order_and_repeat(ctx):
 
 def test_a_process_without_mpi_sends_to_itself():
     transport = open_transport("auto", psbd.comm.Communicator(), cpu_backend())
-    assert transport.swap(np.arange(3), np.array([3]), np.array([3])).tolist() == [0, 1, 2]
+    assert transport.alltoallv(np.arange(3), np.array([3]), np.array([3])).tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("choices", [("cg", "jacobi"), ("bicgstab", "ilu"), ("gmres", "schwarz")], ids="-".join)

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import psbd
-from psbd.formats.product import multiply, multiply_again
+from psbd.formats.spgemm import multiply, multiply_again
 from tests.support import (
     assert_close,
     assert_refused,
@@ -62,7 +62,7 @@ def test_products_with_rows_of_every_length(ctx, rng):
         A, B = (psbd.Matrix.from_global(matrix, ctx, "csr") for matrix in (S, R))
         C = A.matmul(B, "csr")
         assert_same_matrix(C, S @ R)
-        rows, columns, _ = map(host, C.blocks.owned.triplets())
+        rows, columns, _ = map(host, C.blocks.diag.triplets())
         assert (np.diff(rows * R.shape[1] + columns) > 0).all()  # formats are built from sorted rows
         assert_same_matrix(B.T @ A.T, (S @ R).T)
 
@@ -146,7 +146,7 @@ def test_unfit_operands_are_refused_on_every_rank(ctx):
 
 @pytest.mark.serial
 def test_a_product_whose_sample_misleads_is_still_whole(ctx, rng, monkeypatch):
-    monkeypatch.setattr(psbd.formats.product, "estimated_entries", lambda A, B: 3)
+    monkeypatch.setattr(psbd.formats.spgemm, "estimated_entries", lambda A, B: 3)
     A, S = random_pair(ctx, rng, format="csr", square=True)
     assert_close(whole(A @ A).toarray(), (S @ S).toarray(), float)
 

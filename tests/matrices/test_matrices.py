@@ -248,8 +248,8 @@ def test_memory_is_freed_without_the_garbage_collector(ctx, choices):
         A, b = system(ctx, laplacian(30), np.ones(30))
         solver = psbd.Solver(A, *choices)
         x = solver.solve(A @ b).x
-        (driver,) = solver._climber._standing[1]._idle.values()
-        return [weakref.ref(item) for item in (A.blocks.owned, A.blocks, driver._work, driver._work.program, x)]
+        (driver,) = solver._runner._standing[1]._idle.values()
+        return [weakref.ref(item) for item in (A.blocks.diag, A.blocks, driver._work, driver._work.program, x)]
 
     use()  # compilers leave cycles of their own, which hold their callers' frames
     gc.disable()

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import psbd
-from psbd.formats import product
+from psbd.formats import spgemm
 from psbd.precond.amg import aggregation, coarsening
 from tests.support import (
     assert_honest,
@@ -240,7 +240,7 @@ def test_new_values_reuse_the_aggregates_the_patterns_and_the_recording(ctx, rng
     solver, M, updater = psbd.Solver(A, "cg", options), options.set_up(A), A.updater(S.row, S.col, "overwrite")
     before = whole(M @ b)
     monkeypatch.delattr(coarsening, "aggregate")
-    monkeypatch.delattr(product, "_unfilled")
+    monkeypatch.delattr(spgemm, "_unfilled")
     shifted = S.data * 7 + (S.row == S.col) * rng.random(S.nnz)
     for values, is_recorded_again in [(shifted, False), (S.data * 1e40, True)]:
         with monkeypatch.context() as patch:

@@ -6,7 +6,7 @@ import psbd
 from tests.support import assert_close, host, random_values, whole
 
 
-def scrambled(ctx, n, rng):
+def hashed_random(ctx, n, rng):
     owners = rng.integers(ctx.size, size=n)
     order = rng.permutation(n)
     return psbd.Descriptor.from_owned(order[owners == ctx.rank], ctx)
@@ -24,7 +24,7 @@ def test_equal_divisions_are_equal_however_they_were_made(ctx, rng):
     block = psbd.Descriptor.block(20, ctx)
     assert block == psbd.Descriptor.from_counts(block.local_size, psbd.Context(device=ctx.device))
     assert block == psbd.Descriptor.from_owned(block.owned, ctx)
-    assert block != scrambled(ctx, 20, rng)
+    assert block != hashed_random(ctx, 20, rng)
 
 
 def test_bad_descriptors_are_refused_on_every_rank(ctx):
@@ -51,7 +51,7 @@ def test_ranks_that_disagree_are_refused(ctx):
 
 @pytest.mark.parametrize("listed", [False, True])
 def test_vectors_keep_the_users_numbering(ctx, dtype, listed, rng):
-    desc = scrambled(ctx, 50, rng) if listed else psbd.Descriptor.block(50, ctx)
+    desc = hashed_random(ctx, 50, rng) if listed else psbd.Descriptor.block(50, ctx)
     array = random_values(rng, 50, dtype)
     for source in (array, ctx.backend.xp.asarray(array)):
         x = psbd.Vector.from_global(source if ctx.rank == 0 else None, desc)

@@ -56,13 +56,13 @@ class _Several(Components):
 def connected_components(A: Blocks) -> Components:
     """An entry joins its row and its column, unless it is zero."""
     ctx, backend = A.ctx, A.backend
-    with ctx.comm.agreement():
-        pieces, count = _pieces(A.owned if isinstance(A.owned, CSR) else A.owned.to_csr())
+    with ctx.comm.collective_errors():
+        pieces, count = _pieces(A.diag if isinstance(A.diag, CSR) else A.diag.to_csr())
     desc = Descriptor.from_counts(count, ctx)
     lowest = desc.owned.copy()
     if ctx.size > 1:
         numbers = desc.map.to_global(pieces)
-        rows, columns, values = A.ghost.triplets()
+        rows, columns, values = A.offdiag.triplets()
         ends = numbers[A.boundary_rows[rows]], A.halo.begin_fetch(numbers).end()[columns]
         edges = np.stack([backend.to_host(end[values != 0]) for end in ends])
         _join(desc, lowest, _distinct(edges))

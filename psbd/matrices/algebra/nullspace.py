@@ -14,7 +14,7 @@ from psbd.utils.errors import InputError
 from psbd.vectors import reductions
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.multivector import MultiVector
-from psbd.vectors.vector import scrambled
+from psbd.vectors.vector import hashed_random
 
 ROUNDING = 32  # epsilons of a row's size, which assembly may leave of a sum that should be zero
 _DEPENDENT = 1e-10  # of a vector's norm, once the earlier vectors are taken out
@@ -100,7 +100,7 @@ def orthogonal_pieces(
     """
     defect = size = 0.0
     for seed in (4, 5):
-        terms = vector.conj() * multiply(scrambled(desc, seed))
+        terms = vector.conj() * multiply(hashed_random(desc, seed))
         terms = terms / (reductions.norm(desc.ctx, terms, np.inf) or 1)
         defect, size = defect + abs(components.sums(terms)) ** 2, size + components.sums(abs(terms) ** 2)
     return vector * (defect <= tolerance**2 * size)

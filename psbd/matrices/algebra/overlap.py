@@ -8,8 +8,8 @@ from psbd import formats
 from psbd.backend import Array
 from psbd.formats import CSR, Format
 from psbd.formats.runs import run_of_each
+from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.algebra.rows import fetch
-from psbd.matrices.algebra.strips import Strip
 from psbd.matrices.blocks import Blocks
 from psbd.matrices.columns import checked_width
 from psbd.utils import checks
@@ -30,9 +30,9 @@ class Overlap(Distributed):
 
     def __init__(self, A: Blocks, layers: int) -> None:
         backend, comm, desc = A.backend, A.ctx.comm, A.row_desc
-        with comm.agreement():
+        with comm.collective_errors():
             A.require_square("an overlap")
-            layers, own = checks.whole_number(layers, "the number of layers"), Strip.of(A)
+            layers, own = checks.whole_number(layers, "the number of layers"), DistributedCSR.of(A)
         ghosts, layer = np.empty(0, np.int64), np.sort(A.halo.indices)
         for left in reversed(range(comm.same(layers, "the number of layers"))):
             ghosts = np.concatenate((ghosts, layer))
@@ -53,7 +53,7 @@ class Overlap(Distributed):
     def combine(self, extended: Any, mode: str = "sum") -> Vectors:
         """Return the vector, or the vectors, with the `sum` or the `average` of all ranks' values of each index."""
         ctx, size = self.desc.ctx, self.desc.local_size
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             checks.known_name(mode, ("sum", "average"), "mode")
             array = checks.numeric_array(extended, "the extended array")
             if array.ndim not in (1, 2) or array.shape[0] != self.indices.size:
@@ -72,10 +72,10 @@ class Overlap(Distributed):
     def matrix(self, format: str = "auto") -> Format:
         """Return the matrix's present entries in the rows and columns `indices`, on this rank's device."""
         A, halo, backend, xp = self._A, self.halo, self._A.backend, self._A.backend.xp
-        with A.ctx.comm.agreement():
-            size, own = checked_width(self.indices.size), Strip.of(A)
+        with A.ctx.comm.collective_errors():
+            size, own = checked_width(self.indices.size), DistributedCSR.of(A)
         offsets, columns, values = fetch(own, halo)
-        with A.ctx.comm.agreement():
+        with A.ctx.comm.collective_errors():
             rows = own.csr.layout()[0], A.shape[0] + xp.argsort(halo.places)[run_of_each(backend, offsets)]
             columns = xp.concatenate((A.columns.to_global(own.csr.columns), columns))
             columns = find(A.ctx, backend.asarray(self.indices), columns)

@@ -20,7 +20,7 @@ _FEWEST_FOR_METIS = 8  # rows a rank. With fewer it may be left with an empty pa
 
 def checked_partition(partition: str, ctx: Context) -> str:
     """Return the name, which all ranks gave, of a partition that suits any matrix."""
-    with ctx.comm.agreement():
+    with ctx.comm.collective_errors():
         if checks.known_name(partition, PARTITIONS, "partition") == "grid":
             raise InputError("partition 'grid' is for the built-in problems: take 'metis', or a Descriptor.grid")
     return ctx.comm.same(partition, "partition")
@@ -57,7 +57,7 @@ def _by_nonzeros(own: Triplets, row_desc: Descriptor) -> Descriptor:
     """Cut consecutive blocks at the rows whose middles lie nearest to equal shares of the entries."""
     ctx = row_desc.ctx
     blocks = Descriptor.block(row_desc.size, ctx)
-    with ctx.comm.agreement():
+    with ctx.comm.collective_errors():
         rows = ctx.backend.to_host(row_desc.map.to_local(own.rows))
         counted = Vector(ctx.backend.asarray(np.bincount(rows, minlength=row_desc.local_size) + 0.0), row_desc)
     lengths = ctx.backend.to_host(counted.redistribute(blocks).local)
@@ -67,14 +67,14 @@ def _by_nonzeros(own: Triplets, row_desc: Descriptor) -> Descriptor:
     middles = sum(totals[: ctx.rank]) + lengths.cumsum() - lengths / 2
     owners = np.minimum(middles * ctx.size // sum(totals), ctx.size - 1).astype(np.int64)
     counts = np.empty(ctx.size, np.int64)
-    ctx.comm.sum_into(np.bincount(owners, minlength=ctx.size), counts)
+    ctx.comm.allreduce(np.bincount(owners, minlength=ctx.size), counts)
     return Descriptor(Ranges(counts.tolist(), ctx))
 
 
 def _by_metis(own: Triplets, n: int, ctx: Context) -> Descriptor:
     """METIS is serial, so rank 0 gathers the pattern."""
-    rows, columns = (ctx.comm.collect(ctx.backend.to_host(array)) for array in own[:2])
-    with ctx.comm.agreement():
+    rows, columns = (ctx.comm.gatherv(ctx.backend.to_host(array)) for array in own[:2])
+    with ctx.comm.collective_errors():
         owners = _metis_owners(rows, columns, n, ctx.size) if ctx.rank == 0 else np.empty(0, np.int64)
     return Descriptor.from_owned(ctx.comm.route(owners, [np.arange(owners.size)])[0], ctx)
 

@@ -15,16 +15,16 @@ class BlockTriangularSolver(Distributed):
     """
 
     def __init__(self, A: Blocks, lower: bool, unit_diagonal: bool) -> None:
-        with A.ctx.comm.agreement():
+        with A.ctx.comm.collective_errors():
             A.require_square("a triangular solve")
-            self._solver = TriangularSolver(A.owned, lower, unit_diagonal, A.row_desc.map.owned_on_device())
+            self._solver = TriangularSolver(A.diag, lower, unit_diagonal, A.row_desc.map.owned_on_device())
         self._A, self._version = A, A.version
 
     def solve(self, b: Any, out: Vectors | None = None, alpha: complex = 1, beta: complex = 0) -> Vectors:
         """Return `alpha inv(T) b + beta out` for one or several vectors, in `out` if it is given."""
         A, desc = self._A, self._A.row_desc
         if self._version != A.version:
-            with A.ctx.comm.agreement():
+            with A.ctx.comm.collective_errors():
                 self._solver.refresh()
             self._version = A.version
         b = one_or_several(b, desc, "b", "the matrix's rows")

@@ -24,7 +24,7 @@ class Updater(Distributed):
 
     def __init__(self, A: Blocks, rows: Any, columns: Any, duplicates: str) -> None:
         backend, xp, comm, link = A.backend, A.backend.xp, A.ctx.comm, A.ctx.link
-        with comm.agreement():
+        with comm.collective_errors():
             checks.known_name(duplicates, DUPLICATES, "rule for duplicates")
             indices = [
                 checks.index_array(rows, A.row_desc.size, "row index"),
@@ -36,12 +36,12 @@ class Updater(Distributed):
         comm.same(duplicates, "the rule for duplicates")
         owners = A.row_desc.map.locate(backend.to_host(rows[is_foreign]))[0]
         sent = np.bincount(owners, minlength=comm.size)
-        received = comm.swap_counts(sent)
+        received = comm.alltoall(sent)
         self._A, self._count = A, rows.size
         self._leaving = xp.flatnonzero(is_foreign)[backend.asarray(np.argsort(owners, kind="stable"))]
-        arrived = [link.swap(array[self._leaving], sent, received) for array in (rows, columns)]
+        arrived = [link.alltoallv(array[self._leaving], sent, received) for array in (rows, columns)]
 
-        with comm.agreement():
+        with comm.collective_errors():
             # Values will stand as this rank's, followed by those that arrive. They count in the order of the ranks.
             before, after = xp.split(xp.arange(rows.size, rows.size + received.sum()), [received[: comm.rank].sum()])
             sources = xp.concatenate((before, xp.flatnonzero(~is_foreign), after))
@@ -50,7 +50,7 @@ class Updater(Distributed):
             if duplicates == "raise" and (twice := grouping.repeated()):
                 refuse_duplicate(rows[twice], columns[twice])
             self._grouping = grouping.taking(sources, self._count + int(received.sum()))
-            size = A.owned.values.size
+            size = A.diag.values.size
             self._in_owned = int((places < size).sum())
             self._places = narrowed(places[: self._in_owned], size), places[self._in_owned :] - size
             self._outgoing, self._incoming = (xp.empty(int(counts.sum()), A.dtype) for counts in (sent, received))
@@ -60,7 +60,7 @@ class Updater(Distributed):
         """Give the entries these values, in the order of the indices. Other entries keep theirs. Collective."""
         A = self._A
         with A.backend.phase(Phase.ASSEMBLY):
-            with A.ctx.comm.agreement():
+            with A.ctx.comm.collective_errors():
                 values = checks.numeric_array(values, "the values")
                 both_are_tables = values.ndim > 1 and len(self._shape) > 1
                 if values.size != self._count or (both_are_tables and values.shape != self._shape):
@@ -70,7 +70,7 @@ class Updater(Distributed):
                 self._outgoing[:] = values[self._leaving]
             self._transfer.begin()
             self._transfer.end()
-            with A.ctx.comm.agreement():
+            with A.ctx.comm.collective_errors():
                 values = A.backend.xp.concatenate((values, self._incoming)) if self._incoming.size else values
                 values = self._grouping(values)
             _store(A, self._places, (values[: self._in_owned], values[self._in_owned :]))
@@ -79,14 +79,14 @@ class Updater(Distributed):
 def scale(A: Blocks, left: Vector | complex | None, right: Vector | complex | None) -> None:
     """Replace A by diag(left) A diag(right). Collective."""
     xp, comm = A.backend.xp, A.ctx.comm
-    with comm.agreement():
+    with comm.collective_errors():
         of_rows, of_columns = _factors(A, left, A.row_desc, "left"), _factors(A, right, A.col_desc, "right")
     comm.same([isinstance(side, Vector) for side in (left, right)], "the kinds of left and right")
     if isinstance(right, Vector):
         of_columns = xp.concatenate((of_columns, A.halo.exchange(right)))
-    with comm.agreement(), np.errstate(all="ignore"):
+    with comm.collective_errors(), np.errstate(all="ignore"):
         all_places, all_values = [], []
-        for block in (A.owned, A.ghost):
+        for block in (A.diag, A.offdiag):
             rows, columns, places = A.layout(block)
             values = block.values[places]
             values = values * (of_rows[rows] if isinstance(left, Vector) else of_rows)
@@ -107,8 +107,8 @@ def _factors(A: Blocks, side: Vector | complex | None, desc: Descriptor, name: s
 
 def _store(A: Blocks, places: Sequence[Array], values: Sequence[Array]) -> None:
     """Write values for places of the owned and of the ghost block, if they are finite on all ranks."""
-    parts = list(zip((A.owned, A.ghost), values, places, strict=True))
-    with A.ctx.comm.agreement():
+    parts = list(zip((A.diag, A.offdiag), values, places, strict=True))
+    with A.ctx.comm.collective_errors():
         for part in parts:
             A.require_finite(*part)
     for block, new, where in parts:
@@ -126,7 +126,7 @@ def _places(A: Blocks, rows: Array, columns: Array) -> Array:
     local[is_foreign] = xp.where(ghosts < 0, -1, A.shape[1] + ghosts)
     keys = xp.where(local < 0, -1, A.row_desc.map.to_local(rows).astype(np.int64) * width + local)
 
-    owned, ghost = A.layout(A.owned), A.layout(A.ghost)
+    owned, ghost = A.layout(A.diag), A.layout(A.offdiag)
     stored = xp.concatenate([part.rows.astype(np.int64) * width + part.columns for part in (owned, ghost)])
     found = find(ctx, stored, keys)
     if (found < 0).any():
@@ -135,4 +135,4 @@ def _places(A: Blocks, rows: Array, columns: Array) -> Array:
             f"entry ({rows[first].item()}, {columns[first].item()}), counting from 0, is not in the matrix's pattern: "
             "assemble the matrix with a zero there"
         )
-    return xp.concatenate((owned.places, ghost.places.astype(np.int64) + A.owned.values.size))[found]
+    return xp.concatenate((owned.places, ghost.places.astype(np.int64) + A.diag.values.size))[found]

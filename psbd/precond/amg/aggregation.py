@@ -1,4 +1,5 @@
-"""Groups strongly connected nodes, around an independent set of distance two (Bell, Dalton and Olson, 2012).
+"""Groups strongly connected nodes, around a maximal independent set of distance two, MIS(2) (Bell,
+Dalton and Olson, 2012).
 
 Aggregates cross the ranks' boundaries, so they are as good on any partition. All is collective.
 """
@@ -11,8 +12,8 @@ import numpy as np
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, team_max, team_sum
-from psbd.matrices.algebra.strips import Strip
-from psbd.vectors.vector import scrambled
+from psbd.matrices.algebra.distributed_csr import DistributedCSR
+from psbd.vectors.vector import hashed_random
 
 _OUT, _ROOT = -1, 2**30  # between them lie the priorities of the undecided
 _FIRST_LOOK = 8  # turns, before the host waits to see if all are decided. Few graphs take less
@@ -25,7 +26,7 @@ class Aggregates(NamedTuple):
     counts: list[int]  # how many each rank holds on the next level
 
 
-def strengths(A: Strip, weights: Array, threshold: float, is_signed: bool) -> Array:
+def strengths(A: DistributedCSR, weights: Array, threshold: float, is_signed: bool) -> Array:
     """Return for each entry 0 if it is weak, and else up to 255, for the strongest of its row.
 
     Entry (i, j) counts times `weights[j]`, which include the ghosts'. With `is_signed`, only if it pulls i towards j.
@@ -35,11 +36,11 @@ def strengths(A: Strip, weights: Array, threshold: float, is_signed: bool) -> Ar
     return result
 
 
-def aggregate(A: Strip, strong: Array, least_share: int) -> Aggregates:
-    """Each root takes its neighbours, and then theirs. Ranks are pooled until each holds `least_share` aggregates."""
+def aggregate(A: DistributedCSR, strong: Array, least_share: int) -> Aggregates:
+    """Each root takes its neighbours, and then theirs. Ranks merge until each holds `least_share` aggregates."""
     ctx, xp, csr = A.ctx, A.ctx.backend.xp, A.csr
     states, near, pending = (xp.zeros(size, np.int32) for size in (csr.shape[0], csr.shape[0], 1))
-    csr.each_row(_start, strong, scrambled(A.row_desc, 0), states)
+    csr.each_row(_start, strong, hashed_random(A.row_desc, 0), states)
     for turn in itertools.count(1):
         csr.each_row(_best_neighbour, strong, A.columns.extended(states), near)
         csr.each_row(_decide, strong, A.columns.extended(near), turn, pending, states)
@@ -53,10 +54,10 @@ def aggregate(A: Strip, strong: Array, least_share: int) -> Aggregates:
     for _ in range(2):
         earlier, labels = A.columns.extended(labels), xp.empty_like(labels)
         csr.each_row(_join, strong, earlier, labels)
-    return Aggregates(labels, pooled(counts, least_share))
+    return Aggregates(labels, agglomerate(counts, least_share))
 
 
-def pooled(counts: list[int], least_share: int) -> list[int]:
+def agglomerate(counts: list[int], least_share: int) -> list[int]:
     """Give the first rank of each group the counts of all. Groups double, so they nest from level to level."""
     group = 1
     while group < len(counts) and sum(counts) < least_share * -(-len(counts) // group):

@@ -7,15 +7,15 @@ from contextlib import suppress
 import numpy as np
 
 from psbd.backend import Array
-from psbd.matrices.algebra.strips import Strip
+from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.blocks import Blocks
-from psbd.precond.amg import coarsest, modes
-from psbd.precond.amg.coarsening import Coarsening, Problem
+from psbd.precond.amg import coarsest, near_nullspace
+from psbd.precond.amg.coarsening import Coarsening, LevelProblem
 from psbd.precond.amg.cycle import Cycle, Level
-from psbd.precond.amg.scaling import NO_ENERGY, Scaling
+from psbd.precond.amg.scaling import NO_ENERGY, UnitDiagonal
 from psbd.precond.amg.settings import Settings
 from psbd.precond.amg.spectrum import Lanczos, Spectrum
-from psbd.precond.amg.storage import blank, held, held_vector
+from psbd.precond.amg.storage import blank, to_storage, vector_to_storage
 from psbd.utils.dtypes import DType, real_type, single_type, widened
 from psbd.utils.errors import InputError
 from psbd.vectors import reductions
@@ -31,14 +31,14 @@ class _NeedsDoubleError(Exception):
     """Raised on all ranks, as soon as single precision proves unsafe."""
 
 
-class Builder:
+class HierarchyBuilder:
     """Calling it returns the cycle for the matrix's present values. Collective.
 
     The set-up is in double precision. New values are written into the cycle's arrays, so its recordings stay valid.
     """
 
     def __init__(self, A: Blocks, settings: Settings, definite: bool) -> None:
-        self._A, self._modes, self._settings, self._definite = A, A.modes, settings, definite
+        self._A, self._modes, self._settings, self._definite = A, A.near_nullspace, settings, definite
         self._coarsenings: list[Coarsening | None] = []
         self._tight: set[int] = set()  # the levels whose largest row sum was as good as an estimate
         self._lanczos: dict[int, Lanczos] = {}
@@ -72,7 +72,7 @@ class Builder:
 
     def _build(self, dtype: DType, earlier: Cycle | None) -> Cycle:
         xp, levels, self._is_singular = self._A.backend.xp, [], False
-        problem = Problem(Strip.of(self._A, self._wide), None, 1, xp.ones(self._A.shape[0]))
+        problem = LevelProblem(DistributedCSR.of(self._A, self._wide), None, 1, xp.ones(self._A.shape[0]))
         for depth in itertools.count():
             old = earlier.levels[depth] if earlier else None
             level, radius = self._level(problem, depth, dtype, old)
@@ -83,12 +83,12 @@ class Builder:
                 earlier = old = None
             if not (coarsening := self._coarsenings[depth]):
                 break
-            P, R = coarsening.descend(problem, radius, dtype)
-            levels[-1] = level._replace(P=held(P, dtype, old and old.P), R=held(R, dtype, old and old.R))
+            P, R = coarsening.galerkin_product(problem, radius, dtype)
+            levels[-1] = level._replace(P=to_storage(P, dtype, old and old.P), R=to_storage(R, dtype, old and old.R))
             del P, R
         return earlier or Cycle(levels, self._settings)
 
-    def _aggregates_anew(self, problem: Problem, depth: int) -> bool:
+    def _aggregates_anew(self, problem: LevelProblem, depth: int) -> bool:
         """Aggregates are kept, unless they left out many rows that new values couple, as a longer time step does."""
         rows, is_first = problem.A.row_desc.size, depth == len(self._coarsenings)
         covered = kept.covered if not is_first and (kept := self._coarsenings[depth]) else 0
@@ -99,36 +99,43 @@ class Builder:
             self._coarsenings[depth:] = [fresh]
         return is_new
 
-    def _level(self, problem: Problem, depth: int, dtype: DType, old: Level | None) -> tuple[Level, float]:
+    def _level(self, problem: LevelProblem, depth: int, dtype: DType, old: Level | None) -> tuple[Level, float]:
         """Scale the problem in place. Return its level, without the transfers, and its largest eigenvalue."""
         A, is_finest = problem.A, depth == 0
-        scaling = Scaling.finest(A, self._definite) if is_finest else Scaling.coarse(A, problem.mass, self._noise)
+        scaling = (
+            UnitDiagonal.finest(A, self._definite) if is_finest else UnitDiagonal.coarse(A, problem.mass, self._noise)
+        )
         self._is_singular |= scaling.most == NO_ENERGY
         sums = scaling.apply(A)
-        bound = max(reductions.largest(A.ctx, sums), 1.0)
+        bound = max(reductions.maximum(A.ctx, sums), 1.0)
         if not bound < _OVERFLOWING:
             raise InputError(f"amg finds entries on level {depth} too large against their diagonal: use ilu")
         is_in_range = scaling.least > _SMALL and scaling.most < _LARGE
         self._require_safe(dtype, bound < _LARGE and (is_in_range if is_finest else scaling.least > _LEAST_EIGENVALUE))
 
         target = old.A if old else blank(self._A, dtype) if is_finest else None
-        stored, inverse = held(A, dtype, target, is_often_used=True), None
+        stored, inverse = to_storage(A, dtype, target, is_often_used=True), None
         if is_finest:
-            problem.modes, problem.block_size = modes.finest(self._modes, stored, scaling.right, sums)
+            problem.modes, problem.block_size = near_nullspace.finest(self._modes, stored, scaling.right, sums)
         else:
-            problem.modes, problem.mass = modes.scaled(problem.modes, scaling.right), problem.mass * scaling.right**2
+            problem.modes, problem.mass = (
+                near_nullspace.scaled(problem.modes, scaling.right),
+                problem.mass * scaling.right**2,
+            )
         if A.row_desc.size <= self._settings.coarsest:
             dense, least, is_singular = coarsest.inverse(A, problem.mass, self._noise, self._definite)
             self._is_singular |= is_singular
             self._require_safe(dtype, least > _LEAST_EIGENVALUE)
-            inverse, spectrum = held(dense, dtype, old and old.inverse), Spectrum(bound)
+            inverse, spectrum = to_storage(dense, dtype, old and old.inverse), Spectrum(bound)
         else:
             spectrum = self._spectrum(stored, depth, bound)
 
         real, steps = real_type(dtype), self._steps(spectrum, sums)
-        right = held_vector(scaling.right, real, old and old.right)
-        left = held_vector(scaling.left, dtype if is_finest else real, old and old.left)
-        return Level(stored, left, right, held_vector(steps, real, old and old.steps), inverse=inverse), spectrum.radius
+        right = vector_to_storage(scaling.right, real, old and old.right)
+        left = vector_to_storage(scaling.left, dtype if is_finest else real, old and old.left)
+        return Level(
+            stored, left, right, vector_to_storage(steps, real, old and old.steps), inverse=inverse
+        ), spectrum.radius
 
     def _spectrum(self, A: Blocks, depth: int, bound: float) -> Spectrum:
         if self._definite and depth in self._tight:  # the bound is always safe

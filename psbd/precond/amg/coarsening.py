@@ -8,8 +8,8 @@ from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, team_sum, zero
 from psbd.formats import CSR
-from psbd.matrices.algebra.products import Product, Transposition
-from psbd.matrices.algebra.strips import Strip
+from psbd.matrices.algebra.distributed_csr import DistributedCSR
+from psbd.matrices.algebra.products import SpGEMM, Transposition
 from psbd.precond.amg.aggregation import aggregate, strengths
 from psbd.precond.amg.settings import Settings
 from psbd.precond.amg.tentative import Tentative, incidence
@@ -23,10 +23,10 @@ _MOST_GROWTH = 5  # of A P over A, for as many modes as a node has unknowns
 
 
 @dataclass
-class Problem:
+class LevelProblem:
     """A level's matrix, and what its coarsening must know of it."""
 
-    A: Strip
+    A: DistributedCSR
     modes: Array  # the near null space, with a column for each vector; None until the finest level is scaled
     block_size: int
     mass: Array  # the squared norm that each unknown's basis function has on the finest level
@@ -40,18 +40,18 @@ class Coarsening:
         # A row of any right factor has the columns of all of an aggregate's modes, or of none.
         self._width = max(width for width in range(1, _WIDEST_RUN + 1) if modes % width == 0)
         self.covered = tentative.covered
-        self._smoothing: Product | None = Product(sort, self._width)
+        self._smoothing: SpGEMM | None = SpGEMM(sort, self._width)
         self._transposition: Transposition | None = None
-        self._right, self._left = Product(False, self._width), Product(sort, self._width)
+        self._right, self._left = SpGEMM(False, self._width), SpGEMM(sort, self._width)
 
     @classmethod
-    def of(cls, problem: Problem, settings: Settings, depth: int) -> "Coarsening | None":
+    def of(cls, problem: LevelProblem, settings: Settings, depth: int) -> "Coarsening | None":
         """Aggregate a matrix with a unit diagonal. Return None if it will not coarsen."""
         A, modes, block_size = problem.A, problem.modes, problem.block_size
         ctx, count, strong = A.ctx, modes.shape[1], None
         least_share = -(-int(settings.rows_per_rank) // count)
 
-        def threshold(graph: Strip) -> float:
+        def threshold(graph: DistributedCSR) -> float:
             """Smoothing gives coarse levels long rows of small entries, on which coarsening would stall."""
             length = ctx.comm.sum(graph.csr.nnz) / graph.row_desc.size if depth else 0
             return settings.strength * (_LONG_ROW / max(length, _LONG_ROW)) ** 2
@@ -74,8 +74,13 @@ class Coarsening:
         sort = ctx.backend.asynchronous
         return cls(Tentative(labels, A.row_desc, counts, count), strong if count == 1 else None, sort, count)
 
-    def descend(self, problem: Problem, radius: float, dtype: DType) -> tuple[Strip, Strip]:
-        """Return P and R = P*, in `dtype`, and turn the problem into that of R A P."""
+    def galerkin_product(
+        self, problem: LevelProblem, radius: float, dtype: DType
+    ) -> tuple[DistributedCSR, DistributedCSR]:
+        """Build the smoothed prolongator P, and replace the level's matrix by the Galerkin product P* A P.
+
+        Return P and R = P*, in `dtype`.
+        """
         P, problem.modes = self._prolongator(problem, radius, dtype)
         self._transposition = self._transposition or Transposition(P)
         problem.A = self._right(problem.A, P)  # frees A, before the memory peaks
@@ -86,7 +91,7 @@ class Coarsening:
         problem.A, problem.block_size = self._left(R, problem.A), problem.modes.shape[1]
         return P, R
 
-    def _prolongator(self, problem: Problem, radius: float, dtype: DType) -> tuple[Strip, Array]:
+    def _prolongator(self, problem: LevelProblem, radius: float, dtype: DType) -> tuple[DistributedCSR, Array]:
         """Return P, rounded to `dtype`, and the next level's modes. `radius` bounds the matrix's eigenvalues."""
         A, (T, modes), xp = problem.A, self._tentative(problem.modes), problem.A.ctx.backend.xp
         if self._smoothing:
@@ -104,17 +109,17 @@ class Coarsening:
             is_short = A.ctx.comm.sum(P.csr.nnz) <= limit * rows or rows * P.columns.desc.size <= 1e6
             if self._transposition or is_short or self._right.estimate(A, P) <= limit * entries:
                 return P, modes
-            self._smoothing, self._right = None, Product(False, self._width)
+            self._smoothing, self._right = None, SpGEMM(False, self._width)
         return T.with_values(T.csr.values.astype(dtype)), modes
 
 
-def _node_graph(A: Strip, block_size: int) -> tuple[Strip, Strip]:
+def _node_graph(A: DistributedCSR, block_size: int) -> tuple[DistributedCSR, DistributedCSR]:
     """Return which node each unknown is of, and the Frobenius norms of the blocks. A node may lie on several ranks."""
     ctx, owned = A.ctx, A.row_desc.map.owned_on_device()
     desc = Descriptor.from_owned(owned[owned % block_size == 0] // block_size, ctx)
     nodes = incidence(owned // block_size, A.row_desc, desc)
-    squares = Product()(A.with_values(abs(A.csr.values) ** 2), nodes)
-    graph = Product()(Transposition(nodes)(nodes.csr.values), squares)
+    squares = SpGEMM()(A.with_values(abs(A.csr.values) ** 2), nodes)
+    graph = SpGEMM()(Transposition(nodes)(nodes.csr.values), squares)
     return nodes, graph.with_values(np.sqrt(graph.csr.values))
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from psbd.backend import Array
-from psbd.matrices.algebra.strips import Strip
+from psbd.matrices.algebra.distributed_csr import DistributedCSR
 
 
-def inverse(A: Strip, mass: Array, noise: float, definite: bool) -> tuple[Strip, float, bool]:
+def inverse(A: DistributedCSR, mass: Array, noise: float, definite: bool) -> tuple[DistributedCSR, float, bool]:
     """Return the dense inverse of a small matrix, its least eigenvalue above `noise`, and whether any is below.
 
     Eigenvalues are taken against the masses, so they are like those of the finest level. The ones below `noise` are
@@ -18,7 +18,7 @@ def inverse(A: Strip, mass: Array, noise: float, definite: bool) -> tuple[Strip,
         backend.to_host, (A.csr.row_offsets, A.columns.to_global(A.csr.columns), A.csr.values, mass)
     )
     parts = np.repeat(owned, np.diff(offsets)), columns, values, owned, mass
-    rows, columns, values, order, mass = (ctx.comm.collect(part) for part in parts)
+    rows, columns, values, order, mass = (ctx.comm.gatherv(part) for part in parts)
     if ctx.rank == 0:
         weights, dense = np.empty(size), np.zeros((size, size), values.dtype)
         weights[order] = 1 / np.sqrt(np.where(mass > 0, mass, 1))
@@ -30,7 +30,7 @@ def inverse(A: Strip, mass: Array, noise: float, definite: bool) -> tuple[Strip,
     assert result is not None
     arrays = size * np.arange(owned.size + 1), np.tile(np.arange(size), owned.size), result[owned].ravel()
     offsets, columns, values = map(backend.asarray, arrays)
-    return Strip.of_global(offsets, columns, values, desc, desc), least, is_singular
+    return DistributedCSR.of_global(offsets, columns, values, desc, desc), least, is_singular
 
 
 def _plainly(dense: Array, definite: bool) -> tuple[Array, float, int] | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from psbd.matrices.blocks import Blocks
-from psbd.precond.amg.building import Builder
+from psbd.precond.amg.building import HierarchyBuilder
 from psbd.precond.amg.settings import Settings
 from psbd.precond.base import Preconditioner, Refresh
 
@@ -24,4 +24,4 @@ class AMG(Settings, Preconditioner):
         return 0.55 * nonzeros
 
     def analyse(self, A: Blocks, definite: bool) -> Refresh:
-        return Builder(A, self, definite)
+        return HierarchyBuilder(A, self, definite)

@@ -18,8 +18,8 @@ class LevelSummary:
     def of(cls, A: Blocks, solver: str) -> "LevelSummary":
         """Collective."""
         comm, holders = A.ctx.comm, [rank for rank, count in enumerate(A.row_desc.counts) if count]
-        format = comm.broadcast(A.owned.name, min(holders, default=0))
-        return cls(A.row_desc.size, comm.sum(A.owned.nnz + A.ghost.nnz), len(holders), format, solver)
+        format = comm.broadcast(A.diag.name, min(holders, default=0))
+        return cls(A.row_desc.size, comm.sum(A.diag.nnz + A.offdiag.nnz), len(holders), format, solver)
 
 
 @dataclass(frozen=True)

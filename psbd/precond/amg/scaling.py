@@ -6,7 +6,7 @@ from typing import NamedTuple
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, team_sum, zero
-from psbd.matrices.algebra.strips import Strip
+from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.utils import checks
 from psbd.utils.errors import InputError
 
@@ -14,7 +14,7 @@ _HUGE = 1e308
 NO_ENERGY = 1.7e308
 
 
-class Scaling(NamedTuple):
+class UnitDiagonal(NamedTuple):
     """The factors of the rows and of the columns. They are zero for an unknown that has no energy."""
 
     left: Array
@@ -23,11 +23,11 @@ class Scaling(NamedTuple):
     most: float  # on a coarse level, `NO_ENERGY` if there is such an unknown
 
     @classmethod
-    def finest(cls, A: Strip, definite: bool) -> "Scaling":
+    def finest(cls, A: DistributedCSR, definite: bool) -> "UnitDiagonal":
         """The diagonal becomes positive. If the result must be `definite`, only the sign of all rows can change."""
         ctx, xp = A.ctx, A.ctx.backend.xp
         diagonal, right, least, most = _survey(A, xp.ones(1), 0.0)
-        with ctx.comm.agreement():
+        with ctx.comm.collective_errors():
             if (row := checks.first_non_finite(right)) is not None:
                 raise InputError(
                     f"amg cannot divide by the diagonal entry {diagonal[row].item()} of row {A.row_desc.owned[row]}, "
@@ -42,27 +42,27 @@ class Scaling(NamedTuple):
         return cls(left, right, least, most)
 
     @classmethod
-    def coarse(cls, A: Strip, mass: Array, noise: float) -> "Scaling":
+    def coarse(cls, A: DistributedCSR, mass: Array, noise: float) -> "UnitDiagonal":
         _, factors, least, most = _survey(A, mass, noise)
         return cls(factors, factors, least, most)
 
-    def apply(self, A: Strip) -> Array:
+    def apply(self, A: DistributedCSR) -> Array:
         """Scale the matrix in place, and return each row's sum of magnitudes."""
         sums = A.ctx.backend.xp.empty(self.left.size)
         A.csr.each_row(_scale, self.left, A.columns.extended(self.right), A.csr.values, sums)
         return sums
 
 
-def _survey(A: Strip, mass: Array, noise: float) -> tuple[Array, Array, float, float]:
+def _survey(A: DistributedCSR, mass: Array, noise: float) -> tuple[Array, Array, float, float]:
     """Return the diagonal, the factors and their range. Without `noise`, only a row of zeros has no energy."""
     xp, size, comm = A.ctx.backend.xp, A.csr.shape[0], A.ctx.comm
     diagonal, factors, extremes = xp.empty(size, A.csr.dtype), xp.empty(size), xp.empty((2, size))
     A.csr.each_row(_survey_row, A.csr.values, mass, noise, diagonal, factors, *extremes)
-    least, most = (comm.largest(float(values.max()) if size else -_HUGE) for values in extremes)
+    least, most = (comm.max(float(values.max()) if size else -_HUGE) for values in extremes)
     return diagonal, factors, -least, most
 
 
-def _has_scaled_rows(A: Strip, factors: Array) -> bool:
+def _has_scaled_rows(A: DistributedCSR, factors: Array) -> bool:
     """Whether dividing the rows by the diagonal gives a more symmetric matrix than scaling both sides.
 
     The two are similar, so that is the one with the smaller Frobenius norm.

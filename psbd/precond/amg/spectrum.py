@@ -7,7 +7,7 @@ import numpy as np
 from psbd.backend.steps import in_turn
 from psbd.fusion import dot, norm, select
 from psbd.matrices.blocks import Blocks
-from psbd.vectors.vector import scrambled
+from psbd.vectors.vector import hashed_random
 
 _FIRST_STEPS, _STEPS = 4, 10  # the first often show that the bound is tight
 _SAFETY = 1.08  # the largest Ritz value lies a few percent below the largest eigenvalue
@@ -26,7 +26,7 @@ class Lanczos:
         v, earlier, w = (program.empty(A.shape[0], A.dtype) for _ in range(3))
         table, step, beta = program.empty(3 * _STEPS, real), program.variable(np.dtype("int64")), program.variable()
         with program.section() as self._start:
-            w[:] = program.constant(scrambled(A.row_desc, 0))
+            w[:] = program.constant(hashed_random(A.row_desc, 0))
             v[:] = 0
             beta[:], step[:] = norm(w), 0
         with program.section() as self._iteration:

@@ -4,20 +4,20 @@ from psbd import formats
 from psbd.backend import Array
 from psbd.formats import CSR, Format
 from psbd.formats.runs import lanes_for
-from psbd.matrices.algebra.strips import Strip
+from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.blocks import Blocks
 from psbd.utils.dtypes import DType
 
 _WORTH_CONVERTING = 25_000_000  # entries. With fewer, a GPU takes longer to convert than many cycles gain
 
 
-def held(A: Strip, dtype: DType, target: Blocks | None, is_often_used: bool = False) -> Blocks:
-    """Return a strip as blocks: in `target`, which has its pattern, or in new ones that may share its arrays.
+def to_storage(A: DistributedCSR, dtype: DType, target: Blocks | None, is_often_used: bool = False) -> Blocks:
+    """Return a matrix as blocks: in `target`, which has its pattern, or in new ones that may share its arrays.
 
     Collective.
     """
     if target:
-        for block, part in zip((target.owned, target.ghost), A.parted(), strict=False):
+        for block, part in zip((target.diag, target.offdiag), A.parted(), strict=False):
             block.fill(part)
         return target
     owned, ghost, rows = A.with_values(A.csr.values.astype(dtype, copy=False)).parted()
@@ -28,10 +28,10 @@ def held(A: Strip, dtype: DType, target: Blocks | None, is_often_used: bool = Fa
 def blank(A: Blocks, dtype: DType) -> Blocks:
     """Return a matrix of zeros that shares another's pattern and halo. Not collective."""
     boundary = A.backend.to_host(A.boundary_rows)
-    return Blocks(A.owned.blank(dtype), A.ghost.blank(dtype), boundary, A.row_desc, A.halo, A.format)
+    return Blocks(A.diag.blank(dtype), A.offdiag.blank(dtype), boundary, A.row_desc, A.halo, A.format)
 
 
-def held_vector(vector: Array, dtype: DType, target: Array) -> Array:
+def vector_to_storage(vector: Array, dtype: DType, target: Array) -> Array:
     if target is None:
         return vector.astype(dtype)
     target[:] = vector

@@ -4,8 +4,8 @@ import numpy as np
 
 from psbd.backend import Array
 from psbd.formats.runs import offsets_of
+from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.algebra.products import Transposition
-from psbd.matrices.algebra.strips import Strip
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.index_maps import Ranges
 
@@ -27,9 +27,9 @@ class Tentative:
             indices = (modes * labels[self._rows, None] + ctx.backend.xp.arange(modes)).ravel()
             offsets = modes * self._members.csr.row_offsets.astype(np.int64)
             desc = Descriptor(Ranges([modes * count for count in counts], ctx))
-            self._pattern = Strip.of_global(offsets, indices, ones[:0], row_desc, desc)
+            self._pattern = DistributedCSR.of_global(offsets, indices, ones[:0], row_desc, desc)
 
-    def __call__(self, modes: Array) -> tuple[Strip, Array]:
+    def __call__(self, modes: Array) -> tuple[DistributedCSR, Array]:
         """Return T, and the coarse modes that it takes to these. Several are orthonormalised on each aggregate.
 
         One that depends on the others there gives a column of zeros.
@@ -60,8 +60,10 @@ class Tentative:
         return result
 
 
-def incidence(labels: Array, row_desc: Descriptor, col_desc: Descriptor) -> Strip:
+def incidence(labels: Array, row_desc: Descriptor, col_desc: Descriptor) -> DistributedCSR:
     """Return the matrix with a 1 in each row's column `labels`, unless that is negative."""
     backend, is_member = row_desc.ctx.backend, labels >= 0
     indices = labels if is_member.all() else labels[is_member]
-    return Strip.of_global(offsets_of(backend, is_member), indices, backend.xp.ones(indices.size), row_desc, col_desc)
+    return DistributedCSR.of_global(
+        offsets_of(backend, is_member), indices, backend.xp.ones(indices.size), row_desc, col_desc
+    )

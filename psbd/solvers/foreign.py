@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from psbd.backend import Backend
-from psbd.comm import Communicator, Launch
+from psbd.comm import Communicator, Launcher
 from psbd.context import DEVICES, Context, chosen_backend
 from psbd.matrices.matrix import Matrix
 from psbd.matrices.matvec import as_array, as_vectors, require_one_rank, whole_array
 from psbd.matrices.operators import Function, Linear, LinearOperator
 from psbd.precond import Inverse, Preconditioner
-from psbd.solvers.choice import Auto
+from psbd.solvers.auto import Auto
 from psbd.utils import arrays, checks
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
@@ -65,7 +65,7 @@ def adopted_matrix(A: Any, M: Any, device: str) -> Linear:
     elif device == "auto" and (_is_function(A) or _is_function(M)):
         device = "cpu"
     # A program that has its data on a GPU has chosen that GPU. Otherwise the ranks of a node spread over them.
-    ctx = _context(device, None if arrays.is_on_gpu(A) else Launch.current().node_rank)
+    ctx = _context(device, None if arrays.is_on_gpu(A) else Launcher.current().node_rank)
     return _linear(A, Descriptor.block(A.shape[0] if len(A.shape) else 0, ctx), "A")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from psbd.backend import Array
-from psbd.matrices.blocks import Blocks, Modes
+from psbd.matrices.blocks import Blocks, NearNullSpace
 from psbd.precond.amg.aggregation import DOMINANT
 from psbd.utils import checks
 from psbd.utils.dtypes import widened
@@ -24,7 +24,7 @@ def rigid_body_modes(coordinates: Any, desc: Descriptor) -> MultiVector:
     """
     ctx = checks.instance(desc, Descriptor, "desc").ctx
     xp, size = ctx.backend.xp, desc.local_size
-    with ctx.comm.agreement():
+    with ctx.comm.collective_errors():
         points = ctx.backend.asarray(checks.numeric_array(coordinates, "the coordinates"))
         if points.ndim != 2 or points.shape[1] not in (2, 3) or points.dtype.kind == "c":
             raise InputError(f"the coordinates must be real, in 2 or 3 columns, not {points.dtype} of {points.shape}")
@@ -53,7 +53,7 @@ def rigid_body_modes(coordinates: Any, desc: Descriptor) -> MultiVector:
     return MultiVector(xp.stack(vectors).T, desc)
 
 
-def finest(given: Modes | None, A: Blocks, factors: Array, sums: Array) -> tuple[Array, int]:
+def finest(given: NearNullSpace | None, A: Blocks, factors: Array, sums: Array) -> tuple[Array, int]:
     """Return the modes and the block size for A, which is the user's matrix scaled by `factors`. Collective.
 
     `sums` are those of the magnitudes in each row of A.
@@ -72,7 +72,7 @@ def finest(given: Modes | None, A: Blocks, factors: Array, sums: Array) -> tuple
     result = scaled(modes, factors)
     for column in result.T:
         column /= reductions.norm(ctx, column, np.inf) or 1
-    if vectors is None and block_size == 1 and reductions.largest(ctx, -result[:, 0].real) > -0.9:
+    if vectors is None and block_size == 1 and reductions.maximum(ctx, -result[:, 0].real) > -0.9:
         products = [_energy(A, candidate[:, 0] * (sums > 1 + DOMINANT)) for candidate in (result, modes)]
         result = modes if products[0] > max(2 * products[1], 1e-5) else result
     return result, block_size

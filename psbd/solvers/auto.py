@@ -35,12 +35,12 @@ class Auto:
             checks.magnitude(self.memory, "memory")
 
 
-class Rung(NamedTuple):
+class Candidate(NamedTuple):
     method: Method
     preconditioner: Preconditioner | Inverse
 
 
-class Ladder:
+class FallbackPlan:
     """The choices to try in turn, from cheap to strong. What the user chose stands in all. Methods are collective."""
 
     def __init__(self, A: Linear, method: Method | Auto, preconditioner: Preconditioner | Inverse | Auto) -> None:
@@ -53,60 +53,64 @@ class Ladder:
             self._M = Identity()
         self._version = -1
         self._traits: Traits | None = None
-        self._rungs: list[Rung] = []
+        self._candidates: list[Candidate] = []
 
-    def current(self, A: Linear) -> list[Rung]:
-        """Return the rungs for the matrix's present values.
+    def current(self, A: Linear) -> list[Candidate]:
+        """Return the candidates for the matrix's present values.
 
-        New values of the same traits keep their order. A solve goes on from the rung that last converged, so one that
-        moved in front of that would be tried last.
+        New values of the same traits keep their order. A solve goes on from the candidate that last converged, so one
+        that moved in front of that would be tried last.
         """
         if self._version != A.version:
-            rungs = self._rungs
+            candidates = self._candidates
             if self._M is not None:
-                rungs = [Rung(method, self._M) for method in ([self._method] if self._method else _methods(A, self._M))]
+                candidates = [
+                    Candidate(method, self._M) for method in ([self._method] if self._method else _methods(A, self._M))
+                ]
             elif (traits := Traits.of(A)) != self._traits:
-                rungs, self._traits = _rungs(A, traits, self._may_use_lu), traits
-            self._rungs = list(dict.fromkeys(Rung(self._method or method, M) for method, M in rungs))
+                candidates, self._traits = _candidates(A, traits, self._may_use_lu), traits
+            self._candidates = list(dict.fromkeys(Candidate(self._method or method, M) for method, M in candidates))
             self._version = A.version
-        return self._rungs
+        return self._candidates
 
-    def fitted(self, A: Linear, rung: Rung) -> Rung:
-        """Return a rung within the bound on memory, or raise InputError. The user's own choices are not counted."""
-        ctx, (method, M), itemsize = A.ctx, rung, widened(A.dtype).itemsize
+    def fitted(self, A: Linear, candidate: Candidate) -> Candidate:
+        """Return a candidate within the bound on memory, or raise. The user's own choices are not counted."""
+        ctx, (method, M), itemsize = A.ctx, candidate, widened(A.dtype).itemsize
         is_light = self._M is not None or (isinstance(M, Preconditioner) and M.is_light)
         if self._memory is None and is_light and (self._method or method.vectors <= GMRES().vectors):
-            return rung
+            return candidate
         entry = 48 + 5 * itemsize  # of the factors, with their copies during the set-up
         needed = 0.0 if self._method else method.vectors * A.row_desc.local_size * itemsize
         if self._M is None and isinstance(A, Matrix) and isinstance(M, Preconditioner):
-            needed += M.entries(A.blocks.owned.nnz) * entry
+            needed += M.entries(A.blocks.diag.nnz) * entry
         devices = ctx.comm.allgather((ctx.comm.node, ctx.backend.card))
         share = ctx.backend.free_memory() / 2 / devices.count(devices[ctx.rank])
-        spare = -ctx.comm.largest(needed - (share if self._memory is None else self._memory))
+        spare = -ctx.comm.max(needed - (share if self._memory is None else self._memory))
         if spare < 0:
             raise InputError(f"the solver would pass the bound on a rank's memory by {math.ceil(-spare):,} bytes")
         if self._M is None and isinstance(M, LU):
-            return Rung(method, LU(max(1, min(M.max_entries, math.floor(spare / entry)))))
-        return rung
+            return Candidate(method, LU(max(1, min(M.max_entries, math.floor(spare / entry)))))
+        return candidate
 
 
-def _rungs(A: Linear, traits: Traits, may_use_lu: bool) -> list[Rung]:
+def _candidates(A: Linear, traits: Traits, may_use_lu: bool) -> list[Candidate]:
     exact = [LU()] * may_use_lu
     early = exact * (A.shape[0] <= _SMALL)
     firm, strong = (Schwarz(*pair) if A.ctx.size > 1 else pair[1] for pair in ((1, _FIRM), (3, _STRONG)))
     # Multigrid comes first where it is sure to fit, and else after the lightest choice.
     multigrid = [AMG()] * (A.shape[0] > _SMALL and traits.has_one_sign)
     order = -1 if multigrid and isinstance(A, Matrix) and is_elliptic(A) else 1
-    rungs = []
+    candidates = []
     if traits.may_be_definite:
-        rungs += [Rung(CG(), M) for M in (*[Jacobi(), *multigrid][::order], IC(), *early, firm, *exact, strong)]
+        candidates += [
+            Candidate(CG(), M) for M in (*[Jacobi(), *multigrid][::order], IC(), *early, firm, *exact, strong)
+        ]
     if traits.is_hermitian and traits.has_full_diagonal:
-        rungs += [Rung(MINRES(), Jacobi())]
-    rungs += [Rung(BiCGSTAB(), M) for M in [ILU(), *multigrid * (not traits.is_hermitian)][::order]]
-    rungs += [*(Rung(GMRES(50), M) for M in (*early, firm, *exact)), Rung(GMRES(150), strong)]
-    light = [Rung(MINRES(), L1Jacobi())] * traits.is_hermitian
-    return [*rungs, *light, Rung(BiCGSTABL(4), Jacobi() if traits.has_full_diagonal else Identity())]
+        candidates += [Candidate(MINRES(), Jacobi())]
+    candidates += [Candidate(BiCGSTAB(), M) for M in [ILU(), *multigrid * (not traits.is_hermitian)][::order]]
+    candidates += [*(Candidate(GMRES(50), M) for M in (*early, firm, *exact)), Candidate(GMRES(150), strong)]
+    light = [Candidate(MINRES(), L1Jacobi())] * traits.is_hermitian
+    return [*candidates, *light, Candidate(BiCGSTABL(4), Jacobi() if traits.has_full_diagonal else Identity())]
 
 
 def _methods(A: Linear, M: Preconditioner | Inverse) -> list[Method]:

@@ -1,4 +1,4 @@
-"""The product of two sparse matrices on one device, row by row (Gustavson, 1978)."""
+"""SpGEMM: the product of two sparse matrices on one device, row by row (Gustavson, 1978)."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from psbd.formats.runs import run_of_each, scattered
 from psbd.fusion import Scratch, run_twin
 from psbd.utils.errors import InputError
 
-_KERNELS = "psbd.formats.kernels.product"
+_KERNELS = "psbd.formats.kernels.spgemm"
 _SHARED_BYTES = 2**16  # for the tables of one thread block
 _STORE_BYTES = 2**28  # for all tables that are too large for that
 _MOST_SLOTS = 2**30

@@ -30,7 +30,7 @@ class Footprint:
         self.written |= other.written
 
 
-class Draft:
+class KernelBuilder:
     """A kernel in the making: vector statements of one length, and after them scalar statements."""
 
     def __init__(self, guard: Value | None) -> None:

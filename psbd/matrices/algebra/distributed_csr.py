@@ -16,23 +16,23 @@ from psbd.utils.dtypes import DType
 from psbd.vectors.descriptor import Descriptor
 
 
-class Strip(NamedTuple):
+class DistributedCSR(NamedTuple):
     csr: CSR
     row_desc: Descriptor
     columns: Columns
 
     @classmethod
-    def of(cls, A: Blocks, dtype: DType | None = None) -> "Strip":
+    def of(cls, A: Blocks, dtype: DType | None = None) -> "DistributedCSR":
         """Join a matrix's blocks. Unless a type is given, it may share their values. Not collective."""
         owned, ghost = (
-            block if isinstance(block, CSR) and dtype is None else block.to_csr(dtype) for block in (A.owned, A.ghost)
+            block if isinstance(block, CSR) and dtype is None else block.to_csr(dtype) for block in (A.diag, A.offdiag)
         )
         return cls(beside(owned, ghost, A.boundary_rows), A.row_desc, A.columns)
 
     @classmethod
     def of_global(
         cls, offsets: Array, indices: Array, values: Array, row_desc: Descriptor, col_desc: Descriptor
-    ) -> "Strip":
+    ) -> "DistributedCSR":
         """Make one of compressed rows with global columns. Collective."""
         columns = Columns.holding(col_desc, indices)
         shape = row_desc.local_size, columns.size
@@ -42,10 +42,10 @@ class Strip(NamedTuple):
     def ctx(self) -> Context:
         return self.row_desc.ctx
 
-    def with_values(self, values: Array) -> "Strip":
+    def with_values(self, values: Array) -> "DistributedCSR":
         return self._replace(csr=self.csr.with_values(values))
 
-    def pattern(self) -> "Strip":
+    def pattern(self) -> "DistributedCSR":
         """Return it without values."""
         return self.with_values(self.ctx.backend.xp.empty(0, self.csr.dtype))
 

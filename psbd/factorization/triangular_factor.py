@@ -18,13 +18,13 @@ from psbd.utils.dtypes import DType
 _MOST_SWEEPS = 12  # about where an exact solve becomes the quicker
 
 
-class Triangle:
+class TriangularFactor:
     """I + N for a strict triangle N, whose pattern is fixed. What depends on the pattern alone is worked out once."""
 
     def __init__(self, N: CSR, lower: bool) -> None:
         self.N, self._lower = N, lower
         self._converted: Diagonals | Format | None = None
-        self._inverses: dict[int, tuple[Triangle, patterns.Placement]] = {}
+        self._inverses: dict[int, tuple[TriangularFactor, patterns.Placement]] = {}
 
     def set_values(self, values: Array) -> None:
         self.N.values = values
@@ -60,17 +60,17 @@ class Triangle:
                 return count
         return None
 
-    def mirror(self, pivots: Array) -> "Triangle":
+    def mirror(self, pivots: Array) -> "TriangularFactor":
         """Return I + D N* inv(D), for the diagonal matrix D of the pivots."""
         mirror, sources, rows = self._mirror
         mirror.set_values(self.N.values[sources].conj() * (pivots[rows] / pivots[mirror.N.columns]))
         return mirror
 
-    def sparse_inverse(self, power: int) -> "Triangle":
+    def sparse_inverse(self, power: int) -> "TriangularFactor":
         """Return I + W, where I - W is the left inverse on the pattern of N's powers up to `power`."""
         if power not in self._inverses:
             pattern = patterns.of_powers(self.N, power)
-            inverse = Triangle(pattern.with_values(pattern.values), self._lower)
+            inverse = TriangularFactor(pattern.with_values(pattern.values), self._lower)
             self._inverses[power] = inverse, patterns.Placement(self.N, pattern)
         inverse, placement = self._inverses[power]
         N, W, values, size = self.N, inverse.N, placement(self.N.values), self.N.shape[0]
@@ -85,8 +85,8 @@ class Triangle:
         return Substitution(self.N, self._lower)
 
     @cached_property
-    def _mirror(self) -> tuple["Triangle", Array, Array]:
+    def _mirror(self) -> tuple["TriangularFactor", Array, Array]:
         N = self.N
         places = N.with_values(narrowed(N.backend.xp.arange(N.nnz), N.nnz)).transposed()
-        mirror = Triangle(places.with_values(N.values), not self._lower)
+        mirror = TriangularFactor(places.with_values(N.values), not self._lower)
         return mirror, places.values, patterns.rows_of(places).astype(np.int32)
