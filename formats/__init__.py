@@ -5,13 +5,13 @@ from psbd.formats.auto import Choice, Profile, choose
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR, Sorting
 from psbd.formats.dense import Dense
+from psbd.formats.device_map import DeviceMap
 from psbd.formats.ell import ELL
 from psbd.formats.grouping import Grouping
 from psbd.formats.hdia import HDIA
 from psbd.formats.hll import HLL
 from psbd.formats.hyb import HYB
 from psbd.formats.making import FORMAT_NAMES, FORMATS, build, check_name, from_arrays, from_matrix, from_triplets
-from psbd.formats.operator import Operator
 from psbd.formats.spgemm import multiply
 from psbd.formats.triangular import TriangularSolver
 
@@ -26,9 +26,9 @@ __all__ = [
     "AdaptiveCSR",
     "Choice",
     "Dense",
+    "DeviceMap",
     "Format",
     "Grouping",
-    "Operator",
     "Profile",
     "Sorting",
     "TriangularSolver",

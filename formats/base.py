@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from psbd.backend import Array
-from psbd.formats.operator import Operator
+from psbd.formats.device_map import DeviceMap
 from psbd.formats.raw import RawArrays, checked_base
 from psbd.formats.runs import narrowed, spread
 from psbd.fusion import Buffer, Late, Rows, RowTotals, Several, Source, Value, select
@@ -33,7 +33,7 @@ class Parameters(NamedTuple):
     mean_row_length: float
 
 
-class Format(Operator):
+class Format(DeviceMap):
     """A sparse matrix on one device, with 32-bit column indices. Its pattern never changes.
 
     A format gives its conversion from CSR, its `layout`, its `rows` and its raw arrays.
@@ -226,6 +226,10 @@ class Format(Operator):
 
         rows, columns, values = self.triplets()
         return CSR.from_triplets(self.backend, (self.shape[1], self.shape[0]), columns, rows, values)
+
+    def adjoint(self) -> Format:
+        transposed = self.transposed()
+        return transposed.with_values(transposed.values.conj()).convert("auto")
 
     def convert(self, format: str) -> Format:
         """Return a copy in another format, on the same device."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from psbd.backend import Array
 from psbd.formats.csr import CSR
-from psbd.formats.operator import Operator
+from psbd.formats.device_map import DeviceMap
 from psbd.formats.runs import narrowed, run_of_each, spread
 from psbd.fusion import Buffer, Value, as_argument, select
 
@@ -12,7 +12,7 @@ _MOST_DIAGONALS = 16
 _MOST_PADDING = 1.3
 
 
-class Diagonals(Operator):
+class Diagonals(DeviceMap):
     """Its product reads no index. HDIA must wait for its own, which a triangle's short rows do not hide.
 
     Padding multiplies entries of x by zero, so a NaN in x may spread further than in a format.

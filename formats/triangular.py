@@ -8,7 +8,7 @@ import numpy as np
 from psbd.backend import Array
 from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.formats.base import Format
-from psbd.formats.operator import Operator
+from psbd.formats.device_map import DeviceMap
 from psbd.formats.runs import lanes_for, narrowed, offsets_of, runs_and_places
 from psbd.fusion import Buffer, Program, Scratch, Value, as_value
 from psbd.utils import checks
@@ -19,7 +19,7 @@ _KERNELS = "psbd.formats.kernels.triangular"
 FEWEST_WAITING_LANES = 8
 
 
-class TriangularSolver(Operator):
+class TriangularSolver(DeviceMap):
     """The inverse of a matrix's lower or upper triangle, with its stored diagonal or with ones.
 
     The analysis, done once, gives each row a level: one more than the highest among the rows that it depends on.

@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 from psbd.backend import cpu_backend
 from psbd.backend.codegen.kernel import Twin
 from psbd.factorization.patterns import rows_of
-from psbd.factorization.stages import Chain, Permutation, Scaling, Stage
 from psbd.formats import CSR, Sorting
-from psbd.fusion import Scratch, run_twin
+from psbd.fusion import Chain, LinearMap, Permutation, Scaling, Scratch, run_twin
 
 _SMALL = 0.01  # of a diagonal entry, once the largest in each row and column is 1
 _WIDEST_PRICE = 100.0  # as a logarithm. Prices can grow along a chain of rows, until their factors would overflow
@@ -62,7 +61,7 @@ class Arrangement:
     def of(self, A: CSR) -> CSR:
         return self._sorting.matrix(A.values * self._left[rows_of(A)] * self._right[A.columns])
 
-    def around(self, inverse: Stage) -> Stage:
+    def around(self, inverse: LinearMap) -> LinearMap:
         """Return A's inverse, given B's."""
         before, after = Permutation(self._backend, self.rows), Permutation(self._backend, self._places)
         return Chain(Scaling(self._left), before, inverse, after, Scaling(self._right))

@@ -7,9 +7,9 @@ import numpy as np
 
 from psbd.backend import Array, Backend, cpu_backend
 from psbd.backend.codegen.kernel import Twin
-from psbd.factorization.stages import Chain, Permutation, Scaling, Stage, Substitution
+from psbd.factorization.triangular_inverses import Substitution
 from psbd.formats import CSR
-from psbd.fusion import run_twin
+from psbd.fusion import Chain, LinearMap, Permutation, Scaling, run_twin
 from psbd.utils.dtypes import widened
 from psbd.utils.errors import InputError
 
@@ -39,7 +39,7 @@ class CompleteFactoriser:
         self._most_entries, self._numbers = most_entries, numbers
         self._order: Any = None
 
-    def __call__(self, A: CSR) -> Stage:
+    def __call__(self, A: CSR) -> LinearMap:
         from scipy.sparse import csr_array, diags_array, eye_array, tril, triu
 
         backend, n = A.backend, A.shape[0]

@@ -10,10 +10,9 @@ from psbd.backend import Array
 from psbd.factorization.arrangement import Arrangement
 from psbd.factorization.elimination import Elimination
 from psbd.factorization.patterns import Placement
-from psbd.factorization.stages import Chain, Scaling, Stage
 from psbd.factorization.triangular_factor import TriangularFactor
 from psbd.formats import CSR
-from psbd.fusion import Routines
+from psbd.fusion import Chain, LinearMap, Routines, Scaling
 from psbd.utils import checks
 from psbd.utils.dtypes import DType, single_type, widened
 from psbd.utils.errors import InputError
@@ -46,7 +45,7 @@ class IncompleteFactoriser:
         self._recipe, self._definite, self._numbers = recipe, definite, numbers
         self._is_analysed = self._needs_shift = False
 
-    def __call__(self, A: CSR) -> Stage:
+    def __call__(self, A: CSR) -> LinearMap:
         dtype, A = A.dtype, A.with_values(A.values.astype(widened(A.dtype), copy=False))
         with np.errstate(all="ignore"):
             if not self._is_analysed:
@@ -82,7 +81,7 @@ class IncompleteFactoriser:
         self._placement, self._elimination = Placement(A, pattern), Elimination(pattern)
         self._is_analysed = True
 
-    def _attempt(self, A: CSR, shift: float, dtype: DType) -> Stage | int:
+    def _attempt(self, A: CSR, shift: float, dtype: DType) -> LinearMap | int:
         """Return the inverse of the arranged matrix, or a row in which the factorisation fails."""
         A = self._arrangement.of(A) if self._arrangement else A
         xp, elimination, values = A.backend.xp, self._elimination, self._placement(A.values)
@@ -120,7 +119,7 @@ class IncompleteFactoriser:
 
     def _inverses(
         self, triangles: list[TriangularFactor], may_sweep: bool, tolerance: float, dtype: DType
-    ) -> list[Stage]:
+    ) -> list[LinearMap]:
         given = 1 if self._recipe.power else self._recipe.sweeps
         counts = [given or (triangle.sweeps_for(tolerance) if may_sweep else None) for triangle in triangles]
         sweeps = [count for count in counts if count is not None]
@@ -135,10 +134,10 @@ class IncompleteFactoriser:
         return [triangle.inverse_by_sweeps(count, dtype) for triangle, count in zip(triangles, sweeps, strict=True)]
 
 
-def _unstable_row(A: CSR, inverse: Stage) -> int | None:
+def _unstable_row(A: CSR, inverse: LinearMap) -> int | None:
     """Return where the inverse of a scaled matrix is far off for a trial vector. Good pivots do not rule that out."""
     xp = A.backend.xp
     trial, result = xp.sin(1.3 * xp.arange(A.shape[0]) + 1).astype(A.dtype), xp.empty(A.shape[0], A.dtype)
-    Routines(A.backend).run(inverse.record_into, trial, result)
+    Routines(A.backend).run(inverse.record, trial, result)
     is_stable = abs(A @ result - trial) < _UNSTABLE
     return None if is_stable.all() else int(is_stable.argmin())

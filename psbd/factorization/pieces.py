@@ -7,10 +7,10 @@ import numpy as np
 
 from psbd.backend import Array
 from psbd.factorization import patterns
-from psbd.factorization.stages import Stage
 from psbd.formats import CSR
+from psbd.fusion import LinearMap
 
-Factoriser: TypeAlias = Callable[[CSR], Stage]  # for matrices of one pattern on one device
+Factoriser: TypeAlias = Callable[[CSR], LinearMap]  # for matrices of one pattern on one device
 
 _TINY = 1e-12
 
@@ -25,7 +25,7 @@ class PieceFactoriser:
         self._factorise = factorise
         self._places: tuple[CSR, patterns.Placement, Array] | None = None
 
-    def __call__(self, A: CSR, whole_rows: Array) -> Stage:
+    def __call__(self, A: CSR, whole_rows: Array) -> LinearMap:
         """`whole_rows` are the sums of each row's magnitudes before the cut, or None to take the piece as it is."""
         if whole_rows is None:
             return self._factorise(A)

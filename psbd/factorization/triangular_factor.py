@@ -8,11 +8,11 @@ from psbd import formats
 from psbd.backend import Array
 from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.factorization import patterns
-from psbd.factorization.stages import Stage, Substitution, Sweeps
+from psbd.factorization.triangular_inverses import Substitution, Sweeps
 from psbd.formats import CSR, Format
 from psbd.formats.dia import Diagonals
 from psbd.formats.runs import lanes_for, narrowed
-from psbd.fusion import run_twin
+from psbd.fusion import LinearMap, run_twin
 from psbd.utils.dtypes import DType
 
 _MOST_SWEEPS = 12  # about where an exact solve becomes the quicker
@@ -35,11 +35,11 @@ class TriangularFactor:
         """The rows, each behind those that it depends on."""
         return self._substitution.solver.order
 
-    def exact_inverse(self) -> Stage:
+    def exact_inverse(self) -> LinearMap:
         self._substitution.solver.refresh()
         return self._substitution
 
-    def inverse_by_sweeps(self, count: int, dtype: DType) -> Stage:
+    def inverse_by_sweeps(self, count: int, dtype: DType) -> LinearMap:
         values = self.N.values.astype(dtype)
         if self._converted is None or self._converted.dtype != dtype:
             N = self.N.with_values(values)

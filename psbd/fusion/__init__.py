@@ -1,6 +1,7 @@
 """Records NumPy-looking vector code, and fuses it into as few kernels as its dependences allow."""
 
 from psbd.fusion.basis import Basis
+from psbd.fusion.maps import Chain, LinearMap, Permutation, ProductMap, Scaling
 from psbd.fusion.norms import SafeNorm, dot, norm, squared_norm
 from psbd.fusion.program import Allreduce, Program
 from psbd.fusion.routines import Routines, run_twin
@@ -22,14 +23,19 @@ __all__ = [
     "Allreduce",
     "Basis",
     "Buffer",
+    "Chain",
     "Deferred",
     "Input",
     "Late",
+    "LinearMap",
+    "Permutation",
+    "ProductMap",
     "Program",
     "Routines",
     "RowTotals",
     "Rows",
     "SafeNorm",
+    "Scaling",
     "Scratch",
     "Several",
     "Source",

@@ -58,9 +58,9 @@ class Program:
 
     def temporary(self, key: Hashable, size: int, dtype: DType) -> Temporary:
         """Return memory that all callers with one key share. It holds a value until the next of them writes it."""
-        if (key, dtype) not in self._temporaries:
-            self._temporaries[key, dtype] = self.empty(size, dtype).cell
-        return Temporary(self, self._temporaries[key, dtype])
+        if (key, size, dtype) not in self._temporaries:
+            self._temporaries[key, size, dtype] = self.empty(size, dtype).cell
+        return Temporary(self, self._temporaries[key, size, dtype])
 
     def variable(self, dtype: DType = FLOAT64) -> Variable:
         """Return a new scalar, zero at first: int64, float64 or complex128."""

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from psbd.backend import Array
-from psbd.factorization.stages import Scaling
-from psbd.fusion import Buffer, Input, Value
+from psbd.fusion import Buffer, Input, Scaling, Value
 from psbd.krylov.method import Method
 from psbd.krylov.progress import Progress
 from psbd.krylov.system import Norms, residual_routine
@@ -37,7 +36,7 @@ class Recurrence:
         self._diagonal: Array = None
         if weights is not None and operators.precondition is unpreconditioned and not method.is_stationary:
             self._diagonal = weights.copy()
-            operators = operators._replace(precondition=Scaling(self._diagonal).record)
+            operators = operators._replace(precondition=Scaling(self._diagonal).applied_to)
             adjoints = adjoints and adjoints._replace(precondition=operators.precondition)
         equilibration = Equilibration(weights, scales_rows=not method.needs_definite) if is_scaled else None
         work = self._work = Workspace(A.row_desc, dtype, operators, adjoints, equilibration)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psbd.backend import Array
-from psbd.formats import Format, Operator
+from psbd.formats import DeviceMap, Format
 from psbd.formats.runs import round_up
 from psbd.fusion import Buffer, Late, Value
 from psbd.halo import Exchange
@@ -34,7 +34,7 @@ class NearNullSpace(NamedTuple):
     block_size: int
 
 
-class Blocks(Operator):
+class Blocks(DeviceMap):
     """The rows split in two, as in PETSc and hypre: `diag` has this rank's columns, and `offdiag` the other ranks'.
 
     Row k of `offdiag` is the local row `boundary_rows[k]`, and its column k is the global column `halo.indices[k]`.

@@ -10,8 +10,7 @@ from typing import ClassVar, TypeAlias
 import numpy as np
 
 from psbd.backend import Phase
-from psbd.factorization.stages import Chain, Stage
-from psbd.fusion import Value
+from psbd.fusion import Chain, LinearMap, Value
 from psbd.matrices.blocks import Blocks
 from psbd.matrices.matrix import Matrix
 from psbd.matrices.matvec import ArrayProducts
@@ -23,7 +22,7 @@ from psbd.utils.copying import Distributed
 from psbd.utils.dtypes import DType
 from psbd.vectors.vector import Vector
 
-Refresh: TypeAlias = Callable[[], Stage]  # builds a preconditioner from a matrix's present values. Collective
+Refresh: TypeAlias = Callable[[], LinearMap]  # builds a preconditioner from a matrix's present values. Collective
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ class Inverse(ArrayProducts, Distributed):
         source = M.blocks if isinstance(M, Matrix) else M
         return cls("matrix" if isinstance(M, Matrix) else "function", source, partial(Multiplication, source))
 
-    def stage(self) -> Stage:
+    def stage(self) -> LinearMap:
         """Return what applies it. New values give another object, unless they fit this one's arrays. Collective."""
         if self.version != self._source.version:
             with self.desc.ctx.backend.phase(Phase.SET_UP):
@@ -111,7 +110,7 @@ class Inverse(ArrayProducts, Distributed):
         exponent = 0 if isinstance(stage, Multiplication) else math.frexp(r.norm(math.inf))[1]
         scale = 2.0 ** max(-1000, min(exponent, 1000)) if abs(exponent) > 20 and given.dtype.char in "dD" else 1
         self.desc.ctx.comm.checkpoint()
-        self._routines.run(stage.record_into, given if scale == 1 else given / scale, out)
+        self._routines.run(stage.record, given if scale == 1 else given / scale, out)
         if scale != 1:
             out *= scale
         return Vector(out, self.desc)
@@ -123,16 +122,16 @@ class Inverse(ArrayProducts, Distributed):
         return f"<psbd.Inverse: {self.name}, {self.desc.size} rows on {self.desc.ctx.device}>"
 
 
-class Multiplication(Stage):
+class Multiplication(LinearMap):
     """The product with a distributed matrix or a user's operator."""
 
     def __init__(self, A: Blocks | LinearOperator) -> None:
         self._A = A
 
-    def record(self, r: Value) -> Value:
-        out = self.result_for(r, self._A.row_desc.local_size, self._A.dtype)
+    def applied_to(self, r: Value) -> Value:
+        out = self.temporary(r, self._A.row_desc.local_size, self._A.dtype)
         self._A.record(self.stored(r), out)
         return out
 
-    def adjoint(self) -> Stage:
+    def adjoint(self) -> LinearMap:
         return Multiplication(Matrix(self._A).H.blocks if isinstance(self._A, Blocks) else self._A.H)

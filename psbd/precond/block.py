@@ -9,9 +9,9 @@ from psbd.backend import Array
 from psbd.factorization import patterns
 from psbd.factorization.incomplete import IncompleteFactoriser, Recipe
 from psbd.factorization.pieces import Factoriser, PieceFactoriser
-from psbd.factorization.stages import Stage
 from psbd.formats import CSR
 from psbd.formats.runs import narrowed
+from psbd.fusion import LinearMap
 from psbd.matrices.algebra.norms import row_sums
 from psbd.matrices.blocks import Blocks
 from psbd.precond.base import Preconditioner, Refresh
@@ -35,7 +35,7 @@ class Factorisation(Preconditioner):
             sorting, places = A.diag.sorted_layout()
             pattern = sorting.of_sorted(narrowed(places, A.diag.values.size))
 
-        def refresh() -> Stage:
+        def refresh() -> LinearMap:
             is_safe = definite or A.ctx.size == 1  # every piece of a definite matrix is definite
             whole_rows = None if is_safe else row_sums(A, absolute=True).local
             with A.ctx.comm.collective_errors():

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from psbd.backend import Array
-from psbd.factorization.stages import Stage
-from psbd.fusion import Value, as_argument
+from psbd.fusion import LinearMap, Value, as_argument
 from psbd.matrices.blocks import Blocks
 from psbd.matrices.matrix import Matrix
 from psbd.precond.base import Preconditioner, Refresh
@@ -42,7 +41,7 @@ class Chebyshev(Preconditioner):
             object.__setattr__(self, "bounds", bounds)
 
     def analyse(self, A: Blocks, definite: bool) -> Refresh:
-        def refresh() -> Stage:
+        def refresh() -> LinearMap:
             inverse = inverse_diagonal(A, self.name)
             return _Polynomial(A, inverse, int(self.degree), self.bounds or self._estimated(A, inverse))
 
@@ -55,16 +54,16 @@ class Chebyshev(Preconditioner):
         return max(float(ritz.real.min(initial=highest)) / _SAFETY, highest / (4 * (self.degree + 1) ** 2)), highest
 
 
-class _Polynomial(Stage):
+class _Polynomial(LinearMap):
     """Chebyshev's three-term recurrence. Each term is one kernel, which overwrites the term before the last."""
 
     def __init__(self, A: Blocks, inverse: Array, degree: int, bounds: tuple[float, float]) -> None:
         self._A, self._inverse, self._degree, self._bounds = A, inverse, degree, bounds
 
-    def record(self, r: Value) -> Value:
+    def applied_to(self, r: Value) -> Value:
         (low, high), A, r = self._bounds, self._A, self.stored(r)
         centre, radius, inverse = (high + low) / 2, (high - low) / 2, r.program.constant(self._inverse)
-        z, earlier = (self.result_for(r, A.shape[0], A.dtype, number) for number in range(2))
+        z, earlier = (self.temporary(r, A.shape[0], A.dtype, number) for number in range(2))
         z[:] = as_argument(1 / centre) * inverse * r
         rho = radius / centre
         for term in range(self._degree):
@@ -74,7 +73,7 @@ class _Polynomial(Stage):
             z, earlier = earlier, z
         return z
 
-    def adjoint(self) -> Stage:
+    def adjoint(self) -> LinearMap:
         return _Polynomial(Matrix(self._A).H.blocks, self._inverse.conj(), self._degree, self._bounds)
 
 

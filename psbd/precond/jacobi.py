@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from psbd.backend import Array
-from psbd.factorization.stages import Scaling, Stage
+from psbd.fusion import LinearMap, Scaling
 from psbd.matrices.algebra.norms import row_sums
 from psbd.matrices.blocks import Blocks
 from psbd.precond.base import Preconditioner, Refresh
@@ -22,7 +22,7 @@ class Jacobi(Preconditioner):
     is_light = True
 
     def analyse(self, A: Blocks, definite: bool) -> Refresh:
-        def refresh() -> Stage:
+        def refresh() -> LinearMap:
             inverse = inverse_diagonal(A, self.name)
             return Scaling(abs(inverse) if definite else inverse)
 
@@ -40,7 +40,7 @@ class L1Jacobi(Preconditioner):
     is_light = True
 
     def analyse(self, A: Blocks, definite: bool) -> Refresh:
-        def refresh() -> Stage:
+        def refresh() -> LinearMap:
             sums = row_sums(A, absolute=True).local
             with A.ctx.comm.collective_errors(), np.errstate(all="ignore"):
                 diagonal, sums = A.diag.diagonal(), sums.astype(real_type(A.dtype))

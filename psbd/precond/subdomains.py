@@ -6,8 +6,8 @@ import numpy as np
 
 from psbd.factorization.complete import CompleteFactoriser, require_small
 from psbd.factorization.pieces import Factoriser, PieceFactoriser
-from psbd.factorization.stages import Chain, Product, Stage
 from psbd.formats import CSR, Sorting
+from psbd.fusion import Chain, LinearMap
 from psbd.matrices.algebra import norms, products, rows
 from psbd.matrices.algebra.overlap import Overlap
 from psbd.matrices.assembly import Triplets, assemble
@@ -49,11 +49,13 @@ class Schwarz(Preconditioner):
         indices = np.sort(overlap.indices)  # layers at the end would be a poor order to eliminate in
         places = backend.asarray(np.searchsorted(indices, overlap.indices))
         extension = _extension(A, indices)
-        back: Stage = Multiplication(products.transposed(extension, False, "csr")) if definite else _own_part(extension)
+        back: LinearMap = (
+            Multiplication(products.transposed(extension, False, "csr")) if definite else _own_part(extension)
+        )
         factorise = PieceFactoriser(self.solver.factoriser(definite, backend.asarray(indices).__getitem__))
         sortings: list[Sorting] = []
 
-        def refresh() -> Stage:
+        def refresh() -> LinearMap:
             matrix = overlap.matrix("csr")
             whole_rows = None if definite else extension.apply(norms.row_sums(A, absolute=True).local)
             with comm.collective_errors():
@@ -90,7 +92,7 @@ class LU(Factorisation):
         gather = _extension(A, indices)
         scatter, factorise = products.transposed(gather, False, "csr"), self.factoriser(definite, lambda rows: rows)
 
-        def refresh() -> Stage:
+        def refresh() -> LinearMap:
             S = rows.wanted_rows(A, indices).sorted_indices()
             with comm.collective_errors():
                 whole = CSR(backend, (indices.size,) * 2, *map(backend.asarray, (S.indptr, S.indices, S.data)))
@@ -106,6 +108,6 @@ def _extension(A: Blocks, indices: Indices) -> Blocks:
     return assemble(Triplets(desc.map.owned_on_device(), xp.asarray(indices), ones), desc, A.col_desc, "csr")
 
 
-def _own_part(extension: Blocks) -> Stage:
+def _own_part(extension: Blocks) -> LinearMap:
     with extension.ctx.comm.collective_errors():
-        return Product(extension.diag.transposed())
+        return extension.diag.transposed()

@@ -4,7 +4,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from psbd.backend import Phase
-from psbd.factorization.stages import Chain, Stage
+from psbd.fusion import Chain, LinearMap
 from psbd.krylov import Driver, Method, Operators, Progress, Reason, Recurrence
 from psbd.krylov.workspace import unpreconditioned
 from psbd.matrices.matrix import Matrix
@@ -36,7 +36,7 @@ class Preparation:
     def __init__(self, method: Method, preconditioner: Preconditioner | Inverse, inverse: Inverse) -> None:
         self.method, self.preconditioner, self.inverse = method, preconditioner, inverse
         self._idle: dict[Variant, Recurrence] = {}
-        self._stage: Stage | None = None
+        self._stage: LinearMap | None = None
         self._versions = -1, -1
 
     @classmethod
@@ -81,8 +81,10 @@ class Preparation:
         if isinstance(A, Matrix):
             _kept.pop(A, None)
         with A.ctx.backend.phase(Phase.SET_UP):
-            operators = Operators(A.record, unpreconditioned if self.inverse.name == Identity.name else stage.record)
-            adjoints = Operators(A.H.record, stage.adjoint().record) if method.needs_adjoints else None
+            operators = Operators(
+                A.record, unpreconditioned if self.inverse.name == Identity.name else stage.applied_to
+            )
+            adjoints = Operators(A.H.record, stage.adjoint().applied_to) if method.needs_adjoints else None
             with comm.collective_errors():
                 recurrence = Recurrence(A, method, variant.dtype, operators, adjoints, variant.is_scaled)
             recurrence.capture()

@@ -90,7 +90,7 @@ def test_a_gpu_sweeps_only_where_that_is_provably_enough(ctx, monkeypatch, large
     monkeypatch.setattr(ctx.backend, "asynchronous", True)
     monkeypatch.setattr(incomplete, "_LARGE", large)
     swept, exact = (psbd.ILU().set_up(A) for A in (easy, hard))
-    assert [type(M.stage().stages[0]).__name__ for M in (swept, exact)] == ["Sweeps", "Substitution"]
+    assert [type(M.stage().maps[0]).__name__ for M in (swept, exact)] == ["Sweeps", "Substitution"]
     expected = by_blocks(easy, ilu_inverse) @ whole(r)
     assert abs(whole(swept @ r) - expected).max() <= 2 * tolerance * expected.max()
     ones = psbd.Vector.from_global(np.ones(300), hard.row_desc)
@@ -195,7 +195,7 @@ def test_adjoints(ctx, preconditioner, rng):
     A = psbd.Matrix.from_global(general_matrix(rng, 30, complex), ctx)
     u, v = (psbd.Vector.from_global(random_values(rng, 30, complex), A.row_desc) for _ in range(2))
     M, out = psbd.precond.PRECONDITIONERS[preconditioner]().set_up(A), v.copy()
-    Routines(ctx.backend).run(M.stage().adjoint().record_into, v.local, out.local)
+    Routines(ctx.backend).run(M.stage().adjoint().record, v.local, out.local)
     assert out.dot(u) == pytest.approx(v.dot(M @ u), rel=1e-12)
 
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psbd.backend import Array
-from psbd.factorization.stages import Stage
-from psbd.fusion import Buffer, Value, as_argument, as_value
+from psbd.fusion import Buffer, LinearMap, Value, as_argument, as_value
 from psbd.matrices.blocks import Blocks
 from psbd.matrices.matrix import Matrix
 from psbd.precond.amg.report import Hierarchy, LevelSummary
@@ -26,7 +25,7 @@ class Level(NamedTuple):
     inverse: Blocks | None = None
 
 
-class Cycle(Stage):
+class Cycle(LinearMap):
     """Each smoothing step, residual and transfer is one kernel, with the vector work around it.
 
     So with two steps a level takes four products with A, and one each with R and P.
@@ -38,14 +37,14 @@ class Cycle(Stage):
         summaries = [LevelSummary.of(level.A, "direct" if level.inverse else settings.smoother) for level in levels]
         self.hierarchy = Hierarchy.of(summaries, settings.cycle, levels[0].A.dtype.name)
 
-    def record(self, r: Value) -> Value:
+    def applied_to(self, r: Value) -> Value:
         top = self.levels[0]
         left, right = (r.program.constant(side).with_precision_of(r.dtype) for side in (top.left, top.right))
         b = self._vector(r.with_precision_of(top.A.dtype), 0, "b")
         b[:] = left * r
         return (right * self._solve(0, b)).astype(np.promote_types(r.dtype, top.A.dtype))
 
-    def adjoint(self) -> Stage:
+    def adjoint(self) -> LinearMap:
         def adjoint(level: Level) -> Level:
             A, inverse = (M and Matrix(M).H.blocks for M in (level.A, level.inverse))
             assert A

@@ -1,13 +1,12 @@
 """The product y = alpha A x + beta y, for anything that can record A x."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from psbd.backend import Array, Backend
-from psbd.fusion import Buffer, Routines, Value
+from psbd.fusion import Buffer, ProductMap, Routines, Value
 from psbd.utils import checks
 from psbd.utils.dtypes import SCALAR_TYPES, DType, widened
 from psbd.utils.errors import InputError
@@ -15,8 +14,8 @@ from psbd.utils.errors import InputError
 Multiply = Callable[[Array, Array, Any, Any], None]  # takes x, out, alpha, and beta or None
 
 
-class Operator(ABC):
-    """A linear map between arrays on one device."""
+class DeviceMap(ProductMap):
+    """A linear map that can also be applied at once, to arrays on one device."""
 
     def __init__(self, backend: Backend, shape: tuple[int, int], dtype: DType) -> None:
         self.backend = backend
@@ -24,9 +23,9 @@ class Operator(ABC):
         self.dtype = dtype
         self._routines = Routines(backend)
 
-    @abstractmethod
-    def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
-        """Record `out = alpha A x + plus`, summed in the widest type of A, x and out."""
+    @property
+    def result_size(self) -> int:
+        return self.shape[0]
 
     def apply(self, x: Array, out: Array = None, alpha: complex = 1, beta: complex = 0) -> Array:
         """Return `alpha A x + beta out`, in `out` if it is given. With `beta = 0`, `out` is not read.
