@@ -7,16 +7,48 @@ from psbd import formats, gallery, linalg
 from psbd.comm import end_job_on_failure
 from psbd.context import Context
 from psbd.io import read_matrix, read_system, read_vector, write_matrix, write_vector
-from psbd.krylov import CG, CG1, CGS, FCG, FGMRES, GCR, GMRES, MINRES, BiCG, BiCGSTAB, BiCGSTABL, Reason, Richardson
+from psbd.krylov import (
+    CG,
+    CG1,
+    CGS,
+    FCG,
+    FGMRES,
+    GCR,
+    GMRES,
+    MINRES,
+    BiCG,
+    BiCGSTAB,
+    BiCGSTABL,
+    Method,
+    Reason,
+    Richardson,
+    Workspace,
+)
 from psbd.matrices.builder import MatrixBuilder, VectorBuilder
 from psbd.matrices.matrix import Matrix
-from psbd.matrices.operators import LinearOperator
-from psbd.precond import AINV, AMG, IC, ILU, ILUT, LU, Chebyshev, Identity, Inverse, Jacobi, L1Jacobi, Schwarz
-from psbd.precond.amg import Hierarchy, rigid_body_modes
+from psbd.matrices.operators import LinearOperator, Operator
+from psbd.precond import (
+    AINV,
+    AMG,
+    IC,
+    ILU,
+    ILUT,
+    LU,
+    Chebyshev,
+    Hierarchy,
+    Identity,
+    Inverse,
+    Jacobi,
+    L1Jacobi,
+    Preconditioner,
+    Schwarz,
+)
+from psbd.precond.amg import Prolongators, rigid_body_modes
 from psbd.solvers.attempts import Attempt
 from psbd.solvers.auto import Auto
 from psbd.solvers.result import Result
-from psbd.solvers.solver import Solver, solve
+from psbd.solvers.solve import solve
+from psbd.solvers.solver import Solver
 from psbd.utils.errors import ConvergenceError, InputError, PerformanceWarning
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.ghosts import Halo
@@ -57,8 +89,12 @@ __all__ = [
     "LinearOperator",
     "Matrix",
     "MatrixBuilder",
+    "Method",
     "MultiVector",
+    "Operator",
     "PerformanceWarning",
+    "Preconditioner",
+    "Prolongators",
     "Reason",
     "Result",
     "Richardson",
@@ -66,6 +102,7 @@ __all__ = [
     "Solver",
     "Vector",
     "VectorBuilder",
+    "Workspace",
     "dots",
     "formats",
     "gallery",

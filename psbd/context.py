@@ -68,6 +68,17 @@ class Context(Handle):
         return chosen_backend(self.comm, device, self.comm.node_rank if node_rank is None else node_rank)
 
 
+class Alone(Context):
+    """The calling process as a group of its own. It leaves MPI alone, whose start waits for the job's other ranks."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        super().__init__(Communicator(), backend.name)
+
+    def _backend(self, device: str) -> Backend:
+        return self.backend
+
+
 def chosen_backend(comm: Communicator, device: str, node_rank: int | None) -> Backend:
     """Return the back end for a device's name. `auto` warns on rank 0 if it has to leave a GPU unused. Collective."""
     if device == "cpu":

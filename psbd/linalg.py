@@ -22,9 +22,7 @@ from psbd.krylov import CG, GMRES, MINRES, BiCGSTAB, Method, Reason
 from psbd.krylov.progress import Observer
 from psbd.matrices.builder import MatrixBuilder
 from psbd.matrices.matrix import Matrix
-from psbd.matrices.matvec import ArrayProducts, as_array, as_vectors, whole_array
-from psbd.matrices.operators import Linear, LinearOperator
-from psbd.matrices.traits import Traits
+from psbd.matrices.operators import LinearOperator, Operator
 from psbd.solvers.foreign import adopted_matrix, adopted_preconditioner, device_for
 from psbd.solvers.options import Limits
 from psbd.solvers.result import Result
@@ -33,6 +31,7 @@ from psbd.utils import arrays, checks
 from psbd.utils.dtypes import widened
 from psbd.utils.errors import InputError
 from psbd.vectors.vector import Vector
+from psbd.vectors.whole_arrays import as_array, as_vectors, whole_array
 
 __all__ = ["FAILURES", "bicgstab", "cg", "gmres", "minres"]
 
@@ -53,9 +52,38 @@ def cg(
     callback: Callback = None,
     device: str = "auto",
 ) -> tuple[Any, int]:
-    """Solve a Hermitian definite system by conjugate gradients, in at most `maxiter` iterations, by default 10 n.
+    """Solve a Hermitian definite system by conjugate gradients.
 
-    `callback(xk)` is given the iterate after each one.
+    Parameters
+    ----------
+    A : sparse matrix, array or linear operator
+        Of SciPy, CuPy or psbd.
+    b, x0 : array or Vector
+        The right-hand side, and the first guess, by default zero. `x0="Mb"` stands for the product of M and b.
+    rtol, atol : float
+        It has converged once |b - A x| <= max(rtol |b|, atol).
+    maxiter : int, optional
+        By default 10 times the number of rows.
+    M : matrix, linear operator, str or Preconditioner, optional
+        The approximate inverse of A, or a name such as "amg".
+    callback : callable, optional
+        Is given the iterate after each iteration.
+    device : {"auto", "cpu", "cuda"}
+
+    Returns
+    -------
+    x : array or Vector
+        Of the kind that b is.
+    info : int
+        0 if it has converged, the number of iterations if they did not suffice, and one of `FAILURES` otherwise.
+
+    Examples
+    --------
+    >>> import numpy as np, psbd, scipy.sparse as sp
+    >>> S = sp.diags_array([-1.0, 4.0, -1.0], offsets=[-1, 0, 1], shape=(50, 50))
+    >>> x, info = psbd.linalg.cg(S, S @ np.ones(50), rtol=1e-10, M="jacobi")
+    >>> info, np.allclose(x, 1)
+    (0, True)
     """
     return _System(A, b, x0, M, callback, device).iterate(CG(), _limits(rtol, maxiter, atol))
 
@@ -72,7 +100,16 @@ def bicgstab(
     callback: Callback = None,
     device: str = "auto",
 ) -> tuple[Any, int]:
-    """Solve any nonsingular system by BiCGSTAB. The arguments are those of `cg`."""
+    """Solve any nonsingular system by BiCGSTAB. The arguments are those of `cg`.
+
+    Examples
+    --------
+    >>> import numpy as np, psbd, scipy.sparse as sp
+    >>> S = sp.diags_array([-2.0, 4.0, -1.0], offsets=[-1, 0, 1], shape=(50, 50))
+    >>> x, info = psbd.linalg.bicgstab(S, S @ np.ones(50), rtol=1e-10, M="ilu")
+    >>> info, np.allclose(x, 1)
+    (0, True)
+    """
     return _System(A, b, x0, M, callback, device).iterate(BiCGSTAB(), _limits(rtol, maxiter, atol))
 
 
@@ -92,14 +129,32 @@ def minres(
     show: bool = False,
     device: str = "auto",
 ) -> tuple[Any, int]:
-    """Solve (A - shift I) x = b by MINRES, for a Hermitian A and a definite M. `maxiter` is 5 n by default.
+    """Solve (A - shift I) x = b by MINRES, for a Hermitian A and a definite M.
 
-    `tol` is CuPy's name for `rtol`. `check` refuses an A or M that is not Hermitian, and `show` prints the outcome.
+    The results and the other parameters are those of `cg`, but `maxiter` is 5 times the number of rows by default.
+
+    Parameters
+    ----------
+    shift : float, default 0
+    tol : float, optional
+        CuPy's name for `rtol`.
+    check : bool, default False
+        Whether to refuse an A or M that is not Hermitian.
+    show : bool, default False
+        Whether to print the outcome.
+
+    Examples
+    --------
+    >>> import numpy as np, psbd, scipy.sparse as sp
+    >>> S = sp.diags_array([-1.0, 4.0, -1.0], offsets=[-1, 0, 1], shape=(50, 50))
+    >>> x, info = psbd.linalg.minres(S, S @ np.ones(50) - 1, shift=1, rtol=1e-10)
+    >>> info, np.allclose(x, 1)
+    (0, True)
     """
     system = _System(A, b, x0, M, callback, device)
     system.shift(shift)
     for name, operand in (("A", system.A), ("M", system.M)) if check else ():
-        if isinstance(operand, Matrix | LinearOperator) and not Traits.of(operand).is_hermitian:
+        if isinstance(operand, Operator) and not operand.is_hermitian:
             raise InputError(f"minres needs a symmetric or Hermitian {name}, but this one is neither")
     answer = system.iterate(MINRES(), _limits(rtol if tol is None else tol, maxiter, atol), per_row=5)
     if show and system.A.ctx.rank == 0:
@@ -121,10 +176,25 @@ def gmres(
     callback_type: str | None = None,
     device: str = "auto",
 ) -> tuple[Any, int]:
-    """Solve any nonsingular system by GMRES, in at most `maxiter` cycles (10 n) of `restart` iterations (20).
+    """Solve any nonsingular system by restarted GMRES. The results and the other parameters are those of `cg`.
 
-    With the `callback_type` "x", `callback` is given the iterate after each cycle. With "pr_norm" it is given the
-    relative residual after each iteration. The default, "legacy", is the same but makes `maxiter` count iterations.
+    Parameters
+    ----------
+    restart : int, default 20
+        The iterations of a cycle.
+    maxiter : int, optional
+        The most cycles, by default 10 times the number of rows.
+    callback_type : {"x", "pr_norm", "legacy"}, optional
+        With "x", `callback` is given the iterate after each cycle. With "pr_norm" it is given the relative residual
+        after each iteration. The default, "legacy", is the same but makes `maxiter` count iterations.
+
+    Examples
+    --------
+    >>> import numpy as np, psbd, scipy.sparse as sp
+    >>> S = sp.diags_array([-2.0, 4.0, -1.0], offsets=[-1, 0, 1], shape=(50, 50))
+    >>> x, info = psbd.linalg.gmres(S, S @ np.ones(50), rtol=1e-10, restart=30)
+    >>> info, np.allclose(x, 1)
+    (0, True)
     """
     system = _System(A, b, x0, M, callback, device)
     with system.A.ctx.comm.collective_errors():
@@ -175,17 +245,16 @@ class _System:
     result: Result
 
     def __init__(self, A: Any, b: Any, x0: Any, M: Any, callback: Callback, device: str) -> None:
-        self.A: Linear = adopted_matrix(A, M, device_for(A, b, device))
+        self.A = adopted_matrix(A, M, device_for(A, b, device))
         self._given, self._callback = b, callback
         with self.A.ctx.comm.collective_errors():
-            if isinstance(self.A, Matrix):
-                self.A.blocks.require_square("a solve")
+            self.A.require_square("a solve")
             if not (callback is None or callable(callback)):
                 raise InputError(f"callback must be a function, not {type(callback).__name__}")
             self.M = adopted_preconditioner(M, self.A)
             self._b = self._vector(b, "b")
             self._x0 = None if x0 is None or isinstance(x0, str) else self._vector(x0, "x0")
-            if isinstance(x0, str) and (x0 != "Mb" or not (M is None or isinstance(self.M, ArrayProducts))):
+            if isinstance(x0, str) and (x0 != "Mb" or not (M is None or isinstance(self.M, Operator))):
                 raise InputError(f"x0 must be an array, or 'Mb' if M is a matrix or an operator, not {x0!r}")
         if self.A.ctx.comm.same(isinstance(x0, str), "whether x0 is 'Mb'"):
             self._x0 = self._b if M is None else self.M @ self._b

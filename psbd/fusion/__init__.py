@@ -5,6 +5,7 @@ from psbd.fusion.maps import Chain, LinearMap, Permutation, ProductMap, Scaling
 from psbd.fusion.norms import SafeNorm, dot, norm, squared_norm
 from psbd.fusion.program import Allreduce, Program
 from psbd.fusion.routines import Routines, run_twin
+from psbd.fusion.subprogram import Subprogram
 from psbd.fusion.twins import Late, Rows, RowTotals, Scratch, Several, Source, as_argument
 from psbd.fusion.values import (
     Buffer,
@@ -39,6 +40,7 @@ __all__ = [
     "Scratch",
     "Several",
     "Source",
+    "Subprogram",
     "Temporary",
     "Value",
     "Variable",

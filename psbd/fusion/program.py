@@ -28,7 +28,7 @@ class Program:
 
     def __init__(self, backend: Backend, allreduce: Allreduce | None = None) -> None:
         self.backend = backend
-        self.nbytes = 0  # of the arrays from `empty`
+        self.subprograms: dict[Hashable, Any] = {}  # see `subprogram.call`
         self._allreduce = allreduce
         self._state = self._zeros(2 * _SLOTS, FLOAT64)
         self._local_sums = self._zeros(2 * _SLOTS, FLOAT64) if allreduce else self._state
@@ -53,7 +53,6 @@ class Program:
         return Buffer(self, self._constants.setdefault(id(array), Cell(array, array.dtype, is_array=True)))
 
     def empty(self, size: int, dtype: DType) -> Buffer:
-        self.nbytes += size * dtype.itemsize
         return self.buffer(self.backend.xp.empty(size, dtype))
 
     def temporary(self, key: Hashable, size: int, dtype: DType) -> Temporary:
@@ -97,7 +96,7 @@ class Program:
         With `like`, its `shared` parts are those of a section that has this as its `unless`.
         """
         self._steps, self._guard, self._builder = [], unless, KernelBuilder(unless)
-        self._shared_guard = like if unless is None else unless
+        self._shared_guard = unless if like is None else like
         try:
             yield self._steps
             self._finish_sums()
@@ -107,12 +106,15 @@ class Program:
             self._guard = self._shared_guard = None
 
     def shared(self, key: Hashable, record: Callable[[], None]) -> None:
-        """Add the statements that `record` makes, which take no sum. It is called once for all uses of one key."""
+        """Add the statements that `record` makes. It is called once for all uses of one key."""
         self._cut()
         steps, guard, own = self._steps, self._guard, self._shared_guard
         if (key := (key, None if own is None else own.slot)) not in self._shared:
             self._steps, self._guard, self._builder = [], own, KernelBuilder(own)
+            earlier_sums = self._sum_slots
             record()
+            if self._sum_slots > earlier_sums:
+                self._finish_sums()
             self._cut()
             self._shared[key], self._guard, self._builder = self._steps, guard, KernelBuilder(guard)
         steps += self._shared[key]

@@ -13,7 +13,7 @@ from psbd.krylov.recurrence import Recurrence
 from psbd.krylov.richardson import Richardson
 from psbd.krylov.stopping import CRITERIA, Reason, StoppingCriterion
 from psbd.krylov.system import System
-from psbd.krylov.workspace import Operators
+from psbd.krylov.workspace import Operators, Workspace
 
 __all__ = [
     "CG",
@@ -40,6 +40,7 @@ __all__ = [
     "Richardson",
     "StoppingCriterion",
     "System",
+    "Workspace",
 ]
 
 METHODS: dict[str, type[Method]] = {

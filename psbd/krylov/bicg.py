@@ -9,7 +9,15 @@ from psbd.krylov.workspace import Stop, Workspace
 
 @dataclass(frozen=True)
 class BiCG(Method):
-    """Biconjugate gradients (Fletcher, 1976), for any nonsingular matrix. It stores the adjoints of A and of M."""
+    """Biconjugate gradients (Fletcher, 1976), for any nonsingular matrix. It stores the adjoints of A and of M.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, psbd.BiCG(), "ilu").converged
+    True
+    """
 
     name = "bicg"
     needs_adjoints = True
@@ -45,7 +53,15 @@ class BiCG(Method):
 
 @dataclass(frozen=True)
 class CGS(Method):
-    """Conjugate gradients squared (Sonneveld, 1989), preconditioned on the right, for any nonsingular matrix."""
+    """Conjugate gradients squared (Sonneveld, 1989), preconditioned on the right, for any nonsingular matrix.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, psbd.CGS(), "ilu").converged
+    True
+    """
 
     name = "cgs"
 

@@ -12,6 +12,13 @@ class BiCGSTAB(Method):
     """BiCGSTAB (van der Vorst, 1992), preconditioned on the right, for any nonsingular matrix.
 
     An iteration is two products, five kernels and three reductions.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, psbd.BiCGSTAB(), "ilu").converged
+    True
     """
 
     name = "bicgstab"

@@ -17,6 +17,18 @@ class BiCGSTABL(Method):
 
     After every l steps of BiCG it minimises the residual over a polynomial of degree l, which copes with eigenvalues
     far from the real axis. Each step is two products, and counts as an iteration.
+
+    Parameters
+    ----------
+    degree : int, default 2
+        That of the polynomial that each cycle minimises the residual with, up to 8.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, psbd.BiCGSTABL(degree=4), "jacobi").converged
+    True
     """
 
     name = "bicgstabl"

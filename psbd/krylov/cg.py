@@ -13,6 +13,13 @@ class CG(Method):
 
     An iteration is three kernels and two reductions. Beside the product it moves 8 vectors, or 10 with Jacobi:
     each step of x is taken when p is next updated, so that p is read once for both.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, psbd.CG(), "jacobi").converged
+    True
     """
 
     name = "cg"
@@ -53,7 +60,15 @@ class CG(Method):
 
 @dataclass(frozen=True)
 class CG1(Method):
-    """CG with one reduction an iteration (Chronopoulos and Gear, 1989). It moves two more vectors than CG."""
+    """CG with one reduction an iteration (Chronopoulos and Gear, 1989). It moves two more vectors than CG.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, psbd.CG1(), "jacobi").converged
+    True
+    """
 
     name = "cg1"
     needs_definite = True
@@ -91,7 +106,15 @@ class CG1(Method):
 
 @dataclass(frozen=True)
 class FCG(Method):
-    """Flexible CG (Notay, 2000), for a preconditioner that varies. Each direction is conjugate to the one before."""
+    """Flexible CG (Notay, 2000), for a preconditioner that varies. Each direction is conjugate to the one before.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, psbd.FCG(), psbd.Solver(A, "cg", "jacobi", maxiter=3)).converged
+    True
+    """
 
     name = "fcg"
     needs_definite = True

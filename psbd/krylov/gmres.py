@@ -33,6 +33,18 @@ class GMRES(Restarted):
     """GMRES (Saad and Schultz, 1986).
 
     A vector is multiplied before it is normalised, and joins the basis in the product's kernel, which saves a pass.
+
+    Parameters
+    ----------
+    restart : int, default 30
+        The iterations of a cycle. Each keeps a vector.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, psbd.GMRES(restart=50), "ilu").converged
+    True
     """
 
     name = "gmres"
@@ -69,7 +81,20 @@ class GMRES(Restarted):
 
 @dataclass(frozen=True)
 class FGMRES(GMRES):
-    """Flexible GMRES (Saad, 1993), for a preconditioner that varies."""
+    """Flexible GMRES (Saad, 1993), for a preconditioner that varies.
+
+    Parameters
+    ----------
+    restart : int, default 30
+        The iterations of a cycle. Each keeps two vectors.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, psbd.FGMRES(restart=20), psbd.Solver(A, "gmres", "jacobi", maxiter=4)).converged
+    True
+    """
 
     name = "fgmres"
     is_flexible = True
@@ -80,6 +105,18 @@ class GCR(Restarted):
     """Generalised conjugate residuals (Eisenstat, Elman and Schultz, 1983), also for a preconditioner that varies.
 
     Only the products are orthogonalised. Their directions are kept as they come, and combined at a restart.
+
+    Parameters
+    ----------
+    restart : int, default 30
+        The iterations of a cycle. Each keeps two vectors.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, psbd.GCR(restart=20), "ilu").converged
+    True
     """
 
     name = "gcr"

@@ -12,6 +12,13 @@ class MINRES(Method):
     """MINRES (Paige and Saunders, 1975), for a Hermitian matrix, definite or not, and a definite preconditioner.
 
     It minimises the residual in the preconditioner's norm. The residual itself is updated too, to judge its 2-norm.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, psbd.MINRES(), "l1-jacobi").converged
+    True
     """
 
     name = "minres"

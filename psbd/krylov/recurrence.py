@@ -11,8 +11,8 @@ from psbd.fusion import Buffer, Input, Scaling, Value
 from psbd.krylov.method import Method
 from psbd.krylov.progress import Progress
 from psbd.krylov.system import Norms, residual_routine
-from psbd.krylov.workspace import HISTORY, Equilibration, Operators, Stop, Workspace, unpreconditioned
-from psbd.matrices.operators import Linear
+from psbd.krylov.workspace import HISTORY, Equilibration, Operators, Stop, Workspace
+from psbd.matrices.operators import Operator
 from psbd.utils.dtypes import DType, real_type, widened
 
 _BETWEEN_GLANCES = 0.1  # seconds, between the calls of a context's watcher
@@ -30,14 +30,20 @@ class Recurrence:
     """
 
     def __init__(
-        self, A: Linear, method: Method, dtype: DType, operators: Operators, adjoints: Operators | None, is_scaled: bool
+        self,
+        A: Operator,
+        method: Method,
+        dtype: DType,
+        operators: Operators,
+        adjoints: Operators | None,
+        is_scaled: bool,
     ) -> None:
         weights = A.ctx.backend.xp.ones(A.row_desc.local_size, real_type(dtype)) if is_scaled else None
         self._diagonal: Array = None
-        if weights is not None and operators.precondition is unpreconditioned and not method.is_stationary:
+        if weights is not None and operators.M is None and not method.is_stationary:
             self._diagonal = weights.copy()
-            operators = operators._replace(precondition=Scaling(self._diagonal).applied_to)
-            adjoints = adjoints and adjoints._replace(precondition=operators.precondition)
+            operators = operators._replace(M=Scaling(self._diagonal))
+            adjoints = adjoints and adjoints._replace(M=operators.M)
         equilibration = Equilibration(weights, scales_rows=not method.needs_definite) if is_scaled else None
         work = self._work = Workspace(A.row_desc, dtype, operators, adjoints, equilibration)
         program, r, wide = work.program, work.r.cell.data, widened(dtype)
@@ -60,7 +66,6 @@ class Recurrence:
         self._start = program.backend.runner(prepare + work.steps["start"])
         self._step = program.backend.runner(work.steps["iteration"])
         self._finish = program.backend.runner(work.steps["finish"])
-        self.nbytes = program.nbytes
 
     def capture(self) -> None:
         """Prepare the replay of the iteration, before the first solve."""

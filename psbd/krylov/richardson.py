@@ -10,7 +10,20 @@ from psbd.utils import checks
 
 @dataclass(frozen=True)
 class Richardson(Method):
-    """x += damping M (b - A x). It converges only if the preconditioner alone is a good enough inverse."""
+    """x += damping M (b - A x). It converges only if the preconditioner alone is a good enough inverse.
+
+    Parameters
+    ----------
+    damping : float, default 1
+        The factor of each step.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, psbd.Richardson(damping=0.9), "amg").converged
+    True
+    """
 
     name = "richardson"
     is_stationary = True

@@ -15,7 +15,18 @@ CRITERIA = ("auto", "rhs", "scaled", "initial", "backward")
 
 
 class Reason(StrEnum):
-    """Why a solve ended, or one of the attempts of `auto`."""
+    """Why a solve ended, or one of the attempts of `auto`.
+
+    Each member equals its name in lower case. After a failure, `Result.advice` says what to try.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> reason = psbd.solve(A, b).reason
+    >>> reason is psbd.Reason.CONVERGED, reason == "converged"
+    (True, True)
+    """
 
     CONVERGED = "converged"
     ITERATION_LIMIT = "iteration_limit"

@@ -11,7 +11,7 @@ from psbd.fusion import Buffer, SafeNorm, Variable, as_value, squared_norm
 from psbd.matrices.algebra.norms import row_totals
 from psbd.matrices.analysis import Analysis, SolveSingular
 from psbd.matrices.matrix import Matrix
-from psbd.matrices.operators import Linear
+from psbd.matrices.operators import Operator
 from psbd.utils.dtypes import widened
 from psbd.vectors import reductions
 from psbd.vectors.vector import Vector, hashed_random
@@ -34,21 +34,27 @@ class System:
     """
 
     def __init__(
-        self, A: Linear, b: Array, x0: Array, analysis: Analysis, is_scaled: bool, solve_singular: SolveSingular | None
+        self,
+        A: Operator,
+        b: Array,
+        x0: Array,
+        analysis: Analysis,
+        is_scaled: bool,
+        solve_singular: SolveSingular | None,
     ) -> None:
         if x0 is not None and not isinstance(A, Matrix) and reductions.norm(A.ctx, x0, 2) == 0:
             x0 = None  # which saves a call of the user's function
         self.A, self.ctx, self.b, self.x0 = A, A.ctx, b, x0
         self.epsilon = float(np.finfo(b.dtype).eps)
         self.weights: Array
-        self.weights, self.largest_weight = analysis.weights(A) if is_scaled else (None, 1.0)
+        self.weights, self.largest_weight = analysis.weights() if is_scaled else (None, 1.0)
         self.is_projected = analysis.declaration is not None  # whether b is replaced by its part in the range
         self.given_norm = self.b_norm = reductions.norm(self.ctx, b, 2)
         self.inconsistency: float | None = None  # the norm of b's part outside the range, once that is known
         self.dirichlet_inverses: Array = None  # see `Analysis.find_dirichlet_rows`
         self._analysis, self._solve_singular = analysis, solve_singular
         if self.is_projected and solve_singular:
-            analysis.find_left_nullspace(A, solve_singular)
+            analysis.find_left_nullspace(solve_singular)
         self._take_nullspace()
 
     @property
@@ -98,7 +104,7 @@ class System:
         return SafeNorm.of(*self.ctx.routines.run(_record_weighted_norm, r, weights))
 
     def equilibrating_diagonal(self) -> Array:
-        return self._analysis.equilibrating_diagonal(self.A)
+        return self._analysis.equilibrating_diagonal()
 
     def rounding_floor(self, x: Array) -> Norms:
         """Return the size of the residual that rounding x leaves: 2 epsilon |A| |x|, or an estimate for an operator."""
@@ -119,16 +125,16 @@ class System:
 
     def look_for_nullspace(self, may_solve: bool) -> bool:
         """Search for a null space that is not obvious, and return whether more is known now."""
-        self._analysis.find_nullspace(self.A)
+        self._analysis.find_nullspace()
         if may_solve and self._solve_singular:
-            self._analysis.find_left_nullspace(self.A, self._solve_singular)
+            self._analysis.find_left_nullspace(self._solve_singular)
         if is_new := self._analysis.nullspace != self._nullspace:
             self._take_nullspace()
         return is_new
 
     def look_for_dirichlet_rows(self) -> bool:
         """Search for rows that keep a method for Hermitian matrices from working, and return whether they are new."""
-        self._analysis.find_dirichlet_rows(self.A)
+        self._analysis.find_dirichlet_rows()
         earlier, self.dirichlet_inverses = self.dirichlet_inverses, self._analysis.dirichlet_inverses
         return self.dirichlet_inverses is not earlier
 
@@ -145,7 +151,7 @@ class System:
         self.scaled_b_norm = self.norms(consistent, norm).scaled or self.norms(self.b, self.b_norm).scaled
 
 
-def residual_routine(A: Linear, x: Array, r: Array) -> Callable[..., list[Any]]:
+def residual_routine(A: Operator, x: Array, r: Array) -> Callable[..., list[Any]]:
     """Return the compiled `r = b - A x` for arrays like these. Not collective."""
 
     def record(b: Buffer, x: Buffer, r: Buffer) -> list[Variable]:

@@ -1,6 +1,6 @@
 """What a Krylov method is given to work with."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 from typing import NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 
 from psbd.backend import Array, Step
 from psbd.backend.codegen.kernel import Cell
-from psbd.fusion import Buffer, Deferred, Temporary, Value, Variable, norm, select
+from psbd.fusion import Buffer, Deferred, LinearMap, Temporary, Value, Variable, norm, select
 from psbd.utils.dtypes import DType, widened
 from psbd.vectors.descriptor import Descriptor
 
@@ -30,14 +30,10 @@ class Stop(IntEnum):
 
 
 class Operators(NamedTuple):
-    """How to record a matrix's product into a buffer, and a preconditioner's result, which may be in temporaries."""
+    """A system's operator, and its preconditioner if it has one."""
 
-    multiply: Callable[..., None]  # takes x, out, and optionally a factor for the rows
-    precondition: Callable[[Value], Value]
-
-
-def unpreconditioned(r: Value) -> Value:
-    return r
+    A: LinearMap
+    M: LinearMap | None
 
 
 class Equilibration(NamedTuple):
@@ -59,10 +55,39 @@ class ResidualNorms(NamedTuple):
 
 
 class Workspace:
-    """The operators, vectors and scalars of one recorded method.
+    """The operators, vectors and scalars that a `Method` records its recurrence with. A solver makes it.
 
-    At the start `x` is zero and the norm of `r` is near 1. The method may overwrite `r`. `q[:] = A @ p` records a
-    product, and `M @ r` is the preconditioned vector. `AH` and `MH` are their adjoints, for a method that needs them.
+    Statements on its vectors and scalars look like NumPy's, but are recorded and not run. So they assign with `[:]` or
+    `+=`, and choose with `psbd.fusion.select` in place of `if`. `psbd.fusion` also has `dot` and `norm`.
+
+    Attributes
+    ----------
+    x, r : vector
+        The solution and the residual. At the start `x` is zero and the norm of `r` is near 1. `r` may be overwritten.
+    A, M : operator
+        `q[:] = A @ p` records a product, and `M @ r` is the preconditioned vector.
+    AH, MH : operator
+        Their adjoints, for a method with `needs_adjoints`.
+    size : int
+        The global number of rows.
+    epsilon : float
+        That of the vectors' type.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> class Plain(psbd.Method):
+    ...     def record(self, work: psbd.Workspace):
+    ...         z, q = work.vectors(2)
+    ...         with work.iteration():
+    ...             z[:] = work.M @ work.r
+    ...             q[:] = work.A @ z
+    ...             work.x += z
+    ...             work.r -= q
+    ...             work.judge(work.norms(work.r))
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, Plain(), "jacobi").converged
+    True
     """
 
     def __init__(
@@ -72,25 +97,25 @@ class Workspace:
         operators: Operators,
         adjoints: Operators | None = None,
         equilibration: Equilibration | None = None,
+        is_nested: bool = False,
     ) -> None:
         self.program = desc.ctx.program()
         self._weights = self.program.constant(equilibration.weights) if equilibration else None
         self._scales_rows = equilibration is not None and equilibration.scales_rows
-        if self._weights is not None and self._scales_rows:
-            operators = _with_scaled_rows(operators, self._weights)
-            adjoints = adjoints and _with_scaled_columns(adjoints, self._weights)
+        weights = self._weights if self._scales_rows else None
         self.dtype = dtype
         self.size, self._local_size = desc.size, desc.local_size
         self.epsilon = float(np.finfo(dtype).eps)
-        self.A, self.M = _Product(operators.multiply), _Preconditioning(operators.precondition)
+        self.A, self.M = _Product(operators.A, left=weights), _Preconditioning(operators.M, left=weights)
         self._preconditioners = [self.M]
         if adjoints:
-            self.AH, self.MH = _Product(adjoints.multiply), _Preconditioning(adjoints.precondition)
+            self.AH, self.MH = _Product(adjoints.A, right=weights), _Preconditioning(adjoints.M, right=weights)
             self._preconditioners.append(self.MH)
         self.x, self.r = self.vectors(2)
 
         self.status, self.iterations, self.limit = (self.counter() for _ in range(3))
         self.target = self.real()
+        self.is_idle = self.counter() if is_nested else None  # see `Subprogram`
         if equilibration:  # see `judge`
             self.plain_target, self.least, self.enough, self.proportion = (self.real() for _ in range(4))
         self.history = self.program.empty(HISTORY * (2 if equilibration else 1), np.dtype("float64"))
@@ -106,6 +131,7 @@ class Workspace:
         return residual * self._weights.wide() if self._weights is not None and self._scales_rows else residual
 
     def vectors(self, count: int) -> list[Buffer]:
+        """Return new vectors, whose entries are not set."""
         return [self.program.empty(self._local_size, self.dtype) for _ in range(count)]
 
     def scalar(self) -> Variable:
@@ -113,9 +139,11 @@ class Workspace:
         return self.program.variable(widened(self.dtype))
 
     def real(self) -> Variable:
+        """Return a real scalar in double precision."""
         return self.program.variable()
 
     def counter(self) -> Variable:
+        """Return an integer scalar."""
         return self.program.variable(np.dtype("int64"))
 
     def table(self, size: int) -> Buffer:
@@ -127,7 +155,7 @@ class Workspace:
     @contextmanager
     def start(self) -> Iterator[None]:
         """Record what precedes the first iteration."""
-        with self.program.section(like=self.status) as self.steps["start"]:
+        with self.program.section(unless=self.is_idle, like=self.status) as self.steps["start"]:
             yield
 
     @contextmanager
@@ -142,7 +170,7 @@ class Workspace:
     @contextmanager
     def finish(self) -> Iterator[None]:
         """Record what brings `x` up to date: after a stop, or between two iterations, which must go on unharmed."""
-        with self.program.section() as self.steps["finish"]:
+        with self.program.section(unless=self.is_idle) as self.steps["finish"]:
             for M in self._preconditioners:
                 M.forget()
             yield
@@ -178,37 +206,26 @@ class Workspace:
         self.stop_if(self.iterations >= self.limit, Stop.LIMIT)
 
 
-def _with_scaled_rows(operators: Operators, weights: Buffer) -> Operators:
-    """Return W A and M inv(W)."""
-    multiply, precondition = operators
-    return Operators(lambda x, out: multiply(x, out, weights), lambda r: precondition(r / weights))
-
-
-def _with_scaled_columns(adjoints: Operators, weights: Buffer) -> Operators:
-    """Return the adjoints of `_with_scaled_rows`."""
-    multiply, precondition = adjoints
-    return Operators(
-        lambda x, out: multiply(x.program.stored(weights * x, "weighted"), out), lambda r: precondition(r) / weights
-    )
-
-
 class _Product:
-    def __init__(self, multiply: Callable[[Buffer, Buffer], None]) -> None:
-        self._multiply = multiply
+    """The product with `left` A `right`, where those two are diagonals or None."""
+
+    def __init__(self, A: LinearMap, left: Buffer | None = None, right: Buffer | None = None) -> None:
+        self._A, self._left, self._right = A, left, right
 
     def __matmul__(self, x: Value) -> Deferred:
-        stored = x.program.stored(x, "operand")
-        return Deferred(lambda out: self._multiply(stored, out))
+        stored = x.program.stored(x if self._right is None else self._right * x, "operand")
+        return Deferred(lambda out: self._A.record(stored, out, self._left))
 
 
 class _Preconditioning:
-    """An elementwise preconditioner is an expression, fused into each kernel that uses it.
+    """The preconditioner that goes with a `_Product`: inv(`right`) M inv(`left`).
 
-    Any other is applied once to each state of a vector, and keeps one result for each vector.
+    An elementwise one is an expression, fused into each kernel that uses it. Any other is applied once to each state of
+    a vector, and keeps one result for each vector.
     """
 
-    def __init__(self, precondition: Callable[[Value], Value]) -> None:
-        self._precondition = precondition
+    def __init__(self, M: LinearMap | None, left: Buffer | None = None, right: Buffer | None = None) -> None:
+        self._M, self._left, self._right = M, left, right
         self._results: dict[Cell, Buffer] = {}
         self._versions: dict[Buffer, int] = {}
 
@@ -225,7 +242,9 @@ class _Preconditioning:
 
     def once(self, r: Value) -> Value:
         """Return M r without keeping it, so it must be used before M is next applied."""
-        return self._precondition(r).astype(r.dtype)
+        z = r if self._left is None else r / self._left
+        z = z if self._M is None else self._M.applied_to(z)
+        return (z if self._right is None else z / self._right).astype(r.dtype)
 
     def known(self) -> list[Buffer]:
         """Return the vectors whose results are up to date."""

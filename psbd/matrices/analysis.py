@@ -8,7 +8,6 @@ import math
 import sys
 from collections.abc import Callable
 from typing import TypeAlias
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -26,8 +25,7 @@ from psbd.matrices.algebra.nullspace import (
     orthogonal_pieces,
 )
 from psbd.matrices.matrix import Matrix
-from psbd.matrices.operators import Linear
-from psbd.matrices.traits import Traits
+from psbd.matrices.operators import Operator
 from psbd.utils.dtypes import DType, widened
 from psbd.utils.errors import InputError
 from psbd.vectors import reductions
@@ -40,17 +38,15 @@ _SPREAD = 16  # by which a row's size may differ from the mean, either way, in a
 _MEAN_ROUNDING = 2  # epsilons, as `ROUNDING` is for one row
 _DOUBLE_EPSILON = float(np.finfo(np.float64).eps)
 
-_known: WeakKeyDictionary[Matrix, dict[DType, "Analysis"]] = WeakKeyDictionary()
-
 
 class Analysis:
-    """Of a matrix's present values, for solves in one type. It does not keep the matrix alive. Methods are collective.
+    """Of a matrix's present values, for solves in one type. Methods are collective.
 
     A row's size is the sum of its entries' magnitudes. An operator has no entries, and counts as well scaled.
     """
 
-    def __init__(self, A: Linear, dtype: DType) -> None:
-        self._version, self._dtype, self._epsilon = A.version, dtype, float(np.finfo(dtype).eps)
+    def __init__(self, A: Operator, dtype: DType) -> None:
+        self._A, self._version, self._dtype, self._epsilon = A, A.version, dtype, float(np.finfo(dtype).eps)
         self.declaration = A.declared_nullspace if isinstance(A, Matrix) else None
         self.nullspace = NullSpace(None, None)  # as far as it is known
         self.is_well_scaled = True
@@ -61,44 +57,41 @@ class Analysis:
         self._has_searched = self._has_looked_at_rows = False
         self._unmatched: list[Array] = []  # right null vectors whose left ones have yet to be computed
         if isinstance(A, Matrix):
-            self._survey(A)
-
-    @classmethod
-    def of(cls, A: Linear, dtype: DType) -> "Analysis":
-        """Return the analysis that the matrix has kept, if that still holds."""
-        if not isinstance(A, Matrix):
-            return cls(A, dtype)
-        kept = _known.setdefault(A, {})
-        analysis = kept.get(dtype)
-        if analysis is None or analysis._version != A.version or analysis.declaration is not A.declared_nullspace:
-            kept.pop(dtype, None)
             with A.ctx.comm.guard(), np.errstate(all="ignore"):
-                analysis = kept[dtype] = cls(A, dtype)
-        return analysis
+                self._survey(A)
 
-    def weights(self, A: Linear) -> tuple[Array, float]:
+    @property
+    def is_current(self) -> bool:
+        """Whether the values and the declared null space are still those that it looked at. Not collective."""
+        A = self._A
+        return self._version == A.version and (not isinstance(A, Matrix) or A.declared_nullspace is self.declaration)
+
+    def weights(self) -> tuple[Array, float]:
         """Return the inverses of the rows' sizes, times a factor that centres them on 1, and the largest of them."""
+        A = self._A
         assert isinstance(A, Matrix)
         if self._weights is None:
             with A.ctx.comm.guard():
                 self._weights = self._centred_inverses(A, row_totals(A.blocks).imag)
         return self._weights
 
-    def equilibrating_diagonal(self, A: Linear) -> Array:
+    def equilibrating_diagonal(self) -> Array:
         """Return the diagonal preconditioner that undoes a scaling: of both sides if A looks definite, else of rows."""
+        A = self._A
         assert isinstance(A, Matrix)
         if self._diagonal is None:
             with A.ctx.comm.guard():
-                is_definite = Traits.of(A).may_be_definite
+                is_definite = A.is_definite
                 sizes = reductions.magnitudes(A.diagonal().local) if is_definite else None
-                self._diagonal, _ = self._centred_inverses(A, sizes) if is_definite else self.weights(A)
+                self._diagonal, _ = self._centred_inverses(A, sizes) if is_definite else self.weights()
         return self._diagonal
 
-    def find_nullspace(self, A: Linear) -> None:
+    def find_nullspace(self) -> None:
         """Look for components of the matrix's graph on which the rows, or the columns, sum to zero."""
         if self._has_searched:
             return
-        self._has_searched, ctx, desc = True, A.ctx, A.row_desc
+        self._has_searched, A = True, self._A
+        ctx, desc = A.ctx, A.row_desc
         ones, tolerance, multiply = ctx.backend.xp.ones(desc.local_size), ROUNDING * self._epsilon, _product(A)
         with ctx.comm.guard(), np.errstate(all="ignore"):
             components = Components(ctx)
@@ -117,9 +110,9 @@ class Analysis:
             self._unmatched = [unmatched] if isinstance(A, Matrix) and self._any(A, unmatched) else []
             self.nullspace = NullSpace(right_space, left_space)
 
-    def find_left_nullspace(self, A: Linear, solve: SolveSingular) -> None:
+    def find_left_nullspace(self, solve: SolveSingular) -> None:
         """Compute the left null vectors that differ from the right ones. Each takes a solve with the adjoint."""
-        unmatched, (right, left) = self._unmatched, self.nullspace
+        A, unmatched, (right, left) = self._A, self._unmatched, self.nullspace
         if not unmatched:
             return
         assert isinstance(A, Matrix)
@@ -134,11 +127,12 @@ class Analysis:
             self.nullspace = NullSpace(right, Subspace(vectors, right.components))
         self._unmatched = []
 
-    def find_dirichlet_rows(self, A: Linear) -> None:
+    def find_dirichlet_rows(self) -> None:
         """Look for rows that only fix their unknown, if they may be why the matrix is not Hermitian and definite.
 
         `dirichlet_inverses` then holds the inverses of their diagonal entries, and zero for the other rows.
         """
+        A = self._A
         if self._has_looked_at_rows or not isinstance(A, Matrix):
             return
         self._has_looked_at_rows, xp = True, A.ctx.backend.xp
@@ -146,7 +140,7 @@ class Analysis:
             diagonal = A.diagonal().local.astype(widened(A.dtype), copy=False)
             is_dirichlet = abs(diagonal) * (1 + 4 * _DOUBLE_EPSILON) > row_totals(A.blocks).imag
             count = A.ctx.comm.sum(int(xp.count_nonzero(is_dirichlet)))
-            if 0 < count < A.shape[0] and not Traits.of(A).may_be_definite:
+            if 0 < count < A.shape[0] and not A.is_definite:
                 self.dirichlet_inverses = xp.where(is_dirichlet, 1 / diagonal, 0)
 
     def _centred_inverses(self, A: Matrix, sizes: Array) -> tuple[Array, float]:
@@ -173,10 +167,10 @@ class Analysis:
                 left = right
             self.nullspace, self._unmatched = NullSpace(right, left), [] if left else right.basis
         elif A.shape[0] and (balanced == A.shape[0] or abs(total) <= _MEAN_ROUNDING * self._epsilon * size):
-            self.find_nullspace(A)
+            self.find_nullspace()
 
     @staticmethod
-    def _any(A: Linear, vector: Array) -> bool:
+    def _any(A: Operator, vector: Array) -> bool:
         return reductions.norm(A.ctx, vector, 2) > 0
 
 
@@ -193,7 +187,7 @@ def _record_survey(totals: Buffer, tolerance: Value) -> list[Variable]:
     return [program.sum(select(is_outlier, 1.0, 0.0)), balanced, total, size]
 
 
-def _product(A: Linear) -> Callable[[Array], Array]:
+def _product(A: Operator) -> Callable[[Array], Array]:
     """A matrix multiplies in double precision. A user's function may take its own type alone."""
     if isinstance(A, Matrix):
         return A.blocks.apply

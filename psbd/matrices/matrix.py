@@ -7,6 +7,7 @@ import numpy as np
 
 from psbd.backend import Array, Phase
 from psbd.context import Context
+from psbd.fusion import Buffer, Value
 from psbd.matrices.algebra import norms, products, rows, values
 from psbd.matrices.algebra.nullspace import Declaration
 from psbd.matrices.algebra.overlap import Overlap
@@ -14,10 +15,11 @@ from psbd.matrices.algebra.partitions import checked_partition, descriptors, par
 from psbd.matrices.algebra.triangular import BlockTriangularSolver
 from psbd.matrices.assembly import Triplets, assemble, checked_format
 from psbd.matrices.blocks import Blocks, NearNullSpace
-from psbd.matrices.matvec import ArrayProducts
+from psbd.matrices.operators import Operator, ProductOperator
+from psbd.matrices.traits import Traits
 from psbd.utils import checks
 from psbd.utils.copying import Data
-from psbd.utils.dtypes import DType, common_type
+from psbd.utils.dtypes import common_type
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.multivector import MultiVector, Vectors, one_or_several, wrapped
@@ -26,32 +28,63 @@ from psbd.vectors.vector import Vector
 _MOST_MODES = 32
 
 
-class Matrix(ArrayProducts, Data):
+class Matrix(ProductOperator, Data):
     """A sparse matrix of which each rank holds the rows that it owns, on its device.
 
     Make one with `MatrixBuilder`, `from_global`, `from_local` or `read_matrix`. It holds a copy of its entries, and
     its pattern never changes. `A @ x` takes a vector on `col_desc` and gives one on `row_desc`. Methods are collective.
+
+    It is an `Operator`. Sums and products of two matrices are matrices again.
+
+    Attributes
+    ----------
+    shape : tuple of int
+    nnz : int
+        The stored entries of all ranks.
+    dtype : dtype
+    format : str
+        The device format of this rank's own block.
+    row_desc, col_desc : Descriptor
+    halo : Halo
+        The ghost columns that a product exchanges.
+
+    Examples
+    --------
+    >>> import numpy as np, psbd, scipy.sparse as sp
+    >>> A = psbd.Matrix.from_global(sp.diags_array([1.0, 2.0, 3.0]), psbd.Context())
+    >>> x = psbd.Vector.from_global(np.ones(3), A.col_desc)
+    >>> A.shape, A.nnz, (A @ x).sum()
+    ((3, 3), 3, 6.0)
     """
 
-    __array_ufunc__ = None
+    name = "matrix"
 
     def __init__(self, blocks: Blocks) -> None:
-        self.blocks = blocks
-        self.ctx, self.row_desc, self.col_desc, self.halo = blocks.ctx, blocks.row_desc, blocks.col_desc, blocks.halo
-        self.shape = self.row_desc.size, self.col_desc.size
+        super().__init__(blocks.row_desc, blocks.col_desc, blocks.dtype)
+        self.blocks, self.halo = blocks, blocks.halo
         self.nnz = self.ctx.comm.sum(blocks.diag.nnz + blocks.offdiag.nnz)
-        self.dtype: DType = blocks.dtype
         self.format = blocks.diag.name
-        self.record = blocks.record
-        self.routines = self.ctx.new_routines()  # those that use this matrix
         self.declared_nullspace: Declaration | None = None
+        self._traits: tuple[int, Traits] | None = None  # with the version that they are for
         self._transposes: dict[bool, tuple[int, Matrix]] = {}  # each with the version that it was made from
 
     @classmethod
     def from_global(
         cls, S: Any, ctx: Context, format: str = "auto", partition: str = "block", dtype: Any = None
     ) -> "Matrix":
-        """Spread rank 0's SciPy or CuPy matrix, sparse or dense, over the ranks; the others' `S` is ignored."""
+        """Spread rank 0's SciPy or CuPy matrix, sparse or dense, over the ranks; the others' `S` is ignored.
+
+        Parameters
+        ----------
+        S : sparse matrix or array
+        ctx : Context
+        format : str, default "auto"
+            The device format, such as `csr` or `hll`. `auto` chooses by the pattern.
+        partition : str, default "block"
+            How the rows are divided: see `redistribute`.
+        dtype : dtype, optional
+            By default the scalar type that holds the entries.
+        """
         parts, header = [], None
         checked_partition(partition, checks.instance(ctx, Context, "ctx"))
         checked_format(format, ctx)
@@ -68,7 +101,17 @@ class Matrix(ArrayProducts, Data):
 
     @classmethod
     def from_local(cls, block: Any, ctx: Context, format: str = "auto", dtype: Any = None) -> "Matrix":
-        """Stack the ranks' rows in rank order. Each block has all the columns; the default type holds every block."""
+        """Stack the ranks' rows in rank order. Each block has all the columns; the default type holds every block.
+
+        Parameters
+        ----------
+        block : sparse matrix or array
+            This rank's rows, with global columns.
+        ctx : Context
+        format : str, default "auto"
+            The device format, such as `csr` or `hll`. `auto` chooses by the pattern.
+        dtype : dtype, optional
+        """
         with checks.instance(ctx, Context, "ctx").comm.collective_errors():
             (height, width), arrays = checks.entries_of(block, dtype)
         row_desc = Descriptor.from_counts(height, ctx)
@@ -105,8 +148,18 @@ class Matrix(ArrayProducts, Data):
     def __matmul__(self, x: MultiVector | list[Vector]) -> MultiVector: ...
     @overload
     def __matmul__(self, x: "Matrix") -> "Matrix": ...
+    @overload
+    def __matmul__(self, x: Operator) -> Operator: ...
     def __matmul__(self, x: Any) -> Any:
-        return self.matmul(x) if isinstance(x, Matrix) else self.apply(x)
+        if isinstance(x, Matrix):
+            return self.matmul(x)
+        return super().__matmul__(x) if isinstance(x, Operator) else self.apply(x)
+
+    def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
+        self.blocks.record(x, out, alpha, plus)
+
+    def adjoint(self) -> "Matrix":
+        return self.H
 
     def matmul(self, B: "Matrix", format: str = "auto") -> "Matrix":
         """Return the sparse product A B. It has an entry wherever two stored entries meet."""
@@ -220,11 +273,19 @@ class Matrix(ArrayProducts, Data):
                 raise InputError(f"keep must return a boolean for each entry, not {mask.dtype} of shape {mask.shape}")
         return self._of_entries(Triplets(*(array[mask] for array in own)), format)
 
-    def __add__(self, other: "Matrix") -> "Matrix":
-        return self._sum(1, other)
+    @overload
+    def __add__(self, other: "Matrix") -> "Matrix": ...
+    @overload
+    def __add__(self, other: Operator) -> Operator: ...
+    def __add__(self, other: Operator) -> Operator:
+        return super().__add__(other) if _lacks_entries(other) else self._sum(1, other)
 
-    def __sub__(self, other: "Matrix") -> "Matrix":
-        return self._sum(-1, other)
+    @overload
+    def __sub__(self, other: "Matrix") -> "Matrix": ...
+    @overload
+    def __sub__(self, other: Operator) -> Operator: ...
+    def __sub__(self, other: Operator) -> Operator:
+        return super().__sub__(other) if _lacks_entries(other) else self._sum(-1, other)
 
     def __mul__(self, factor: complex) -> "Matrix":
         return self._with_nullspaces(self._combined((checks.number(factor, "a matrix's factor"), self)))
@@ -240,6 +301,18 @@ class Matrix(ArrayProducts, Data):
     def version(self) -> int:
         """How often the values have been replaced. Not collective."""
         return self.blocks.version
+
+    @property
+    def traits(self) -> Traits:
+        """What its diagonal and two products tell of a square matrix. They are kept until it gets new values."""
+        if self._traits is None or self._traits[0] != self.version:
+            self._traits = self.version, Traits.of(self.blocks)
+        return self._traits[1]
+
+    @property
+    def is_definite(self) -> bool:
+        """Whether it looks definite: it is Hermitian, and its diagonal has one sign."""
+        return self.traits.may_be_definite
 
     @property
     def nbytes(self) -> int:
@@ -329,7 +402,7 @@ class Matrix(ArrayProducts, Data):
     def _of_entries(self, entries: Triplets, format: str) -> "Matrix":
         return Matrix(assemble(entries, self.row_desc, self.col_desc, format))
 
-    def _sum(self, sign: int, other: "Matrix") -> "Matrix":
+    def _sum(self, sign: int, other: Any) -> "Matrix":
         """The sum has the first near null space among its terms. It may not be singular, so it has no null space."""
         total = self._combined((1, self), (sign, other))
         (self if self.blocks.near_nullspace else other)._pass_on_near_nullspace(total)
@@ -347,6 +420,10 @@ class Matrix(ArrayProducts, Data):
             entries = Triplets.joined(self.ctx.backend, scaled, dtype)
         self.ctx.comm.same(([factor for factor, _ in terms], dtype.name), "a matrix's factor")
         return self._of_entries(entries, "auto")
+
+
+def _lacks_entries(other: object) -> bool:
+    return isinstance(other, Operator) and not isinstance(other, Matrix)
 
 
 def _moved(vectors: MultiVector | None, desc: Descriptor) -> MultiVector | None:

@@ -1,76 +1,381 @@
-"""Linear maps that users give as functions."""
+"""The one protocol of matrices, preconditioners, users' functions and solvers, and their sums and products."""
 
-from collections.abc import Callable
+import math
+import numbers
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from psbd.backend import Array, Phase
-from psbd.fusion import Buffer, Value
-from psbd.matrices.matrix import Matrix
-from psbd.matrices.matvec import ArrayProducts
-from psbd.utils import checks
-from psbd.utils.copying import Handle
+from psbd.fusion import Buffer, Input, LinearMap, ProductMap, Routines, Temporary, Value
+from psbd.matrices.traits import Traits, is_hermitian
+from psbd.utils import arrays, checks
+from psbd.utils.copying import Distributed, Handle
+from psbd.utils.dtypes import COMPLEX128, FLOAT64, DType, is_single
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.vector import Vector
+from psbd.vectors.whole_arrays import as_array, as_vectors, require_one_rank, whole_array
 
 Function: TypeAlias = Callable[[Vector], Any]
 
 
-class LinearOperator(ArrayProducts, Handle):
-    """A square linear map on the vectors of a descriptor, to solve with or to precondition with. Collective.
+class Operator(LinearMap, Distributed):
+    """A map between distributed vectors: a matrix, a function, a preconditioner that is set up, or a solver.
 
-    `function(x)` is called on all ranks with a `Vector`, which it may keep or change. It returns a `Vector`, or this
-    rank's entries as an array. `adjoint` applies the conjugate transpose, which only BiCG needs. An exception that
-    either raises on one rank is raised on all.
+    Any operator can be the A of a solve or its preconditioner. `A @ x` applies one. `A + B`, `A - B`, `a * A` and
+    `A @ B` give another, which applies its parts in turn; only for two matrices do they compute entries. All of that is
+    collective. To write your own, implement `applied_to`; see also `LinearOperator`, which needs only a function.
+
+    Parameters
+    ----------
+    row_desc, col_desc : Descriptor
+        How the results are divided among the ranks, and how the operands are.
+    dtype : dtype
+        One of the four scalar types.
+
+    Attributes
+    ----------
+    name : str
+        What a result calls it as a preconditioner.
+    shape : tuple of int
+        The global sizes.
+    version : int
+        Grows whenever its values change.
+    is_hermitian, is_definite : bool
+        What it looks like. Reading them is collective. `auto` takes CG only with a definite preconditioner.
+    is_variable : bool
+        Whether it may give different results for one vector, as an inner solve does. `auto` then takes a flexible
+        method.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> M = psbd.Jacobi().set_up(A)
+    >>> two_steps = 2 * M - M @ A @ M
+    >>> psbd.solve(A, b, "cg", two_steps).converged
+    True
     """
 
-    __array_ufunc__ = None
-    version = 0
+    __array_ufunc__ = None  # a NumPy scalar on the left leaves the operation to us
+    name = "operator"
 
-    def __init__(
-        self, desc: Descriptor, function: Function, dtype: Any = "float64", adjoint: Function | None = None
-    ) -> None:
-        self.ctx = checks.instance(desc, Descriptor, "desc").ctx
-        with self.ctx.comm.collective_errors():
-            self.dtype = checks.scalar_type(dtype)
-            if not callable(function) or not (adjoint is None or callable(adjoint)):
-                raise InputError("an operator and its adjoint must be functions that take a psbd.Vector")
-        self.ctx.comm.same((self.dtype, adjoint is None), "an operator's dtype, and whether it has an adjoint,")
-        self.row_desc = self.col_desc = desc
-        self.shape = desc.size, desc.size
-        self.routines = self.ctx.new_routines()
-        self._function, self._adjoint = function, adjoint
+    def __init__(self, row_desc: Descriptor, col_desc: Descriptor, dtype: Any) -> None:
+        self.row_desc, self.col_desc, self.ctx = row_desc, col_desc, row_desc.ctx
+        self.shape = row_desc.size, col_desc.size
+        self.dtype: DType = np.dtype(dtype)
+        self._routines: tuple[int, Routines] | None = None
 
     @property
-    def H(self) -> "LinearOperator":
-        """The conjugate transpose."""
-        if self._adjoint is None:
-            raise InputError("BiCG needs the adjoint of a function: give LinearOperator one, or take another method")
-        return LinearOperator(self.row_desc, self._adjoint, self.dtype, self._function)
+    def version(self) -> int:
+        return 0
 
-    def __matmul__(self, x: Vector) -> Vector:
-        self.col_desc.require_equal(checks.instance(x, Vector, "x").desc, "x", "the operator's vectors")
-        return Vector(_applied(self._function, x.copy()).copy(), self.row_desc)
+    @property
+    def recording_version(self) -> int:
+        """Grows when `refresh` has made earlier recordings stale. New values in the same arrays do not."""
+        return 0
 
-    def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
-        """Record `out = alpha A x + plus`, where `plus` does not read `out`."""
-        function, desc, source, target = self._function, self.row_desc, x.cell, out.cell
+    def refresh(self) -> None:
+        """Bring a set-up up to date with the values that it was made from. It precedes each recording. Collective."""
 
-        def run() -> None:
-            target.data[:] = _applied(function, Vector(source.data.copy(), desc), must_be_real=target.dtype.kind != "c")
+    @property
+    def traits(self) -> Traits:
+        """What two products tell of it. Without entries, the diagonal counts as positive. Collective."""
+        return Traits(is_hermitian(self._on_own_type, self.row_desc, self.dtype), True, True)
 
-        x.program.add_function(run, Phase.PRODUCT)
-        out.version += 1
-        if alpha is not None:
-            out[:] = alpha * out
-        if plus is not None:
-            out += plus
+    @property
+    def is_hermitian(self) -> bool:
+        return self.traits.is_hermitian
+
+    @property
+    def is_definite(self) -> bool:
+        return False
+
+    @property
+    def is_variable(self) -> bool:
+        return False
+
+    @property
+    def routines(self) -> Routines:
+        """The short programs that use this operator, as of its latest `refresh`."""
+        if self._routines is None or self._routines[0] != self.recording_version:
+            self._routines = self.recording_version, self.ctx.new_routines()
+        return self._routines[1]
+
+    def adjoint(self) -> "Operator":
+        """Return the conjugate transpose. Collective."""
+        raise InputError(f"BiCG needs an adjoint, which this {self.name} does not have: take another method")
+
+    @property
+    def H(self) -> "Operator":
+        """The conjugate transpose. Collective."""
+        return self.adjoint()
+
+    def require_square(self, what: str) -> None:
+        """Refuse an operator whose operands and results are not divided alike. Not collective."""
+        if self.shape[0] != self.shape[1]:
+            raise InputError(f"{what} needs a square matrix, but this one is {self.shape[0]} x {self.shape[1]}")
+        if self.row_desc != self.col_desc:
+            raise InputError(f"{what} needs a matrix whose rows and columns are divided among the ranks alike")
+
+    def __matmul__(self, x: Any) -> Any:
+        if isinstance(x, Operator):
+            return Composition(self, x)
+        self.col_desc.require_equal(checks.instance(x, Vector, "x").desc, "x", f"the {self.name}'s columns")
+        return self._multiply(x)
+
+    def __add__(self, other: "Operator") -> "Operator":
+        return Combination([(1.0, self), (1.0, other)])
+
+    def __sub__(self, other: "Operator") -> "Operator":
+        return Combination([(1.0, self), (-1.0, other)])
+
+    def __mul__(self, factor: complex) -> "Operator":
+        return Combination([(factor, self)])
+
+    def __rmul__(self, factor: complex) -> "Operator":
+        return self * factor
+
+    def __neg__(self) -> "Operator":
+        return self * -1
+
+    def matvec(self, x: Any) -> Any:
+        """Return the product with an array, as a `LinearOperator` of SciPy or CuPy does. It needs one rank.
+
+        Parameters
+        ----------
+        x : array
+            Of NumPy, CuPy, PyTorch or JAX, with the shape (n,), or (n, k) for k vectors. The result is of its kind.
+        """
+        array = whole_array(x, self.col_desc, "x")
+        columns = [as_array(self @ column) for column in as_vectors(array, self.col_desc)]
+        return arrays.like(x, columns[0] if array.ndim == 1 else self.ctx.backend.xp.stack(columns, axis=1))
+
+    def rmatvec(self, x: Any) -> Any:
+        """Return `matvec` for the conjugate transpose."""
+        require_one_rank(self.row_desc, "x")  # before the transpose is built, which is collective
+        return self.H.matvec(x)
+
+    matmat, rmatmat = matvec, rmatvec
 
     def __repr__(self) -> str:
-        return f"<psbd.LinearOperator: {self.shape[0]} x {self.shape[1]}, {self.dtype} on {self.ctx.device}>"
+        return f"<psbd.{type(self).__name__}: {self.shape[0]} x {self.shape[1]}, {self.dtype} on {self.ctx.device}>"
+
+    def _multiply(self, x: Vector) -> Vector:
+        """Run the recording. It is given a vector of moderate size, since it may use single precision."""
+        self.refresh()
+        given = x.local.astype(np.promote_types(self.dtype, x.dtype), copy=False)
+        exponent = math.frexp(x.norm(math.inf))[1]
+        scale = 2.0 ** max(-1000, min(exponent, 1000)) if abs(exponent) > 20 and not is_single(given.dtype) else 1
+        out = self.ctx.backend.xp.empty(self.row_desc.local_size, given.dtype)
+        self.ctx.comm.checkpoint()
+        self.routines.run(self.record, given if scale == 1 else given / scale, out)
+        if scale != 1:
+            out *= scale
+        return Vector(out, self.row_desc)
+
+    def _on_own_type(self, x: Array) -> Array:
+        """A user's function may take its own type alone."""
+        return (self @ Vector(x.astype(self.dtype), self.col_desc)).local
 
 
-Linear: TypeAlias = Matrix | LinearOperator
+class ProductOperator(Operator, ProductMap):
+    """An operator that implements `record`."""
+
+    @property
+    def result_size(self) -> int:
+        return self.row_desc.local_size
+
+
+class LinearOperator(ProductOperator, Handle):
+    """A square operator that is given as a function, to solve with or to precondition with. Collective.
+
+    On a GPU the function runs in stream order, outside any graph. An exception that it raises on one rank is raised on
+    all.
+
+    Parameters
+    ----------
+    desc : Descriptor
+        How its vectors are divided among the ranks.
+    function : callable
+        Is called on all ranks with a `Vector`, which it may keep or change. It returns a `Vector`, or this rank's
+        entries as an array.
+    dtype : dtype, default float64
+        A complex one makes the system complex.
+    adjoint : callable, optional
+        Applies the conjugate transpose, which only BiCG needs.
+    definite : bool, default False
+        Promises that it is Hermitian and definite, so that as a preconditioner it can serve CG.
+    variable : bool, default True
+        False promises that it is linear and the same at every call, so that it needs no flexible method.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> shifted = psbd.LinearOperator(A.row_desc, lambda x: A @ x + 0.1 * x)
+    >>> psbd.solve(shifted, b).method
+    'cg'
+    """
+
+    name = "function"
+
+    def __init__(
+        self,
+        desc: Descriptor,
+        function: Function,
+        dtype: Any = "float64",
+        adjoint: Function | None = None,
+        *,
+        definite: bool = False,
+        variable: bool = True,
+    ) -> None:
+        comm = checks.instance(desc, Descriptor, "desc").ctx.comm
+        with comm.collective_errors():
+            super().__init__(desc, desc, checks.scalar_type(dtype))
+            if not callable(function) or not (adjoint is None or callable(adjoint)):
+                raise InputError("an operator and its adjoint must be functions that take a psbd.Vector")
+        self._function, self._adjoint, self._definite, self._variable = (
+            function,
+            adjoint,
+            bool(definite),
+            bool(variable),
+        )
+        settings = self.dtype, adjoint is None, self._definite, self._variable
+        comm.same(settings, "an operator's dtype and properties, and whether it has an adjoint,")
+
+    @property
+    def is_definite(self) -> bool:
+        return self._definite
+
+    @property
+    def is_variable(self) -> bool:
+        return self._variable
+
+    def adjoint(self) -> "LinearOperator":
+        if self._adjoint is None:
+            raise InputError("BiCG needs the adjoint of a function: give LinearOperator one, or take another method")
+        properties = {"definite": self._definite, "variable": self._variable}
+        return LinearOperator(self.row_desc, self._adjoint, self.dtype, self._function, **properties)
+
+    def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
+        function, desc, must_be_real = self._function, self.row_desc, out.dtype.kind != "c"
+        record_call(lambda array: _applied(function, Vector(array.copy(), desc), must_be_real), x, out, alpha, plus)
+
+    def _multiply(self, x: Vector) -> Vector:
+        return Vector(_applied(self._function, x.copy()).copy(), self.row_desc)
+
+
+class _Compound(ProductOperator):
+    """An operator that is made of others, and follows their values."""
+
+    def __init__(self, parts: Sequence[Operator], row_desc: Descriptor, col_desc: Descriptor, dtype: DType) -> None:
+        super().__init__(row_desc, col_desc, dtype)
+        self._parts = parts
+
+    @property
+    def version(self) -> int:
+        return sum(part.version for part in self._parts)
+
+    @property
+    def recording_version(self) -> int:
+        return sum(part.recording_version for part in self._parts)
+
+    @property
+    def is_variable(self) -> bool:
+        return any(part.is_variable for part in self._parts)
+
+    def refresh(self) -> None:
+        for part in self._parts:
+            part.refresh()
+
+    def _own_copy(self, x: Buffer) -> Buffer:
+        """A temporary may be that of a part, which is about to write it again."""
+        if not isinstance(x, Temporary):
+            return x
+        copy = self.temporary(x, self.col_desc.local_size, x.dtype, number=2)
+        copy[:] = x
+        return copy
+
+
+class Combination(_Compound):
+    """A sum of operators, each times a number."""
+
+    name = "sum"
+
+    def __init__(self, terms: Sequence[tuple[complex, Operator]]) -> None:
+        first = terms[0][1]
+        with first.ctx.comm.collective_errors():
+            self._terms = [(checks.number(factor, "an operator's factor"), part) for factor, part in terms]
+            for _, part in terms:
+                checks.instance(part, Operator, "the second operand")  # type: ignore[type-abstract]
+                first.row_desc.require_equal(part.row_desc, "a column of the second operator", "the first one's rows")
+                first.col_desc.require_equal(part.col_desc, "a row of the second operator", "the first one's columns")
+        first.ctx.comm.same([factor for factor, _ in self._terms], "an operator's factor")
+        dtype = np.result_type(*(np.result_type(factor, part.dtype) for factor, part in self._terms))
+        super().__init__([part for _, part in terms], first.row_desc, first.col_desc, dtype)
+
+    @property
+    def is_definite(self) -> bool:
+        is_positive = all(isinstance(factor, numbers.Real) and factor > 0 for factor, _ in self._terms)
+        return is_positive and all(part.is_definite for part in self._parts)
+
+    def adjoint(self) -> Operator:
+        return Combination([(factor.conjugate(), part.H) for factor, part in self._terms])
+
+    def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
+        x = self._own_copy(x)
+        for factor, part in self._terms:
+            weight = Input(COMPLEX128 if isinstance(factor, complex) else FLOAT64, factor)
+            part.record(x, out, weight if alpha is None else alpha * weight, plus)
+            plus = out
+
+    def _multiply(self, x: Vector) -> Vector:
+        first, *others = (factor * (part @ x) for factor, part in self._terms)
+        return sum(others, first)
+
+
+class Composition(_Compound):
+    """`left` applied to the result of `right`."""
+
+    name = "product"
+
+    def __init__(self, left: Operator, right: Operator) -> None:
+        left.col_desc.require_equal(right.row_desc, "a column of the second operator", "the first one's columns")
+        super().__init__([left, right], left.row_desc, right.col_desc, np.promote_types(left.dtype, right.dtype))
+
+    def adjoint(self) -> Operator:
+        left, right = self._parts
+        return Composition(right.H, left.H)
+
+    def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
+        left, right = self._parts
+        between = self.temporary(x, right.row_desc.local_size, self.dtype, number=1)
+        right.record(self._own_copy(x), between)
+        left.record(between, out, alpha, plus)
+
+    def _multiply(self, x: Vector) -> Vector:
+        left, right = self._parts
+        return left @ (right @ x)
+
+
+def record_call(
+    function: Callable[[Array], Array], x: Buffer, out: Buffer, alpha: Value | None, plus: Value | None
+) -> None:
+    """Record `out = alpha function(x) + plus`, for a function of a rank's entries that the host calls."""
+    result = out if plus is None else x.program.temporary(record_call, out.cell.length, out.dtype)
+    source, target = x.cell, result.cell
+
+    def run() -> None:
+        target.data[:] = function(source.data)
+
+    x.program.add_function(run, Phase.PRODUCT)
+    result.version += 1
+    if alpha is not None or plus is not None:
+        product = result if alpha is None else alpha * result
+        out[:] = product if plus is None else product + plus
 
 
 def _applied(function: Function, x: Vector, must_be_real: bool = False) -> Array:

@@ -1,9 +1,10 @@
 """Preconditioners."""
 
 from psbd.precond.amg.preconditioner import AMG
-from psbd.precond.base import Identity, Inverse, Preconditioner
+from psbd.precond.base import PRECONDITIONERS, Identity, Inverse, Preconditioner
 from psbd.precond.block import AINV, IC, ILU, ILUT
 from psbd.precond.chebyshev import Chebyshev
+from psbd.precond.hierarchy import Hierarchy
 from psbd.precond.jacobi import Jacobi, L1Jacobi
 from psbd.precond.subdomains import LU, Schwarz
 
@@ -16,6 +17,7 @@ __all__ = [
     "LU",
     "PRECONDITIONERS",
     "Chebyshev",
+    "Hierarchy",
     "Identity",
     "Inverse",
     "Jacobi",
@@ -24,6 +26,6 @@ __all__ = [
     "Schwarz",
 ]
 
-PRECONDITIONERS: dict[str, type[Preconditioner]] = {
-    kind.name: kind for kind in (Identity, Jacobi, L1Jacobi, Chebyshev, ILU, IC, ILUT, AINV, Schwarz, LU, AMG)
-}
+PRECONDITIONERS.update(
+    (kind.name, kind) for kind in (Identity, Jacobi, L1Jacobi, Chebyshev, ILU, IC, ILUT, AINV, Schwarz, LU, AMG)
+)

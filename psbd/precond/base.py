@@ -1,42 +1,76 @@
 """What a preconditioner is, before and after its set-up."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
 from typing import ClassVar, TypeAlias
 
-import numpy as np
-
 from psbd.backend import Phase
-from psbd.fusion import Chain, LinearMap, Value
-from psbd.matrices.blocks import Blocks
+from psbd.fusion import Buffer, Chain, LinearMap, Value
 from psbd.matrices.matrix import Matrix
-from psbd.matrices.matvec import ArrayProducts
-from psbd.matrices.operators import Linear, LinearOperator
-from psbd.matrices.traits import Traits
-from psbd.precond.amg import Cycle, Hierarchy
+from psbd.matrices.operators import Operator
+from psbd.precond.hierarchy import Hierarchy
 from psbd.utils import checks
-from psbd.utils.copying import Distributed
-from psbd.utils.dtypes import DType
-from psbd.vectors.vector import Vector
+from psbd.utils.errors import InputError
 
 Refresh: TypeAlias = Callable[[], LinearMap]  # builds a preconditioner from a matrix's present values. Collective
+
+PRECONDITIONERS: dict[str, type["Preconditioner"]] = {}  # by name. The package enters the built-in ones
 
 
 @dataclass(frozen=True)
 class Preconditioner(ABC):
-    """The options of a preconditioner."""
+    """The options of a preconditioner, and how to set it up. Derive a frozen dataclass from it to write your own.
 
-    name: ClassVar[str]
-    is_light: ClassVar[bool] = False  # whether it holds at most a vector, so that a small matrix may keep it
+    It then serves wherever the built-in ones do: in a solve, on the subdomains of `Schwarz`, and as the smoother or the
+    coarse solver of `AMG`.
+
+    Attributes
+    ----------
+    name : str
+        What results call it.
+    can_be_definite : bool
+        Whether it is definite when asked to be, for any Hermitian matrix. If not, `auto` does not take CG or MINRES.
+    is_variable : bool
+        Whether it may give different results for one vector. `auto` then takes a flexible method.
+    is_optimal : bool
+        Whether iterations with it should not grow with the mesh. `auto` then gives up on it sooner.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> class TwoSteps(psbd.Preconditioner):
+    ...     name = "two-steps"
+    ...     def analyse(self, A, definite):
+    ...         M = psbd.L1Jacobi().set_up(A, definite)
+    ...         return lambda: 2 * M - M @ A @ M
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, preconditioner=TwoSteps()).method
+    'cg'
+    """
+
+    name: ClassVar[str] = "custom"
+    can_be_definite: ClassVar[bool] = True
+    is_variable: ClassVar[bool] = False
+    is_optimal: ClassVar[bool] = False
 
     @abstractmethod
-    def analyse(self, A: Blocks, definite: bool) -> Refresh:
-        """Do what depends on the pattern alone. With `definite`, a Hermitian matrix must get a definite result.
+    def analyse(self, A: Matrix, definite: bool) -> Refresh:
+        """Do what depends on the pattern alone, and return the function that does the rest. Collective.
 
-        Collective.
+        Parameters
+        ----------
+        A : Matrix
+            A square matrix.
+        definite : bool
+            Whether a Hermitian matrix must get a Hermitian definite result, as CG and MINRES need.
+
+        Returns
+        -------
+        callable
+            Is called without arguments, now and after each change of the values. It returns the approximate inverse:
+            an `Operator`, or any other `psbd.fusion.LinearMap`. If it returns the same object again, solvers keep their
+            recordings, so that object must then have the new values in its old arrays.
         """
 
     def entries(self, nonzeros: int) -> float:
@@ -44,94 +78,143 @@ class Preconditioner(ABC):
         return 0
 
     def set_up(self, A: Matrix, definite: bool | None = None) -> "Inverse":
-        """Build it for a matrix. By default it is `definite` if the matrix looks Hermitian and definite. Collective."""
+        """Build it for a matrix. Collective.
+
+        Parameters
+        ----------
+        A : Matrix
+            A square matrix. The result follows its values.
+        definite : bool, optional
+            Whether to make the form that CG and MINRES need. By default, whether the matrix looks definite.
+
+        Raises
+        ------
+        InputError
+            If the matrix does not allow it, for example with a zero on the diagonal for Jacobi.
+        """
         comm = checks.instance(A, Matrix, "A").ctx.comm
         with comm.collective_errors():
-            A.blocks.require_square("a preconditioner")
-        comm.same((self, definite), "the preconditioner")
+            A.require_square("a preconditioner")
+        comm.same((repr(self), definite), "the preconditioner")
         with A.ctx.backend.phase(Phase.SET_UP):
-            definite = Traits.of(A).may_be_definite if definite is None else bool(definite)
-            return Inverse(self.name, A.blocks, self.analyse(A.blocks, definite), definite)
+            definite = A.is_definite if definite is None else bool(definite)
+            return Inverse(self, A, self.analyse(A, definite), definite)
 
 
 @dataclass(frozen=True)
 class Identity(Preconditioner):
-    """No preconditioning."""
+    """No preconditioning. Its name is `none`, and `None` stands for it too.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, "cg", psbd.Identity()).preconditioner
+    'none'
+    """
 
     name = "none"
-    is_light = True
 
-    def analyse(self, A: Blocks, definite: bool) -> Refresh:
+    def analyse(self, A: Matrix, definite: bool) -> Refresh:
         return Chain
 
 
-class Inverse(ArrayProducts, Distributed):
-    """A preconditioner that is set up. It follows its matrix's values. `M @ r` applies it, which is collective."""
+class Inverse(Operator):
+    """A preconditioner that is set up: an operator that follows its matrix's values. `Preconditioner.set_up` makes one.
 
-    __array_ufunc__ = None
+    Attributes
+    ----------
+    options : Preconditioner
+        What it was set up with.
+    hierarchy : Hierarchy or None
+        The levels of multigrid, as of its latest use.
 
-    def __init__(self, name: str, source: Blocks | LinearOperator, refresh: Refresh, definite: bool = False) -> None:
-        self.name, self.desc, self.is_definite = name, source.row_desc, definite
-        self.row_desc = self.col_desc = self.desc
-        self.shape = self.desc.size, self.desc.size
-        self.dtype: DType = source.dtype
-        self._source, self._refresh, self.version = source, refresh, -1
-        self.stage()
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> M = psbd.Jacobi().set_up(A)
+    >>> round((M @ b).max(), 4)
+    0.1667
+    """
 
-    @classmethod
-    def given(cls, M: Linear) -> "Inverse":
-        """Return the preconditioner that multiplies by a user's matrix or operator."""
-        source = M.blocks if isinstance(M, Matrix) else M
-        return cls("matrix" if isinstance(M, Matrix) else "function", source, partial(Multiplication, source))
+    def __init__(self, options: Preconditioner, A: Matrix, build: Refresh, definite: bool) -> None:
+        super().__init__(A.col_desc, A.row_desc, A.dtype)
+        self.options, self.name, self.matrix = options, options.name, A
+        self._build, self._definite = build, definite
+        self._map: LinearMap | None = None
+        self._version = self._recording_version = -1
+        self._adjoint: Inverse | None = None
+        self.refresh()
 
-    def stage(self) -> LinearMap:
-        """Return what applies it. New values give another object, unless they fit this one's arrays. Collective."""
-        if self.version != self._source.version:
-            with self.desc.ctx.backend.phase(Phase.SET_UP):
-                self._stage, self._routines = self._refresh(), self.desc.ctx.new_routines()
-            self.version = self._source.version
-        return self._stage
+    @property
+    def version(self) -> int:
+        return self.matrix.version
 
-    @cached_property
-    def H(self) -> "Inverse":
-        """The conjugate transpose. Collective."""
-        return Inverse(self.name, self._source, lambda: self.stage().adjoint(), self.is_definite)
+    @property
+    def recording_version(self) -> int:
+        return self._recording_version
+
+    @property
+    def is_definite(self) -> bool:
+        return self._definite
+
+    @property
+    def is_variable(self) -> bool:
+        return self.options.is_variable
+
+    @property
+    def linear_map(self) -> LinearMap:
+        """What applies it, as of its latest `refresh`."""
+        assert self._map is not None
+        return self._map
 
     @property
     def hierarchy(self) -> Hierarchy | None:
-        """The levels of multigrid, as of its latest use. Not collective."""
-        return self._stage.hierarchy if isinstance(self._stage, Cycle) else None
+        return getattr(self._map, "hierarchy", None)
 
-    def __matmul__(self, r: Vector) -> Vector:
-        self.desc.require_equal(checks.instance(r, Vector, "r").desc, "r", "the preconditioner's rows")
-        stage, given = self.stage(), r.local.astype(np.promote_types(self.dtype, r.dtype), copy=False)
-        out = self.desc.ctx.backend.xp.empty_like(given)
-        # A stage may work in single precision, for which a solver's vectors are of the right size.
-        exponent = 0 if isinstance(stage, Multiplication) else math.frexp(r.norm(math.inf))[1]
-        scale = 2.0 ** max(-1000, min(exponent, 1000)) if abs(exponent) > 20 and given.dtype.char in "dD" else 1
-        self.desc.ctx.comm.checkpoint()
-        self._routines.run(stage.record, given if scale == 1 else given / scale, out)
-        if scale != 1:
-            out *= scale
-        return Vector(out, self.desc)
+    def refresh(self) -> None:
+        if self._version == self.matrix.version:
+            return
+        with self.ctx.backend.phase(Phase.SET_UP):
+            built = self._build()
+            if not isinstance(built, LinearMap):
+                raise InputError(f"preconditioner '{self.name}' must build a psbd.Operator, not {type(built).__name__}")
+            if isinstance(built, Operator):
+                built.refresh()
+        if built is not self._map or isinstance(built, Operator):  # whose parts may have changed
+            self._recording_version += 1
+        self._map, self._version, self.is_singular = built, self.matrix.version, built.is_singular
+
+    def applied_to(self, x: Value) -> Value:
+        return self.linear_map.applied_to(x)
+
+    def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
+        self.linear_map.record(x, out, alpha, plus)
+
+    def adjoint(self) -> "Inverse":
+        def build() -> LinearMap:
+            self.refresh()
+            return self.linear_map.adjoint()
+
+        return Inverse(self.options, self.matrix, build, self._definite)
+
+    @property
+    def H(self) -> "Inverse":
+        """The conjugate transpose. It is built at first use, and kept. Collective."""
+        if self._adjoint is None:
+            self._adjoint = self.adjoint()
+        return self._adjoint
 
     def __str__(self) -> str:
         return str(self.hierarchy or repr(self))
 
     def __repr__(self) -> str:
-        return f"<psbd.Inverse: {self.name}, {self.desc.size} rows on {self.desc.ctx.device}>"
+        return f"<psbd.Inverse: {self.name}, {self.shape[0]} rows on {self.ctx.device}>"
 
 
-class Multiplication(LinearMap):
-    """The product with a distributed matrix or a user's operator."""
-
-    def __init__(self, A: Blocks | LinearOperator) -> None:
-        self._A = A
-
-    def applied_to(self, r: Value) -> Value:
-        out = self.temporary(r, self._A.row_desc.local_size, self._A.dtype)
-        self._A.record(self.stored(r), out)
-        return out
-
-    def adjoint(self) -> LinearMap:
-        return Multiplication(Matrix(self._A).H.blocks if isinstance(self._A, Blocks) else self._A.H)
+def named(choice: object, what: str, others: tuple[str, ...] = ()) -> Preconditioner:
+    """Return a preconditioner's options, given them or its name. `others` are further names, for the message."""
+    if isinstance(choice, Preconditioner):
+        return choice
+    return PRECONDITIONERS[checks.known_name(choice, list(dict.fromkeys([*others, *PRECONDITIONERS])), what)]()

@@ -12,8 +12,7 @@ from psbd.factorization.pieces import Factoriser, PieceFactoriser
 from psbd.formats import CSR
 from psbd.formats.runs import narrowed
 from psbd.fusion import LinearMap
-from psbd.matrices.algebra.norms import row_sums
-from psbd.matrices.blocks import Blocks
+from psbd.matrices.matrix import Matrix
 from psbd.precond.base import Preconditioner, Refresh
 from psbd.utils import checks
 
@@ -24,32 +23,44 @@ _MOST_LEVELS, _MOST_SWEEPS = 16, 100
 
 @dataclass(frozen=True)
 class Factorisation(Preconditioner):
-    """A preconditioner that inverts a matrix on one device, and so can also serve the subdomains of `Schwarz`."""
+    """A preconditioner that factorises a matrix on one device. On several ranks each takes its own block."""
 
     @abstractmethod
     def factoriser(self, definite: bool, numbers: Numbers) -> Factoriser: ...
 
-    def analyse(self, A: Blocks, definite: bool) -> Refresh:
-        factorise = PieceFactoriser(self.factoriser(definite, A.row_desc.map.to_global))
+    def analyse(self, A: Matrix, definite: bool) -> Refresh:
+        own, factorise = A.blocks.diag, PieceFactoriser(self.factoriser(definite, A.row_desc.map.to_global))
         with A.ctx.comm.collective_errors():
-            sorting, places = A.diag.sorted_layout()
-            pattern = sorting.of_sorted(narrowed(places, A.diag.values.size))
+            sorting, places = own.sorted_layout()
+            pattern = sorting.of_sorted(narrowed(places, own.values.size))
 
         def refresh() -> LinearMap:
             is_safe = definite or A.ctx.size == 1  # every piece of a definite matrix is definite
-            whole_rows = None if is_safe else row_sums(A, absolute=True).local
+            whole_rows = None if is_safe else A.row_sums(absolute=True).local
             with A.ctx.comm.collective_errors():
-                return factorise(pattern.with_values(A.diag.values[pattern.values]), whole_rows)
+                return factorise(pattern.with_values(own.values[pattern.values]), whole_rows)
 
         return refresh
 
 
 @dataclass(frozen=True)
 class ILU(Factorisation):
-    """Incomplete LU with `fill` levels of fill. For a method that needs a definite preconditioner it is `IC`.
+    """Incomplete LU by levels of fill, of each rank's own block. For CG and MINRES it is `IC`.
 
-    `sweeps` products take the place of each triangular solve. 0 means exact solves. By default a GPU takes sweeps if
-    a few are provably enough, and the CPU solves exactly.
+    Parameters
+    ----------
+    fill : int, default 0
+        The levels of fill, up to 16. With 0 the factors have the matrix's pattern.
+    sweeps : int, optional
+        So many products take the place of each triangular solve, and 0 means exact solves. By default a GPU takes
+        sweeps if a few are provably enough, and the CPU solves exactly.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, "gmres", psbd.ILU(fill=1)).converged
+    True
     """
 
     name = "ilu"
@@ -69,7 +80,17 @@ class ILU(Factorisation):
 
 @dataclass(frozen=True)
 class IC(ILU):
-    """Incomplete Cholesky, for Hermitian matrices. It is definite, if need be by a shift (Manteuffel, 1980)."""
+    """Incomplete Cholesky, for Hermitian matrices. It is definite, if need be by a shift (Manteuffel, 1980).
+
+    The parameters are those of `ILU`.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, "cg", psbd.IC()).converged
+    True
+    """
 
     name = "ic"
 
@@ -79,9 +100,23 @@ class IC(ILU):
 
 @dataclass(frozen=True)
 class ILUT(Factorisation):
-    """Incomplete LU by threshold, after a matching, a scaling and a banded reordering.
+    """Incomplete LU by threshold, after an MC64 matching, a scaling and a banded reordering. It suits hard matrices.
 
-    It drops entries below `drop`, and keeps about `fill` times as many as the matrix has. `sweeps` is as for `ILU`.
+    Parameters
+    ----------
+    drop : float, default 1e-3
+        Entries of the scaled factors below this are dropped.
+    fill : float, default 5
+        The factors have at most about this many times the matrix's entries.
+    sweeps : int, optional
+        As for `ILU`.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, "gmres", psbd.ILUT(drop=1e-4, fill=10)).converged
+    True
     """
 
     name = "ilut"
@@ -106,9 +141,21 @@ class ILUT(Factorisation):
 
 @dataclass(frozen=True)
 class AINV(Factorisation):
-    """Sparse approximate inverses of the factors of `ILU(fill)`, applied as two products (van Duin, 1999).
+    """Sparse approximate inverses of the factors of `ILU`, applied as two products (van Duin, 1999).
 
-    Each has the pattern of its factor to the `power`.
+    Parameters
+    ----------
+    fill : int, default 0
+        As for `ILU`.
+    power : int, default 2
+        Each inverse has the pattern of its factor to this power, up to 16.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, "cg", psbd.AINV(power=1)).converged
+    True
     """
 
     name = "ainv"

@@ -6,25 +6,35 @@ from dataclasses import dataclass
 import numpy as np
 
 from psbd.backend import Array
-from psbd.fusion import LinearMap, Value, as_argument
-from psbd.matrices.blocks import Blocks
+from psbd.fusion import Chain, LinearMap, Scaling
 from psbd.matrices.matrix import Matrix
 from psbd.precond.base import Preconditioner, Refresh
 from psbd.precond.jacobi import inverse_diagonal
+from psbd.precond.relaxation import Relaxation, Weight, chebyshev_steps
+from psbd.precond.spectrum import Lanczos
 from psbd.utils import checks
 from psbd.utils.errors import InputError
-from psbd.vectors import reductions
-from psbd.vectors.vector import hashed_random
-
-_ARNOLDI_STEPS = 10
-_SAFETY = 1.1  # the largest Ritz value lies a few percent below the largest eigenvalue
 
 
 @dataclass(frozen=True)
 class Chebyshev(Preconditioner):
-    """The polynomial that best inverts inv(D) A for eigenvalues within `bounds`, which by default are estimated.
+    """The polynomial that best inverts inv(D) A on an interval, where D is the diagonal. It needs no reduction.
 
-    It takes `degree` products and no reduction. It suits matrices whose eigenvalues are nearly real and of one sign.
+    It suits matrices whose eigenvalues are nearly real and of one sign.
+
+    Parameters
+    ----------
+    degree : int, default 4
+        The number of products with A, up to 100.
+    bounds : (float, float), optional
+        The interval. By default ten steps of Lanczos's process estimate it.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, "cg", psbd.Chebyshev(degree=3)).converged
+    True
     """
 
     name = "chebyshev"
@@ -40,59 +50,21 @@ class Chebyshev(Preconditioner):
                 raise InputError(f"bounds must be two numbers, the smaller first, not {self.bounds!r}")
             object.__setattr__(self, "bounds", bounds)
 
-    def analyse(self, A: Blocks, definite: bool) -> Refresh:
+    def analyse(self, A: Matrix, definite: bool) -> Refresh:
         def refresh() -> LinearMap:
-            inverse = inverse_diagonal(A, self.name)
-            return _Polynomial(A, inverse, int(self.degree), self.bounds or self._estimated(A, inverse))
+            inverse, count = inverse_diagonal(A, self.name), int(self.degree) + 1
+            low, high = self.bounds or self._estimated_bounds(A, inverse)
+            steps = A.ctx.backend.asarray(chebyshev_steps(low, high, count))
+            return Relaxation(A, [Weight(steps, k, inverse) for k in range(count)])
 
         return refresh
 
-    def _estimated(self, A: Blocks, inverse: Array) -> tuple[float, float]:
+    def _estimated_bounds(self, A: Matrix, inverse: Array) -> tuple[float, float]:
         """A lower bound near zero would bring the polynomial near zero inside the interval, and gain nothing."""
-        ritz = _ritz_values(A, inverse)
-        highest = _SAFETY * (float(abs(ritz).max(initial=0)) or 1)
-        return max(float(ritz.real.min(initial=highest)) / _SAFETY, highest / (4 * (self.degree + 1) ** 2)), highest
-
-
-class _Polynomial(LinearMap):
-    """Chebyshev's three-term recurrence. Each term is one kernel, which overwrites the term before the last."""
-
-    def __init__(self, A: Blocks, inverse: Array, degree: int, bounds: tuple[float, float]) -> None:
-        self._A, self._inverse, self._degree, self._bounds = A, inverse, degree, bounds
-
-    def applied_to(self, r: Value) -> Value:
-        (low, high), A, r = self._bounds, self._A, self.stored(r)
-        centre, radius, inverse = (high + low) / 2, (high - low) / 2, r.program.constant(self._inverse)
-        z, earlier = (self.temporary(r, A.shape[0], A.dtype, number) for number in range(2))
-        z[:] = as_argument(1 / centre) * inverse * r
-        rho = radius / centre
-        for term in range(self._degree):
-            before, rho = rho, 1 / (2 * centre / radius - rho)
-            weight, momentum = as_argument(2 * rho / radius) * inverse, as_argument(rho * before)
-            A.record(z, earlier, -weight, z + momentum * (z - earlier if term else z) + weight * r)
-            z, earlier = earlier, z
-        return z
-
-    def adjoint(self) -> LinearMap:
-        return _Polynomial(Matrix(self._A).H.blocks, self._inverse.conj(), self._degree, self._bounds)
-
-
-def _ritz_values(A: Blocks, inverse: Array) -> Array:
-    """Return estimates of the eigenvalues of inv(D) A by Arnoldi's process, in a form that keeps a symmetry."""
-    ctx, right = A.ctx, np.sqrt(abs(inverse))
-    left, w = inverse / right, hashed_random(A.row_desc, 0).astype(A.dtype)
-    H = np.zeros((_ARNOLDI_STEPS + 1, _ARNOLDI_STEPS), complex)
-    basis: list[Array] = []
-    height = size = reductions.norm(ctx, w, 2)
-    with np.errstate(all="ignore"):
-        while len(basis) < _ARNOLDI_STEPS and 1e-3 * size < height < math.inf:
-            basis.append(w / height)
-            w, j = left * A.apply(right * basis[-1]), len(basis)
-            products = reductions.dots(ctx, [(v, w) for v in (*basis, w)])
-            for v, product in zip(basis, products.tolist(), strict=False):
-                w -= product * v
-            height, size = reductions.norm(ctx, w, 2), math.sqrt(abs(products[-1]))
-            H[: j + 1, j - 1] = *products[:-1], height
-    if not np.isfinite(H).all():
-        raise InputError("chebyshev cannot estimate its bounds, since the matrix over its diagonal overflows: use ilu")
-    return np.linalg.eigvals(H[: len(basis), : len(basis)])
+        right = np.sqrt(abs(inverse))  # on both sides, which keeps a symmetry
+        spectrum = Lanczos(Chain(Scaling(right), A, Scaling(inverse / right)), A.row_desc, A.dtype).estimate()
+        if not math.isfinite(high := spectrum.radius):
+            raise InputError(
+                "chebyshev cannot estimate its bounds, since the matrix over its diagonal overflows: use ilu"
+            )
+        return max(spectrum.lowest, high / (4 * (self.degree + 1) ** 2)), high

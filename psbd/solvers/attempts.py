@@ -1,35 +1,59 @@
-"""Takes a solve up a plan of choices, until one converges."""
+"""Tries the candidates of a plan in turn, until one converges."""
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from psbd.krylov import Progress, Reason
-from psbd.matrices.operators import Linear
-from psbd.precond import Inverse
-from psbd.precond.amg import Hierarchy
-from psbd.solvers.auto import Candidate, FallbackPlan
+from psbd.matrices.operators import Operator
+from psbd.precond import Hierarchy, Inverse, Preconditioner
+from psbd.solvers.auto import Candidate, FallbackPlan, Obstacle
 from psbd.solvers.preparation import Preparation, Variant
 from psbd.utils.errors import InputError
+
+_MOST_AT_FLOOR = 2  # attempts that stagnate at the rounding floor. One may be the fault of a wild x
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """One method and preconditioner that a solve tried."""
+    """One method and preconditioner that a solve tried. It prints as a line.
+
+    Attributes
+    ----------
+    method, preconditioner : str
+        Their names.
+    options : str
+        Both, with their options.
+    reason : Reason
+        Why it ended.
+    iterations : int
+    relative_residual : float or None
+        At its end, unless it was not set up.
+    obstacle : str or None
+        Why it was not set up.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> [attempt.options for attempt in psbd.solve(A, b).attempts]
+    ['CG() with Jacobi()']
+    """
 
     method: str
     preconditioner: str
-    options: str  # both, with their options
+    options: str
     reason: Reason
     iterations: int = 0
-    relative_residual: float | None = None  # at its end, unless it was not set up
-    obstacle: str | None = None  # why it was not set up
+    relative_residual: float | None = None
+    obstacle: str | None = None
 
     @classmethod
     def of(cls, candidate: Candidate, reason: Reason, **outcome: Any) -> "Attempt":
         method, M = candidate
-        return cls(method.name, M.name, f"{method} with {M.name if isinstance(M, Inverse) else M}", reason, **outcome)
+        return cls(method.name, M.name, f"{method} with {M.name if isinstance(M, Operator) else M}", reason, **outcome)
 
     def __str__(self) -> str:
         if self.obstacle:
@@ -37,88 +61,139 @@ class Attempt:
         return f"{self.options}: {self.reason} at {self.relative_residual:.2e} after {self.iterations} iterations"
 
 
+class _Queue:
+    """The candidates that one solve has left. Those that were too slow wait until no other is left."""
+
+    def __init__(self, candidates: Sequence[Candidate], first: Candidate) -> None:
+        start = candidates.index(first) if first in candidates else 0
+        self._untried = [*candidates[start:], *candidates[:start]]
+        self._slow: dict[Candidate, float] = {}  # each with the iterations that it would still have taken
+
+    def __bool__(self) -> bool:
+        return bool(self._untried or self._slow)
+
+    def pop(self) -> Candidate:
+        """Of the slow ones only the quickest comes again, and gets all the iterations that are left."""
+        if self._untried:
+            return self._untried.pop(0)
+        quickest = min(reversed(self._slow), key=self._slow.__getitem__)
+        self._slow.clear()
+        return quickest
+
+    def postpone(self, candidate: Candidate, iterations_needed: float) -> None:
+        self._slow[candidate] = iterations_needed
+
+    def drop_method_of(self, candidate: Candidate) -> None:
+        self._untried = [other for other in self._untried if other.method != candidate.method]
+        self._slow = {other: needed for other, needed in self._slow.items() if other.method != candidate.method}
+
+
 class FallbackRunner:
     """Holds the set-up of one candidate at a time. A solve starts where the last one converged. Collective."""
 
-    def __init__(self, A: Linear, plan: FallbackPlan, variant: Variant) -> None:
+    def __init__(self, A: Operator, plan: FallbackPlan, variant: Variant) -> None:
         self._A, self._plan = A, plan
-        self._standing: tuple[Candidate, Preparation] | None = None
+        self._held: tuple[Candidate, Preparation] | None = None
         self._skipped: list[Attempt] = []  # reported by the next solve
         self.setup_seconds = 0.0  # all that were spent so far
         self.hierarchy: Hierarchy | None = None  # of the latest attempt
-        errors = []
-        for candidate in plan.current(A):
-            if isinstance(outcome := self._step_on(candidate, variant), Preparation):
-                self._first = candidate
+        obstacles = []
+        for candidate in plan.current():
+            outcome = self._prepared(candidate, variant)
+            if isinstance(outcome, Preparation):
+                self.first = candidate  # where the next solve starts
                 return
-            errors.append(outcome)
-            self._skipped.append(Attempt.of(candidate, Reason.NOT_SET_UP, obstacle=str(outcome)))
-        raise errors[0]
+            obstacles.append(outcome)
+            self._skipped.append(Attempt.of(candidate, Reason.NOT_SET_UP, obstacle=outcome.cause))
+        raise obstacles[0].error()
+
+    @property
+    def held(self) -> Preparation:
+        """The set-up of the latest attempt, or of `preparation`. Not collective."""
+        assert self._held
+        return self._held[1]
+
+    def preparation(self) -> Preparation:
+        """Return the set-up of the first candidate for the present values, without recording its method."""
+        outcome = self._prepared(self.first, variant=None)
+        if isinstance(outcome, Obstacle):
+            raise outcome.error()
+        return outcome
 
     def solve(self, progress: Progress) -> list[Attempt]:
         """Improve `progress.x`. Each attempt goes on from the best x so far."""
         attempts, self._skipped = self._skipped, []
-        candidates = self._plan.current(self._A)
-        first = candidates.index(self._first) if self._first in candidates else 0
-        waiting = [*candidates[first:], *candidates[:first]]
-        slow: dict[Candidate, float] = {}  # each with the iterations that it would still have taken
-        floors, errors = 0, []
-        while waiting or slow:
-            if not waiting:  # nothing stronger is left, so the quickest gets the rest
-                waiting, slow = [min(reversed(slow), key=slow.__getitem__)], {}
-            candidate = waiting.pop(0)
-            if not isinstance(outcome := self._step_on(candidate, Variant.of(progress)), Preparation):
-                errors.append(outcome)
-                attempts.append(Attempt.of(candidate, Reason.NOT_SET_UP, obstacle=str(outcome)))
+        queue, obstacles, at_floor = _Queue(self._plan.current(), self.first), [], 0
+        while queue and at_floor < _MOST_AT_FLOOR:
+            candidate = queue.pop()
+            outcome = self._attempt(candidate, progress, is_last=not queue)
+            if isinstance(outcome, Obstacle):
+                obstacles.append(outcome)
+                attempts.append(Attempt.of(candidate, Reason.NOT_SET_UP, obstacle=outcome.cause))
                 continue
-            began = progress.iterations
-            progress.begin_attempt(self._patience(progress, candidate) if waiting or slow else math.inf)
-            reason = outcome.run(self._A, progress)
-            self.hierarchy = outcome.inverse.hierarchy
-            del outcome  # so that its memory is free for the next candidate
-            iterations = progress.iterations - began
-            attempts.append(
-                Attempt.of(candidate, reason, iterations=iterations, relative_residual=progress.history[-1])
-            )
-
+            attempts.append(outcome)
             if progress.state.is_solved:
-                self._first = candidate
+                self.first = candidate
                 break
-            if reason is Reason.TOO_SLOW:
-                slow[candidate] = progress.iterations_needed()
-            if reason is Reason.INDEFINITE:
-                waiting = [other for other in waiting if other.method != candidate.method]
-                slow = {other: needed for other, needed in slow.items() if other.method != candidate.method}
-            if reason is Reason.STAGNATED and (waiting or slow):
-                floors += progress.is_at_floor()  # once may be the fault of a wild x
-            if reason in (Reason.ITERATION_LIMIT, Reason.STOPPED) or floors == 2:
+            if outcome.reason in (Reason.ITERATION_LIMIT, Reason.STOPPED):
                 break
+            if outcome.reason is Reason.TOO_SLOW:
+                queue.postpone(candidate, progress.iterations_needed())
+            elif outcome.reason is Reason.INDEFINITE:
+                queue.drop_method_of(candidate)
+            elif outcome.reason is Reason.STAGNATED and queue and progress.is_at_floor():
+                at_floor += 1
         if not progress.history:
-            raise errors[0]
+            raise obstacles[0].error()
         return attempts
+
+    def _attempt(self, candidate: Candidate, progress: Progress, is_last: bool) -> Attempt | Obstacle:
+        preparation = self._prepared(candidate, Variant.of(progress))
+        if isinstance(preparation, Obstacle):
+            return preparation
+        began = progress.iterations
+        progress.begin_attempt(math.inf if is_last else self._patience(progress, candidate))
+        reason = preparation.run(progress)
+        self.hierarchy = preparation.hierarchy
+        iterations = progress.iterations - began
+        return Attempt.of(candidate, reason, iterations=iterations, relative_residual=progress.history[-1])
 
     def _patience(self, progress: Progress, candidate: Candidate) -> float:
         """A sound method takes up to about √n iterations on a mesh, and may show little progress in the first ones.
 
         Multigrid that fits takes a number that does not grow.
         """
-        expected = 60 if candidate.preconditioner.name == "amg" else 100 + math.sqrt(self._A.shape[0])
+        M = candidate.preconditioner
+        options = M.options if isinstance(M, Inverse) else M
+        is_optimal = isinstance(options, Preconditioner) and options.is_optimal
+        expected = 60 if is_optimal else 100 + math.sqrt(self._A.shape[0])
         return min(expected, max(50, progress.iterations_left / 3))
 
-    def _step_on(self, candidate: Candidate, variant: Variant) -> Preparation | Exception:
-        """Return a candidate's set-up for the matrix's present values, or what prevents it."""
-        began, A = time.perf_counter(), self._A
+    def _prepared(self, candidate: Candidate, variant: Variant | None) -> Preparation | Obstacle:
+        """Return a candidate's set-up for the present values, or what prevents it."""
+        began, has_worked = time.perf_counter(), True
         try:
-            if not self._standing or self._standing[0] != candidate:
-                is_shared = self._standing and self._standing[0].preconditioner == candidate.preconditioner
-                earlier = self._standing[1].inverse if self._standing and is_shared else None
-                self._standing = None
-                self._standing = candidate, Preparation.of(A, *self._plan.fitted(A, candidate), earlier)
-            if self._standing[1].update(A, variant):
-                A.ctx.backend.synchronize()
-                self.setup_seconds += time.perf_counter() - began
-            return self._standing[1]
-        except (InputError, MemoryError) as error:
-            self._standing = None
+            outcome = self._held[1] if self._held and self._held[0] == candidate else self._set_up(candidate)
+            if isinstance(outcome, Preparation) and variant is None:
+                outcome.refresh()
+            elif isinstance(outcome, Preparation) and variant is not None:
+                has_worked = outcome.update(variant)
+        except (InputError, MemoryError) as error:  # the preconditioner refuses the matrix, or does not fit
+            self._held = None
+            outcome = Obstacle(str(error), InputError if isinstance(error, InputError) else MemoryError)
+        if has_worked:
+            self._A.ctx.backend.synchronize()
             self.setup_seconds += time.perf_counter() - began
-            return (InputError if isinstance(error, InputError) else MemoryError)(str(error))  # without its frames
+        return outcome
+
+    def _set_up(self, candidate: Candidate) -> Preparation | Obstacle:
+        """Let go of the held set-up first, apart from a preconditioner that the candidate shares."""
+        earlier = None
+        if self._held and self._held[0].preconditioner == candidate.preconditioner:
+            earlier = self._held[1].M
+        self._held = None
+        fitted = self._plan.fitted(candidate)
+        if isinstance(fitted, Obstacle):
+            return fitted
+        self._held = candidate, Preparation(self._A, fitted.method, fitted.preconditioner, earlier)
+        return self._held[1]

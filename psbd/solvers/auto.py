@@ -1,14 +1,15 @@
 """What `auto` means for the method and the preconditioner."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from psbd.krylov import CG, FGMRES, GMRES, MINRES, BiCGSTAB, BiCGSTABL, Method
+from psbd.krylov import CG, FCG, FGMRES, GMRES, MINRES, BiCGSTAB, BiCGSTABL, Method
 from psbd.matrices.matrix import Matrix
-from psbd.matrices.operators import Linear
+from psbd.matrices.operators import Operator
 from psbd.matrices.traits import Traits, is_elliptic
-from psbd.precond import AMG, IC, ILU, ILUT, LU, Identity, Inverse, Jacobi, L1Jacobi, Preconditioner, Schwarz
+from psbd.precond import AMG, IC, ILU, ILUT, LU, Identity, Jacobi, L1Jacobi, Preconditioner, Schwarz
 from psbd.utils import checks
 from psbd.utils.dtypes import widened
 from psbd.utils.errors import InputError
@@ -21,8 +22,20 @@ _FIRM, _STRONG = ILUT(), ILUT(drop=1e-6, fill=20)
 class Auto:
     """`auto` with limits. It can stand for the method, the preconditioner or both.
 
-    With `lu=False` it never factorises exactly. `memory` bounds the bytes that a rank's solver may take. By default
-    the bound is half of what is free, and holds for all but the lightest choices.
+    Parameters
+    ----------
+    lu : bool, default True
+        Whether it may factorise exactly.
+    memory : float, optional
+        Bounds the bytes that a rank's solver may take. By default the bound is half of what is free, and holds for all
+        but the lightest choices.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> psbd.solve(A, b, psbd.Auto(lu=False, memory=2e9)).method
+    'cg'
     """
 
     lu: bool = True
@@ -37,14 +50,25 @@ class Auto:
 
 class Candidate(NamedTuple):
     method: Method
-    preconditioner: Preconditioner | Inverse
+    preconditioner: Preconditioner | Operator
+
+
+class Obstacle(NamedTuple):
+    """Why a candidate cannot be set up, and the kind of error that this is if no other can."""
+
+    cause: str
+    kind: type[Exception] = InputError
+
+    def error(self) -> Exception:
+        return self.kind(self.cause)
 
 
 class FallbackPlan:
     """The choices to try in turn, from cheap to strong. What the user chose stands in all. Methods are collective."""
 
-    def __init__(self, A: Linear, method: Method | Auto, preconditioner: Preconditioner | Inverse | Auto) -> None:
-        limits = [item for item in (method, preconditioner) if isinstance(item, Auto)]
+    def __init__(self, A: Operator, method: Method | Auto, preconditioner: Preconditioner | Operator | Auto) -> None:
+        limits = [choice for choice in (method, preconditioner) if isinstance(choice, Auto)]
+        self._A = A
         self._memory = min((limit.memory for limit in limits if limit.memory is not None), default=None)
         self._may_use_lu = all(limit.lu for limit in limits) and not isinstance(method, MINRES)  # LU is not definite
         self._method = None if isinstance(method, Auto) else method
@@ -55,69 +79,100 @@ class FallbackPlan:
         self._traits: Traits | None = None
         self._candidates: list[Candidate] = []
 
-    def current(self, A: Linear) -> list[Candidate]:
-        """Return the candidates for the matrix's present values.
+    @property
+    def is_fixed(self) -> bool:
+        """Whether nothing is left to choose."""
+        return self._method is not None and self._M is not None
+
+    def current(self) -> list[Candidate]:
+        """Return the candidates for the present values.
 
         New values of the same traits keep their order. A solve goes on from the candidate that last converged, so one
         that moved in front of that would be tried last.
         """
-        if self._version != A.version:
-            candidates = self._candidates
-            if self._M is not None:
-                candidates = [
-                    Candidate(method, self._M) for method in ([self._method] if self._method else _methods(A, self._M))
-                ]
-            elif (traits := Traits.of(A)) != self._traits:
-                candidates, self._traits = _candidates(A, traits, self._may_use_lu), traits
-            self._candidates = list(dict.fromkeys(Candidate(self._method or method, M) for method, M in candidates))
-            self._version = A.version
+        A, M = self._A, self._M
+        version = A.version + (M.version if isinstance(M, Operator) else 0)
+        if version == self._version:
+            return self._candidates
+        if M is not None:
+            methods = [self._method] if self._method else _methods_for(A, M)
+            self._candidates = [Candidate(method, M) for method in methods]
+        elif A.traits != self._traits:
+            assert isinstance(A, Matrix)
+            pairs = (Candidate(self._method or method, M) for method, M in _pairs_for(A, self._may_use_lu))
+            self._candidates, self._traits = list(dict.fromkeys(pairs)), A.traits
+        self._version = version
         return self._candidates
 
-    def fitted(self, A: Linear, candidate: Candidate) -> Candidate:
-        """Return a candidate within the bound on memory, or raise. The user's own choices are not counted."""
-        ctx, (method, M), itemsize = A.ctx, candidate, widened(A.dtype).itemsize
-        is_light = self._M is not None or (isinstance(M, Preconditioner) and M.is_light)
-        if self._memory is None and is_light and (self._method or method.vectors <= GMRES().vectors):
+    def fitted(self, candidate: Candidate) -> Candidate | Obstacle:
+        """Return a candidate within the bound on memory, if there is one. The user's own choices are not counted."""
+        A, (method, M) = self._A, candidate
+        counts_method, counts_preconditioner = self._method is None, self._M is None
+        has_long_basis = counts_method and method.vectors > GMRES().vectors
+        has_entries = counts_preconditioner and not isinstance(M, Identity | Jacobi | L1Jacobi)
+        if self._memory is None and not (has_long_basis or has_entries):
             return candidate
+
+        itemsize = widened(A.dtype).itemsize
         entry = 48 + 5 * itemsize  # of the factors, with their copies during the set-up
-        needed = 0.0 if self._method else method.vectors * A.row_desc.local_size * itemsize
-        if self._M is None and isinstance(A, Matrix) and isinstance(M, Preconditioner):
+        needed: float = method.vectors * A.row_desc.local_size * itemsize if counts_method else 0
+        if has_entries and isinstance(A, Matrix) and isinstance(M, Preconditioner):
             needed += M.entries(A.blocks.diag.nnz) * entry
-        devices = ctx.comm.allgather((ctx.comm.node, ctx.backend.card))
-        share = ctx.backend.free_memory() / 2 / devices.count(devices[ctx.rank])
-        spare = -ctx.comm.max(needed - (share if self._memory is None else self._memory))
+        spare = -A.ctx.comm.max(needed - self._memory_bound())
         if spare < 0:
-            raise InputError(f"the solver would pass the bound on a rank's memory by {math.ceil(-spare):,} bytes")
-        if self._M is None and isinstance(M, LU):
+            return Obstacle(f"the solver would pass the bound on a rank's memory by {math.ceil(-spare):,} bytes")
+        if counts_preconditioner and isinstance(M, LU):
             return Candidate(method, LU(max(1, min(M.max_entries, math.floor(spare / entry)))))
         return candidate
 
+    def _memory_bound(self) -> float:
+        """By default, the ranks on one device share half of its free memory."""
+        if self._memory is not None:
+            return self._memory
+        ctx = self._A.ctx
+        devices = ctx.comm.allgather((ctx.comm.node, ctx.backend.card))
+        return ctx.backend.free_memory() / 2 / devices.count(devices[ctx.rank])
 
-def _candidates(A: Linear, traits: Traits, may_use_lu: bool) -> list[Candidate]:
-    exact = [LU()] * may_use_lu
-    early = exact * (A.shape[0] <= _SMALL)
-    firm, strong = (Schwarz(*pair) if A.ctx.size > 1 else pair[1] for pair in ((1, _FIRM), (3, _STRONG)))
-    # Multigrid comes first where it is sure to fit, and else after the lightest choice.
-    multigrid = [AMG()] * (A.shape[0] > _SMALL and traits.has_one_sign)
-    order = -1 if multigrid and isinstance(A, Matrix) and is_elliptic(A) else 1
-    candidates = []
+
+def _pairs_for(A: Matrix, may_use_lu: bool) -> Iterator[tuple[Method, Preconditioner]]:
+    """Yield the methods and preconditioners for a matrix, in their order. A pair that comes twice is tried once."""
+    traits, is_small = A.traits, A.shape[0] <= _SMALL
+    firm: Preconditioner = Schwarz(1, _FIRM) if A.ctx.size > 1 else _FIRM
+    strong: Preconditioner = Schwarz(3, _STRONG) if A.ctx.size > 1 else _STRONG
+    factorisations = [firm]
+    if may_use_lu:
+        factorisations.insert(0 if is_small else 1, LU())
+    may_use_multigrid = not is_small and traits.has_one_sign
+    multigrid_is_first = may_use_multigrid and is_elliptic(A.blocks, traits)
+
+    def with_multigrid(light: Preconditioner) -> list[Preconditioner]:
+        if not may_use_multigrid:
+            return [light]
+        return [AMG(), light] if multigrid_is_first else [light, AMG()]
+
     if traits.may_be_definite:
-        candidates += [
-            Candidate(CG(), M) for M in (*[Jacobi(), *multigrid][::order], IC(), *early, firm, *exact, strong)
-        ]
+        for M in (*with_multigrid(Jacobi()), IC(), *factorisations, strong):
+            yield CG(), M
     if traits.is_hermitian and traits.has_full_diagonal:
-        candidates += [Candidate(MINRES(), Jacobi())]
-    candidates += [Candidate(BiCGSTAB(), M) for M in [ILU(), *multigrid * (not traits.is_hermitian)][::order]]
-    candidates += [*(Candidate(GMRES(50), M) for M in (*early, firm, *exact)), Candidate(GMRES(150), strong)]
-    light = [Candidate(MINRES(), L1Jacobi())] * traits.is_hermitian
-    return [*candidates, *light, Candidate(BiCGSTABL(4), Jacobi() if traits.has_full_diagonal else Identity())]
+        yield MINRES(), Jacobi()
+    for M in [ILU()] if traits.is_hermitian else with_multigrid(ILU()):
+        yield BiCGSTAB(), M
+    for M in factorisations:
+        yield GMRES(50), M
+    yield GMRES(150), strong
+    if traits.is_hermitian:
+        yield MINRES(), L1Jacobi()
+    yield BiCGSTABL(4), Jacobi() if traits.has_full_diagonal else Identity()
 
 
-def _methods(A: Linear, M: Preconditioner | Inverse) -> list[Method]:
-    if isinstance(M, Inverse) and M.name == "function":
-        return [FGMRES(), FGMRES(150)]
-    traits = Traits.of(A)
-    methods: list[Method] = []
-    if traits.is_hermitian and (M.is_definite if isinstance(M, Inverse) else not isinstance(M, LU)):
-        methods = [CG(), MINRES()] if traits.has_one_sign else [MINRES()]
-    return [*methods, GMRES(), BiCGSTAB(), BiCGSTABL(4), GMRES(150)]
+def _methods_for(A: Operator, M: Preconditioner | Operator) -> list[Method]:
+    """Return the methods for a preconditioner that the user chose, in their order."""
+    is_definite = M.is_definite if isinstance(M, Operator) else M.can_be_definite
+    traits = A.traits if is_definite else Traits(is_hermitian=False, has_full_diagonal=False, has_one_sign=False)
+    if M.is_variable:
+        flexible: list[Method] = [FGMRES(), FGMRES(150)]
+        return [FCG(), *flexible] if traits.may_be_definite else flexible
+    general = [GMRES(), BiCGSTAB(), BiCGSTABL(4), GMRES(150)]
+    if traits.may_be_definite:
+        return [CG(), MINRES(), *general]
+    return [MINRES(), *general] if traits.is_hermitian else general

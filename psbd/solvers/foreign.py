@@ -7,76 +7,63 @@ from typing import Any
 
 import numpy as np
 
-from psbd.backend import Backend
 from psbd.comm import Communicator, Launcher
-from psbd.context import DEVICES, Context, chosen_backend
+from psbd.context import DEVICES, Alone, Context, chosen_backend
 from psbd.matrices.matrix import Matrix
-from psbd.matrices.matvec import as_array, as_vectors, require_one_rank, whole_array
-from psbd.matrices.operators import Function, Linear, LinearOperator
-from psbd.precond import Inverse, Preconditioner
+from psbd.matrices.operators import Function, LinearOperator, Operator
+from psbd.precond import Preconditioner
 from psbd.solvers.auto import Auto
 from psbd.utils import arrays, checks
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.vector import Vector
+from psbd.vectors.whole_arrays import as_array, as_vectors, require_one_rank, whole_array
 
-_OURS = Matrix, LinearOperator, Inverse
 _OPTIONS = str, type, Preconditioner, Auto
-
-
-class Alone(Context):
-    """The calling process as a group of its own. It leaves MPI alone, whose start waits for the job's other ranks."""
-
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
-        super().__init__(Communicator(), backend.name)
-
-    def _backend(self, device: str) -> Backend:
-        return self.backend
 
 
 def device_for(A: Any, b: Any, device: str) -> str:
     """Return what `auto` means, as far as b decides it."""
-    if isinstance(A, _OURS) or device != "auto":
+    if isinstance(A, Operator) or device != "auto":
         return device
     with suppress(*checks.ARRAY_ERRORS):  # an unfit b is reported where it is read
         return "cuda" if arrays.is_on_gpu(b) else device
     return device
 
 
-def adopted_matrix(A: Any, M: Any, device: str) -> Linear:
+def adopted_matrix(A: Any, M: Any, device: str) -> Operator:
     """Return ours as it is, or a copy of any other library's matrix, or a wrapper of its operator.
 
     With `device="auto"` a GPU is used if there is one, unless A or the preconditioner M is a function of host arrays.
     """
     checks.known_name(device, DEVICES, "device")
-    if isinstance(A, Matrix | LinearOperator):
+    if isinstance(A, Operator):
         if device not in ("auto", A.ctx.device):
             raise InputError(f"device is '{device}', but the matrix is on '{A.ctx.device}'")
         return A
-    if isinstance(A, Inverse) or not (hasattr(A, "shape") or isinstance(A, list | tuple)):
+    if not (hasattr(A, "shape") or isinstance(A, list | tuple)):
         raise InputError(f"A must be a matrix or a LinearOperator of psbd, SciPy or CuPy, not {type(A).__name__}")
     A, M = (_readable(item, name) for item, name in ((A, "A"), (M, "the preconditioner")))
-    if isinstance(M, _OURS):
+    if isinstance(M, Operator):
         require_one_rank(M.row_desc, "A")
-        return adopted_matrix(_linear(A, M.row_desc, "A"), M, device)
+        return adopted_matrix(_operator(A, M.row_desc, "A"), M, device)
     if arrays.is_on_gpu(A) or arrays.is_on_gpu(M):
         device = "cuda" if device == "auto" else device
     elif device == "auto" and (_is_function(A) or _is_function(M)):
         device = "cpu"
     # A program that has its data on a GPU has chosen that GPU. Otherwise the ranks of a node spread over them.
     ctx = _context(device, None if arrays.is_on_gpu(A) else Launcher.current().node_rank)
-    return _linear(A, Descriptor.block(A.shape[0] if len(A.shape) else 0, ctx), "A")
+    return _operator(A, Descriptor.block(A.shape[0] if len(A.shape) else 0, ctx), "A")
 
 
-def adopted_preconditioner(M: Any, A: Linear) -> Any:
+def adopted_preconditioner(M: Any, A: Operator) -> Any:
     """Return options and our own objects as they are, and anything else as a matrix or an operator that fits A."""
-    if M is None or isinstance(M, (*_OURS, *_OPTIONS)):
+    if M is None or isinstance(M, (Operator, *_OPTIONS)):
         return M
     require_one_rank(A.row_desc, "the preconditioner")
     if callable(M) and not hasattr(M, "matvec"):
         return LinearOperator(A.row_desc, _on_vectors(M, M), A.dtype)
-    return _linear(_readable(M, "the preconditioner"), A.row_desc, "the preconditioner")
+    return _operator(_readable(M, "the preconditioner"), A.row_desc, "the preconditioner")
 
 
 @cache
@@ -97,7 +84,7 @@ def _readable(item: Any, what: str) -> Any:
     return checks.numeric_array(item, what) if is_dense else item
 
 
-def _linear(item: Any, desc: Descriptor, what: str) -> Linear:
+def _operator(item: Any, desc: Descriptor, what: str) -> Operator:
     if (shape := tuple(item.shape)) != (desc.size, desc.size):
         is_square = len(shape) == 2 and shape[0] == shape[1]
         wanted = "a square matrix" if not is_square else f"{desc.size} x {desc.size}, like the other matrix"

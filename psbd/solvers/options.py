@@ -4,10 +4,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from psbd.krylov import CRITERIA, METHODS, Method
 from psbd.matrices.matrix import Matrix
-from psbd.matrices.operators import LinearOperator
-from psbd.precond import PRECONDITIONERS, Identity, Inverse, Preconditioner
+from psbd.matrices.operators import Operator
+from psbd.precond import PRECONDITIONERS, Identity, Preconditioner
 from psbd.solvers.auto import Auto
 from psbd.utils import checks
+from psbd.utils.dtypes import DType, is_single
 from psbd.utils.errors import InputError
 
 DEFAULT_MAXITER = 10_000
@@ -34,6 +35,10 @@ class Limits(NamedTuple):
     def over(self, defaults: "Limits") -> "Limits":
         return Limits(*(default if own is None else own for own, default in zip(self, defaults, strict=True)))
 
+    def with_defaults(self, dtype: DType) -> "Limits":
+        """Fill in what was not given, for a solve in this type."""
+        return self.over(Limits(1e-5 if is_single(dtype) else 1e-8, DEFAULT_MAXITER, 0.0))
+
 
 def checked_method(method: Any) -> Method | Auto:
     return method if isinstance(method, Method | Auto) else _named(method, METHODS, "method")
@@ -45,9 +50,27 @@ def checked_preconditioner(M: Any) -> Any:
         return Identity()
     if isinstance(M, type):
         raise InputError(f"the preconditioner must be an object, not a class: write {M.__name__}()")
-    if isinstance(M, Preconditioner | Auto | Inverse | Matrix | LinearOperator) or callable(M):
+    if isinstance(M, Preconditioner | Auto | Operator) or callable(M):
         return M
     return _named(M, PRECONDITIONERS, "preconditioner")
+
+
+def require_fit(A: Operator, M: Any) -> None:
+    """Refuse a preconditioner that cannot go with this operator."""
+    if isinstance(M, Operator):
+        M.require_square("a preconditioner")
+        A.row_desc.require_equal(M.row_desc, "a column of the preconditioner", "the matrix's rows")
+    elif isinstance(M, Preconditioner) and not isinstance(M, Identity) and not isinstance(A, Matrix):
+        raise InputError(
+            f"preconditioner '{M.name}' needs entries, which an operator does not give: set it up on a matrix B that "
+            f"is close to the operator, as in psbd.{type(M).__name__}().set_up(B)"
+        )
+
+
+def require_entries_for(criterion: str | None, A: Operator) -> None:
+    needs = {"backward": "the norm of a matrix", "scaled": "the sizes of a matrix's rows"}
+    if criterion in needs and not isinstance(A, Matrix):
+        raise InputError(f"criterion '{criterion}' needs {needs[criterion]}, which an operator does not give")
 
 
 def _named(name: Any, table: dict[str, type[Options]], what: str) -> Options | Auto:

@@ -1,22 +1,13 @@
-"""What a solver sets up for one matrix, one method and one preconditioner."""
+"""What a solver sets up for one operator, one method and one preconditioner."""
 
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from psbd.backend import Phase
-from psbd.fusion import Chain, LinearMap
 from psbd.krylov import Driver, Method, Operators, Progress, Reason, Recurrence
-from psbd.krylov.workspace import unpreconditioned
 from psbd.matrices.matrix import Matrix
-from psbd.matrices.operators import Linear
-from psbd.precond import Identity, Inverse, Preconditioner
+from psbd.matrices.operators import Operator
+from psbd.precond import Hierarchy, Identity, Inverse, Preconditioner
 from psbd.utils.dtypes import DType
-
-# Recording a method takes a millisecond or two, which on a GPU is a third of a small solve. So a matrix keeps its
-# latest preparation for the next solver, as long as that holds no more than this many bytes on any rank.
-_MOST_KEPT = 2**25
-
-_kept: WeakKeyDictionary[Matrix, "Preparation"] = WeakKeyDictionary()
 
 
 class Variant(NamedTuple):
@@ -31,65 +22,69 @@ class Variant(NamedTuple):
 
 
 class Preparation:
-    """A preconditioner that is set up, and a method's recurrences for it. It does not keep the matrix alive."""
+    """A preconditioner that is set up, and a method's recurrences for it. Methods are collective.
 
-    def __init__(self, method: Method, preconditioner: Preconditioner | Inverse, inverse: Inverse) -> None:
-        self.method, self.preconditioner, self.inverse = method, preconditioner, inverse
+    `M` is None without a preconditioner. `earlier` is the `M` of an earlier preparation with the same options.
+    """
+
+    def __init__(
+        self, A: Operator, method: Method, preconditioner: Preconditioner | Operator, earlier: Operator | None
+    ) -> None:
+        self.A, self.method = A, method
+        self.M: Operator | None
+        if isinstance(preconditioner, Operator):
+            self.M = preconditioner
+        elif isinstance(preconditioner, Identity):
+            self.M = None
+        elif earlier is not None and earlier.is_definite == method.needs_definite:
+            self.M = earlier
+        else:
+            assert isinstance(A, Matrix)
+            self.M = preconditioner.set_up(A, method.needs_definite)
+        self._parts = [A] if self.M is None else [A, self.M]
         self._idle: dict[Variant, Recurrence] = {}
-        self._stage: LinearMap | None = None
-        self._versions = -1, -1
+        self._seen = -1, -1  # the versions of the values and of the recordings, at the latest update
 
-    @classmethod
-    def of(cls, A: Linear, method: Method, M: Preconditioner | Inverse, earlier: Inverse | None) -> "Preparation":
-        """Return the preparation for these choices. `earlier` is M, if that is set up already. Collective."""
-        kept = _kept.get(A) if isinstance(A, Matrix) else None
-        if kept and (kept.method, kept.preconditioner) == (method, M):
-            return kept
-        if isinstance(M, Inverse):
-            return cls(method, M, M)
-        if earlier and earlier.is_definite == method.needs_definite:
-            return cls(method, M, earlier)
-        if isinstance(M, Identity) and not isinstance(A, Matrix):
-            return cls(method, M, Inverse(M.name, A, Chain))
-        assert isinstance(A, Matrix)
-        return cls(method, M, M.set_up(A, method.needs_definite))
+    @property
+    def hierarchy(self) -> Hierarchy | None:
+        return self.M.hierarchy if isinstance(self.M, Inverse) else None
 
-    def update(self, A: Linear, variant: Variant) -> bool:
-        """Have a recurrence ready for the present values, and return whether that took any work. Collective."""
-        stage = self.inverse.stage()
-        versions = A.version, self.inverse.version
-        is_new, self._versions = versions != self._versions, versions
+    @property
+    def recording_version(self) -> int:
+        return sum(part.recording_version for part in self._parts)
+
+    def refresh(self) -> None:
+        for part in self._parts:
+            part.refresh()
+
+    def update(self, variant: Variant) -> bool:
+        """Have a recurrence ready for the present values, and return whether that took any work."""
+        self.refresh()
+        now = sum(part.version for part in self._parts), self.recording_version
+        has_new_values, is_stale = now[0] != self._seen[0], now[1] != self._seen[1]
+        self._seen = now
         # A recording reads the arrays that new values are written to. Only adjoints are copies.
-        if stage is not self._stage or (is_new and self.method.needs_adjoints):
-            self._idle, self._stage = {}, stage
+        if is_stale or (has_new_values and self.method.needs_adjoints):
+            self._idle = {}
         if variant in self._idle:
-            return is_new
-        self._idle[variant] = self._new_recurrence(A, variant)
+            return has_new_values
+        self._idle[variant] = self._new_recurrence(variant)
         return True
 
-    def run(self, A: Linear, progress: Progress) -> Reason:
+    def run(self, progress: Progress) -> Reason:
         """Solve, after `update`. A thread, or a callback's solve, that finds the recurrence in use makes another."""
         idle, variant = self._idle, Variant.of(progress)
-        recurrence = idle.pop(variant, None) or self._new_recurrence(A, variant)
+        recurrence = idle.pop(variant, None) or self._new_recurrence(variant)
         try:
-            return Driver(recurrence, progress).solve(suspects_nullspace=self.inverse.stage().is_singular)
+            return Driver(recurrence, progress).solve(suspects_nullspace=self.M is not None and self.M.is_singular)
         finally:
             idle[variant] = recurrence
 
-    def _new_recurrence(self, A: Linear, variant: Variant) -> Recurrence:
-        stage, comm, method = self.inverse.stage(), A.ctx.comm, self.method
-        if isinstance(A, Matrix):
-            _kept.pop(A, None)
+    def _new_recurrence(self, variant: Variant) -> Recurrence:
+        A, M, method = self.A, self.M, self.method
         with A.ctx.backend.phase(Phase.SET_UP):
-            operators = Operators(
-                A.record, unpreconditioned if self.inverse.name == Identity.name else stage.applied_to
-            )
-            adjoints = Operators(A.H.record, stage.adjoint().applied_to) if method.needs_adjoints else None
-            with comm.collective_errors():
-                recurrence = Recurrence(A, method, variant.dtype, operators, adjoints, variant.is_scaled)
+            adjoints = Operators(A.H, None if M is None else M.adjoint()) if method.needs_adjoints else None
+            with A.ctx.comm.collective_errors():
+                recurrence = Recurrence(A, method, variant.dtype, Operators(A, M), adjoints, variant.is_scaled)
             recurrence.capture()
-        is_light = isinstance(self.preconditioner, Preconditioner) and self.preconditioner.is_light and not adjoints
-        nbytes = recurrence.nbytes + sum(other.nbytes for other in list(self._idle.values()))
-        if isinstance(A, Matrix) and is_light and not comm.sum(nbytes > _MOST_KEPT):
-            _kept[A] = self
         return recurrence

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd.krylov import Progress, Reason
-from psbd.precond.amg import Hierarchy
+from psbd.precond import Hierarchy
 from psbd.solvers.advice import Failure, advice
 from psbd.solvers.attempts import Attempt
 from psbd.vectors.vector import Vector
@@ -16,28 +16,71 @@ from psbd.vectors.vector import Vector
 
 @dataclass(frozen=True)
 class Result:
-    """What a solve reached. Apart from the times, it is the same on every rank."""
+    """What a solve reached. Apart from the times, it is the same on every rank.
 
-    x: Any  # a Vector, or an array like b. After a failure it is the best that was found, and never worse than x0
-    converged: bool  # whether error <= rtol, or |b - A x| <= atol
+    Attributes
+    ----------
+    x : Vector or array
+        An array if b was one. After a failure it is the best that was found, and never worse than x0.
+    converged : bool
+        Whether `error` is at most `rtol`, or the residual's norm at most `atol`.
+    reason : Reason
+    iterations : int
+        Of all attempts together.
+    relative_residual : float
+        |b - A x| / |b|, recomputed from x in double precision.
+    history : ndarray
+        The first relative residual, and then one for each iteration.
+    criterion : str
+        The one that was judged: `auto` becomes `rhs` or `scaled`.
+    error : float
+        What the criterion measures. For `rhs` that is the relative residual.
+    scaled_residual : float or None
+        For `scaled`, the relative residual with each row divided by its size.
+    inconsistency : float or None
+        The norm of b's part outside the range of A, over |b|, if A is known to be singular.
+    is_projected : bool
+        Whether that part was removed from b, as `Matrix.set_nullspace` asks.
+    rtol, atol : float
+    method, preconditioner : str
+        The names of those that ran last.
+    attempts : tuple of Attempt
+    hierarchy : Hierarchy or None
+        The levels, if the preconditioner was `amg`.
+    setup_seconds, solve_seconds : float
+        All that the solver has spent on set-ups so far, and the time of this solve.
+    advice : str
+        After a failure, its cause and what to try.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> result = psbd.solve(A, b, "cg", maxiter=2, check=False)
+    >>> result.converged, str(result.reason), len(result.history)
+    (False, 'iteration_limit', 3)
+    """
+
+    x: Any
+    converged: bool
     reason: Reason
     iterations: int
-    relative_residual: float  # |b - A x| / |b|, recomputed from x in double precision
-    history: NDArray[np.float64] = field(repr=False)  # the first relative residual, then one for each iteration
-    criterion: str  # the one that was judged: `auto` becomes `rhs` or `scaled`
-    error: float  # what the criterion measures; for `rhs` the relative residual
-    scaled_residual: float | None  # for `scaled`: the relative residual with each row divided by its size
-    inconsistency: float | None  # the norm of b's part outside the range of A, over |b|, if A is known to be singular
-    is_projected: bool  # whether that part was removed from b, as `Matrix.set_nullspace` asks
+    relative_residual: float
+    history: NDArray[np.float64] = field(repr=False)
+    criterion: str
+    error: float
+    scaled_residual: float | None
+    inconsistency: float | None
+    is_projected: bool
     rtol: float
     atol: float
-    method: str  # the one that ran last
+    method: str
     preconditioner: str
     attempts: tuple[Attempt, ...] = field(repr=False)
-    hierarchy: Hierarchy | None = field(repr=False)  # the levels, if the preconditioner was `amg`
+    hierarchy: Hierarchy | None = field(repr=False)
     setup_seconds: float
     solve_seconds: float
-    advice: str = field(repr=False)  # after a failure, its cause and what to try
+    advice: str = field(repr=False)
 
     @classmethod
     def of(

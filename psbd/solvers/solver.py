@@ -1,5 +1,6 @@
-"""Solves A x = b."""
+"""A method and a preconditioner that are set up for one operator."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,44 +9,69 @@ from typing import Any, NoReturn, TypeAlias, overload
 import numpy as np
 
 from psbd.backend import Array, Phase
-from psbd.krylov import Callback, Method, NoFiniteStartError, Progress, Reason, StoppingCriterion, System
+from psbd.fusion import Buffer, Subprogram, Value, subprogram
+from psbd.krylov import Callback, Method, NoFiniteStartError, Progress, Reason, StoppingCriterion, System, nested
 from psbd.krylov.progress import Observer
 from psbd.matrices.analysis import Analysis
 from psbd.matrices.matrix import Matrix
-from psbd.matrices.matvec import as_array, as_vectors, whole_array
-from psbd.matrices.operators import Function, Linear, LinearOperator
-from psbd.precond import Identity, Inverse, Preconditioner
+from psbd.matrices.operators import Function, LinearOperator, Operator, ProductOperator, record_call
+from psbd.precond import Preconditioner
 from psbd.solvers.attempts import FallbackRunner
 from psbd.solvers.auto import Auto, FallbackPlan
-from psbd.solvers.foreign import adopted_matrix, adopted_preconditioner, device_for
-from psbd.solvers.options import DEFAULT_MAXITER, Limits, checked_method, checked_preconditioner
+from psbd.solvers.foreign import adopted_matrix, adopted_preconditioner
+from psbd.solvers.options import Limits, checked_method, checked_preconditioner, require_entries_for, require_fit
 from psbd.solvers.preparation import Variant
 from psbd.solvers.result import Result
 from psbd.utils import arrays, checks
-from psbd.utils.copying import Distributed
-from psbd.utils.dtypes import single_type
+from psbd.utils.dtypes import DType, single_type
 from psbd.utils.errors import ConvergenceError, InputError
 from psbd.vectors.multivector import MultiVector
 from psbd.vectors.vector import Vector
+from psbd.vectors.whole_arrays import as_array, as_vectors, whole_array
 
 MethodLike: TypeAlias = str | Method | Auto
-PreconditionerLike: TypeAlias = str | Preconditioner | Auto | Inverse | Linear | Function | None
+PreconditionerLike: TypeAlias = str | Preconditioner | Auto | Operator | Function | None
 Several: TypeAlias = MultiVector | Sequence[Vector]
 
 
-class Solver(Distributed):
+class Solver(ProductOperator):
     """Sets a method and a preconditioner up once, to solve with many right-hand sides. Collective.
 
-    `method` and `preconditioner` are names, or objects with options such as `GMRES(restart=50)`. The preconditioner
-    may also be one that is set up already, a matrix, an operator or a function. The other arguments are the defaults
-    of `solve`. If the matrix gets new values, the next solve refreshes the set-up.
+    If the matrix gets new values, the next solve refreshes the set-up.
 
-    A matrix or an operator of SciPy or CuPy is solved by the calling process alone, on `device`, and b is an array.
+    It is also an `Operator`: `solver @ b` is the solution, so a solver can precondition another, or stand in a Schur
+    complement. Given `maxiter`, it then returns what it has reached; without, a failure raises `ConvergenceError`. With
+    a named method and preconditioner and a `maxiter` of at most 32, it runs inside the outer solver's graph.
+
+    Parameters
+    ----------
+    A, method, preconditioner, device
+        As for `psbd.solve`.
+    rtol, maxiter, atol, criterion
+        The defaults of this solver's solves. See `psbd.solve`.
+
+    Attributes
+    ----------
+    A : Operator
+    setup_seconds : float
+        All that it has spent on set-ups so far.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:10", psbd.Context())
+    >>> solver = psbd.Solver(A, "cg", "amg")
+    >>> [solver.solve(k * b).converged for k in (1, 2)]
+    [True, True]
+    >>> psbd.solve(A, b, preconditioner=psbd.Solver(A, "cg", "amg", maxiter=2)).method
+    'fcg'
     """
+
+    name = "solver"
 
     def __init__(
         self,
-        A: Linear | Any,
+        A: Operator | Any,
         method: MethodLike = "auto",
         preconditioner: PreconditionerLike | Any = "auto",
         rtol: float | None = None,
@@ -56,7 +82,7 @@ class Solver(Distributed):
         device: str = "auto",
     ) -> None:
         began = time.perf_counter()
-        self._takes_arrays = not isinstance(A, Matrix | LinearOperator)
+        self._takes_arrays = not isinstance(A, Operator)
         if self._takes_arrays:
             A = adopted_matrix(A, preconditioner, device)
             preconditioner = adopted_preconditioner(preconditioner, A)
@@ -64,47 +90,78 @@ class Solver(Distributed):
             self.A = adopted_matrix(A, None, device)
             if arrays.is_scipys_or_cupys(preconditioner):
                 preconditioner = adopted_preconditioner(preconditioner, A)
-            if isinstance(A, Matrix):
-                A.blocks.require_square("a solve")
+            A.require_square("a solve")
             method, M = checked_method(method), checked_preconditioner(preconditioner)
             self._limits = Limits(rtol, maxiter, atol, criterion).checked()
-            _require_fit(A, M)
-            _require_entries_for(self._limits.criterion, A)
-        is_own = not isinstance(M, Preconditioner | Auto)
-        kind = "a function" if callable(M) else repr(type(M)) if is_own else M
-        A.ctx.comm.same((method, kind, self._limits), "the solver's options")
-        if is_own and not isinstance(M, Inverse):
-            M = Inverse.given(LinearOperator(A.row_desc, M, A.dtype) if callable(M) else M)
+            require_fit(A, M)
+            require_entries_for(self._limits.criterion, A)
+        is_options = isinstance(M, Preconditioner | Auto)
+        kind = repr(M) if is_options else type(M).__name__ if isinstance(M, Operator) else "a function"
+        A.ctx.comm.same((repr(method), kind, self._limits), "the solver's options")
+        if not (is_options or isinstance(M, Operator)):
+            M = LinearOperator(A.row_desc, M, A.dtype)
         # A preconditioner's precision has no say, but a complex one makes the system complex.
-        self._dtype = np.promote_types(A.dtype, np.complex64) if is_own and M.dtype.kind == "c" else A.dtype
+        is_complex = isinstance(M, Operator) and M.dtype.kind == "c"
+        super().__init__(A.col_desc, A.row_desc, np.promote_types(A.dtype, np.complex64) if is_complex else A.dtype)
+
         self._autos = [choice if isinstance(choice, Auto) else Auto() for choice in (method, M)]
+        self._analyses: dict[DType, Analysis] = {}
         self._computes_left_nullspace = True
         with A.ctx.backend.phase(Phase.SET_UP):
-            is_scaled = self._criterion(self._limits.criterion, Analysis.of(A, self._dtype)) == "scaled"
-        self._runner = FallbackRunner(A, FallbackPlan(A, method, M), Variant(self._dtype, is_scaled))
+            A.refresh()
+            is_scaled = self._criterion(self._limits.criterion, self._analysis(self.dtype)) == "scaled"
+        plan = FallbackPlan(A, method, M)
+        self._runner = FallbackRunner(A, plan, Variant(self.dtype, is_scaled))
+        self._is_inlined = plan.is_fixed and nested.fits_in_graph(self._runner.first.method, self._limits.maxiter)
+        self._inlined: tuple[object, int] | None = None  # the preparation that was last recorded, and its version
+        self._recording_version = 0
         self.setup_seconds = time.perf_counter() - began
 
     @overload
-    def solve(self, b: Vector, *arguments: Any, **options: Any) -> Result: ...
-    @overload
-    def solve(self, b: Several, *arguments: Any, **options: Any) -> list[Result]: ...
-    @overload
-    def solve(self, b: Any, *arguments: Any, **options: Any) -> Any: ...
     def solve(
         self,
-        b: Vector | Several | Any,
+        b: Several,
         rtol: float | None = None,
         maxiter: int | None = None,
-        x0: Vector | Several | Any = None,
+        x0: Vector | Several | None = None,
+        check: bool = True,
+        *,
+        atol: float | None = None,
+        criterion: str | None = None,
+        callback: Callback | None = None,
+    ) -> list[Result]: ...
+    @overload
+    def solve(
+        self,
+        b: Vector | Array,
+        rtol: float | None = None,
+        maxiter: int | None = None,
+        x0: Vector | Array | None = None,
+        check: bool = True,
+        *,
+        atol: float | None = None,
+        criterion: str | None = None,
+        callback: Callback | None = None,
+    ) -> Result: ...
+    def solve(
+        self,
+        b: Vector | Several | Array,
+        rtol: float | None = None,
+        maxiter: int | None = None,
+        x0: Vector | Several | Array | None = None,
         check: bool = True,
         *,
         atol: float | None = None,
         criterion: str | None = None,
         callback: Callback | None = None,
     ) -> Result | list[Result]:
-        """Solve for one right-hand side or several, as `psbd.solve` does. Collective."""
+        """Solve for one right-hand side or several. Collective.
+
+        The parameters, the results and the errors are those of `psbd.solve`. Limits that are not given are the
+        solver's.
+        """
         limits, observer = Limits(rtol, maxiter, atol, criterion), Observer(callback)
-        is_array = self.A.ctx.size == 1 and not isinstance(_listed(b)[0], Vector)
+        is_array = self.ctx.size == 1 and not isinstance(_listed(b)[0], Vector)
         if self._takes_arrays or is_array:
             results = self._run_on_arrays(b, x0, limits, observer)
             is_one = len(results) == 1
@@ -115,6 +172,59 @@ class Solver(Distributed):
                 which = "" if is_one else f"right-hand side {number}, counting from 0: "
                 raise ConvergenceError(which + result.message, result, results)
         return results[0] if is_one else results
+
+    # As an operator
+
+    @property
+    def version(self) -> int:
+        return self.A.version
+
+    @property
+    def recording_version(self) -> int:
+        return self._recording_version
+
+    @property
+    def is_definite(self) -> bool:
+        return self._runner.first.method.needs_definite and self.A.traits.may_be_definite
+
+    @property
+    def is_variable(self) -> bool:
+        return True
+
+    def refresh(self) -> None:
+        if not self._is_inlined:
+            return  # each solve refreshes itself
+        preparation = self._runner.preparation()
+        if self._inlined != (preparation, preparation.recording_version):
+            self._inlined = preparation, preparation.recording_version
+            self._recording_version += 1
+
+    def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
+        if not self._is_inlined:
+            record_call(self._solution_for, x, out, alpha, plus)
+            return
+        dtype = np.promote_types(self.dtype, x.dtype)
+        solution = subprogram.call(x, id(self), lambda: self._subprogram(dtype))
+        product = solution if alpha is None else alpha * solution
+        out[:] = product if plus is None else product + plus
+
+    def _subprogram(self, dtype: DType) -> Subprogram:
+        preparation, limits = self._runner.held, self._limits.with_defaults(dtype)
+        method, M = preparation.method, preparation.M
+        return nested.nested_solve(self.A, method, M, dtype, limits.maxiter, limits.rtol, limits.atol)
+
+    def _multiply(self, x: Vector) -> Vector:
+        (result,) = self.run(x, None, Limits(), Observer())
+        if not result.converged and self._limits.maxiter is None:
+            raise ConvergenceError(f"a solver that serves as an operator has {result.message}", result, [result])
+        return result.x
+
+    def _solution_for(self, local: Array) -> Array:
+        """An outer method that has diverged gets its NaN back, and reports that itself."""
+        b = Vector(local, self.col_desc)
+        return self._multiply(b).local if math.isfinite(b.norm()) else local
+
+    # The work of a solve
 
     def run(
         self,
@@ -136,7 +246,7 @@ class Solver(Distributed):
             limits = limits.checked().over(self._limits)
             if not (observer.estimate is None or callable(observer.estimate)):
                 raise InputError(f"callback must be a function, not {type(observer.estimate).__name__}")
-            _require_entries_for(limits.criterion, A)
+            require_entries_for(limits.criterion, A)
             systems = self._systems(b, x0, is_single)
         settings = (
             limits,
@@ -169,7 +279,7 @@ class Solver(Distributed):
         systems = []
         for side, guess in zip(sides, guesses, strict=True):
             A.row_desc.require_equal(checks.instance(side, Vector, "b").desc, "b", "the matrix's rows")
-            dtype = np.promote_types(self._dtype, side.dtype)
+            dtype = np.promote_types(self.dtype, side.dtype)
             if is_single:
                 dtype = single_type(dtype)
             if guess is not None:
@@ -177,6 +287,12 @@ class Solver(Distributed):
                 guess = checks.converted(guess.local, dtype, "the entries of x0")
             systems.append((side.local.astype(dtype, copy=False), guess))
         return systems
+
+    def _analysis(self, dtype: DType) -> Analysis:
+        if dtype not in self._analyses or not self._analyses[dtype].is_current:
+            self._analyses.pop(dtype, None)
+            self._analyses[dtype] = Analysis(self.A, dtype)
+        return self._analyses[dtype]
 
     def _criterion(self, name: str | None, analysis: Analysis) -> str:
         """Return what `auto` stands for."""
@@ -192,8 +308,9 @@ class Solver(Distributed):
 
     def _solve_one(self, b: Array, x0: Array, limits: Limits, observer: Observer, needs_plain: bool) -> Result:
         A, ctx, began, spent = self.A, self.A.ctx, time.perf_counter(), self._runner.setup_seconds
-        limits = limits.over(Limits(1e-5 if b.dtype.char in "fF" else 1e-8, DEFAULT_MAXITER, 0.0))
-        analysis = Analysis.of(A, b.dtype)
+        limits = limits.with_defaults(b.dtype)
+        A.refresh()
+        analysis = self._analysis(b.dtype)
         name = self._criterion(limits.criterion, analysis)
         solve_singular = self._solve_singular if self._computes_left_nullspace else None
         system = System(A, b, x0, analysis, name == "scaled", solve_singular)
@@ -215,71 +332,12 @@ class Solver(Distributed):
         return Result.of(progress, attempts, self._runner.hierarchy, *seconds)
 
 
-@overload
-def solve(A: Linear, b: Vector, *arguments: Any, **options: Any) -> Result: ...
-@overload
-def solve(A: Linear, b: Several, *arguments: Any, **options: Any) -> list[Result]: ...
-@overload
-def solve(A: Any, b: Any, *arguments: Any, **options: Any) -> Any: ...
-def solve(
-    A: Linear | Any,
-    b: Vector | Several | Any,
-    method: MethodLike = "auto",
-    preconditioner: PreconditionerLike | Any = "auto",
-    rtol: float | None = None,
-    maxiter: int | None = None,
-    x0: Vector | Several | Any = None,
-    check: bool = True,
-    *,
-    atol: float | None = None,
-    criterion: str | None = None,
-    callback: Callback | None = None,
-    device: str = "auto",
-) -> Result | list[Result]:
-    """Solve A x = b until |b - A x| <= max(rtol |b|, atol) in the 2-norm, for the residual recomputed from x.
-
-    If the rows of A differ much in size, the same must hold with each row divided by its size, and one of the two may
-    instead lie at its rounding floor. That is the `criterion` `scaled`. `rhs` is the first test alone, and there are
-    `initial` and `backward` too. A constant null space is detected: see also `Matrix.set_nullspace`.
-
-    `rtol` defaults to 1e-8 in double precision and 1e-5 in single, `maxiter` to 10,000, and `atol` and `x0` to zero.
-    `callback(iteration, relative_residual)` is called after each iteration, and stops the solve if it returns True.
-    Several right-hand sides give a list of results. A solve that fails raises `ConvergenceError`, or with `check=False`
-    returns its result, whose x is no worse than x0. Collective. On one rank, b may be an array, and then so is x.
-
-    With a matrix or an operator of SciPy or CuPy, b is an array and `result.x` is one of the same kind. The calling
-    process then solves alone, on `device`.
-    """
-    device = device_for(A, b, device)
-    solver = Solver(A, method, preconditioner, rtol, maxiter, atol=atol, criterion=criterion, device=device)
-    return solver.solve(b, x0=x0, check=check, callback=callback)
-
-
 def _listed(vectors: Any) -> list[Any]:
     is_list = isinstance(vectors, list | tuple) and vectors and isinstance(vectors[0], Vector)
     return list(vectors) if is_list or isinstance(vectors, MultiVector) else [vectors]
 
 
-def _require_fit(A: Linear, M: Any) -> None:
-    if isinstance(M, Matrix):
-        M.blocks.require_square("a preconditioner")
-    if isinstance(M, Inverse | Matrix | LinearOperator):
-        desc = M.desc if isinstance(M, Inverse) else M.row_desc
-        A.row_desc.require_equal(desc, "a column of the preconditioner", "the matrix's rows")
-    elif isinstance(M, Preconditioner) and not isinstance(M, Identity) and not isinstance(A, Matrix):
-        raise InputError(
-            f"preconditioner '{M.name}' needs entries, which an operator does not give: set it up on a matrix B that "
-            f"is close to the operator, as in psbd.{type(M).__name__}().set_up(B)"
-        )
-
-
-def _require_entries_for(criterion: str | None, A: Linear) -> None:
-    needs = {"backward": "the norm of a matrix", "scaled": "the sizes of a matrix's rows"}
-    if criterion in needs and not isinstance(A, Matrix):
-        raise InputError(f"criterion '{criterion}' needs {needs[criterion]}, which an operator does not give")
-
-
-def _refuse_start(A: Linear, b: Array, x0: Array) -> NoReturn:
+def _refuse_start(A: Operator, b: Array, x0: Array) -> NoReturn:
     """Say why the first residual is not finite. Collective."""
     with A.ctx.comm.collective_errors():
         _require_finite(b, A, "b")
@@ -291,7 +349,7 @@ def _refuse_start(A: Linear, b: Array, x0: Array) -> NoReturn:
     raise InputError(f"the norm of b, or of b - A x0, {cause}") from None
 
 
-def _require_finite(local: Array, A: Linear, name: str) -> None:
+def _require_finite(local: Array, A: Operator, name: str) -> None:
     if (position := checks.first_non_finite(local)) is not None:
         raise InputError(
             f"entry {A.row_desc.owned[position]} of {name}, counting from 0, is {local[position].item()}: "

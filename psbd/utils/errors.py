@@ -4,7 +4,17 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """Bad input. A collective call raises it on every rank, even if only one rank saw the cause."""
+    """Bad input. A collective call raises it on every rank, even if only one rank saw the cause.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> try:
+    ...     psbd.GMRES(restart=0)
+    ... except psbd.InputError as error:
+    ...     print("restart" in str(error))
+    True
+    """
 
 
 class ConvergenceError(RuntimeError):
@@ -12,6 +22,16 @@ class ConvergenceError(RuntimeError):
 
     With several right-hand sides, `result` is the first that failed and `results` has them all. It can be pickled, as
     `multiprocessing` does. An x that was a `Vector` then becomes a NumPy array, or None if it lay on several ranks.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:6", psbd.Context())
+    >>> try:
+    ...     psbd.solve(A, b, maxiter=2)
+    ... except psbd.ConvergenceError as error:
+    ...     print(error.result.reason)
+    iteration_limit
     """
 
     def __init__(self, message: str, result: Any, results: list[Any]) -> None:
@@ -25,4 +45,12 @@ class ConvergenceError(RuntimeError):
 
 
 class PerformanceWarning(UserWarning):
-    """psbd goes on, and its results are right, but much more slowly than this machine allows."""
+    """psbd goes on, and its results are right, but much more slowly than this machine allows.
+
+    Examples
+    --------
+    >>> import psbd, warnings
+    >>> with warnings.catch_warnings(action="error", category=psbd.PerformanceWarning):
+    ...     psbd.Context(device="cpu").device
+    'cpu'
+    """

@@ -1,12 +1,13 @@
 """The null spaces of a singular matrix, and orthogonal projections onto them. All is collective."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from psbd.backend import Array
 from psbd.matrices.algebra.components import Components, connected_components
+from psbd.matrices.algebra.gram_schmidt import orthonormalise
 from psbd.matrices.algebra.norms import row_totals
 from psbd.matrices.blocks import Blocks
 from psbd.utils.dtypes import DType, widened
@@ -17,7 +18,6 @@ from psbd.vectors.multivector import MultiVector
 from psbd.vectors.vector import hashed_random
 
 ROUNDING = 32  # epsilons of a row's size, which assembly may leave of a sum that should be zero
-_DEPENDENT = 1e-10  # of a vector's norm, once the earlier vectors are taken out
 _ADVICE = ". If new values have changed the null space, call set_nullspace again; set_nullspace([]) removes it"
 
 
@@ -25,28 +25,17 @@ class Subspace:
     """The span of some vectors, each cut into its pieces on the components. The arrays are a rank's own entries."""
 
     def __init__(self, vectors: Iterable[Array], components: Components) -> None:
-        """Orthonormalise the pieces by Gram-Schmidt, twice. One that depends on the earlier ones is left out."""
-        self.components = components
-        self.basis: list[Array] = []
-        for given in vectors:
-            vector = given.astype(widened(given.dtype)) / (reductions.norm(components.ctx, given, np.inf) or 1)
-            before = after = self._squared_norms(vector)
-            if self.basis:
-                for _ in range(2):
-                    vector = vector - self.projection(vector)
-                after = self._squared_norms(vector)
-            is_new = after > _DEPENDENT**2 * before
-            vector *= is_new / (after + (after == 0)) ** 0.5
-            if not self.basis or reductions.norm(components.ctx, vector, 2):
-                self.basis.append(vector)
+        """Orthonormalise the pieces. A piece that depends on the earlier ones is left out."""
+        self.components, ctx = components, components.ctx
+        basis = [given.astype(widened(given.dtype)) / (reductions.norm(ctx, given, np.inf) or 1) for given in vectors]
+        for _ in range(min(2, len(basis))):  # a second pass removes the rounding errors of the first
+            orthonormalise(basis, components.sums, lambda of_rows: of_rows)
+        self.basis: list[Array] = [*basis[:1], *(vector for vector in basis[1:] if reductions.norm(ctx, vector, 2))]
 
     def projection(self, x: Array) -> Array:
         """Return the part of x that lies in the subspace, in double precision."""
         first, *others = (vector * self.components.sums(vector.conj() * x) for vector in self.basis)
         return sum(others, first)
-
-    def _squared_norms(self, vector: Array) -> Any:
-        return self.components.sums(abs(vector) ** 2)
 
 
 class NullSpace(NamedTuple):

@@ -1,9 +1,7 @@
-"""Smoothed-aggregation multigrid (Vaněk, Mandel and Brezina, 1996), set up where the matrix is."""
+"""Multigrid, set up where the matrix is: a frame for a coarsening, a smoother and a coarse solver."""
 
-from psbd.precond.amg.building import HierarchyBuilder
-from psbd.precond.amg.cycle import Cycle
 from psbd.precond.amg.near_nullspace import rigid_body_modes
-from psbd.precond.amg.report import Hierarchy
-from psbd.precond.amg.settings import Settings
+from psbd.precond.amg.preconditioner import AMG
+from psbd.precond.amg.prolongators import Prolongators
 
-__all__ = ["Cycle", "Hierarchy", "HierarchyBuilder", "Settings", "rigid_body_modes"]
+__all__ = ["AMG", "Prolongators", "rigid_body_modes"]

@@ -1,91 +1,104 @@
 """The multigrid cycle, recorded into a solver's program."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from psbd.backend import Array
-from psbd.fusion import Buffer, LinearMap, Value, as_argument, as_value
+from psbd.fusion import Buffer, LinearMap, Value, as_value
+from psbd.matrices.algebra.products import transposed
 from psbd.matrices.blocks import Blocks
-from psbd.matrices.matrix import Matrix
-from psbd.precond.amg.report import Hierarchy, LevelSummary
-from psbd.precond.amg.settings import Settings
+from psbd.precond.amg.smoothers import Smoothing
+from psbd.precond.hierarchy import Hierarchy, LevelSummary
 
 
-class Level(NamedTuple):
-    """`A` is the level's matrix times `left` and `right`, which gives it a unit diagonal. P and R belong to `A`."""
+@dataclass
+class Level:
+    """`A` is the level's matrix times `left` and `right`, which gives it a unit diagonal. P and R belong to `A`.
+
+    A level has either a smoother or, if it is the last, a coarse solver.
+    """
 
     A: Blocks
     left: Array
     right: Array
-    steps: Array  # of the smoother: a number for each, or for l1-Jacobi one vector for all
+    solver_name: str = ""
+    smoothing: Smoothing | None = None
+    coarse_solver: LinearMap | None = None
     P: Blocks | None = None
     R: Blocks | None = None
-    inverse: Blocks | None = None
+    is_R_the_adjoint: bool = True  # of P
+
+    def adjoint(self) -> "Level":
+        """Collective."""
+        level = replace(self, A=_adjoint(self.A), left=self.right.conj(), right=self.left.conj())
+        if self.smoothing:
+            level.smoothing = self.smoothing._replace(relaxation=self.smoothing.relaxation.for_adjoint(level.A))
+        if solver := self.coarse_solver:
+            level.coarse_solver = _adjoint(solver) if isinstance(solver, Blocks) else solver.adjoint()
+        if self.P and self.R and not self.is_R_the_adjoint:
+            level.P, level.R = _adjoint(self.R), _adjoint(self.P)
+        return level
 
 
 class Cycle(LinearMap):
-    """Each smoothing step, residual and transfer is one kernel, with the vector work around it.
+    """A V or W cycle. Each fused smoothing step, residual and transfer is one kernel, with the vector work around it.
 
     So with two steps a level takes four products with A, and one each with R and P.
     """
 
-    def __init__(self, levels: Sequence[Level], settings: Settings) -> None:
+    def __init__(self, levels: Sequence[Level], kind: str) -> None:
         """Collective."""
-        self.levels, self._settings = levels, settings
-        summaries = [LevelSummary.of(level.A, "direct" if level.inverse else settings.smoother) for level in levels]
-        self.hierarchy = Hierarchy.of(summaries, settings.cycle, levels[0].A.dtype.name)
+        self.levels, self._kind = levels, kind
+        summaries = [LevelSummary.of(level.A, level.solver_name) for level in levels]
+        self.hierarchy = Hierarchy.of(summaries, kind, levels[0].A.dtype.name, levels[-1].coarse_solver is not None)
 
-    def applied_to(self, r: Value) -> Value:
+    def applied_to(self, x: Value) -> Value:
         top = self.levels[0]
-        left, right = (r.program.constant(side).with_precision_of(r.dtype) for side in (top.left, top.right))
-        b = self._vector(r.with_precision_of(top.A.dtype), 0, "b")
-        b[:] = left * r
-        return (right * self._solve(0, b)).astype(np.promote_types(r.dtype, top.A.dtype))
+        left, right = (x.program.constant(side).with_precision_of(x.dtype) for side in (top.left, top.right))
+        b = self._vector(x.with_precision_of(top.A.dtype), 0, "b")
+        b[:] = left * x
+        return (right * self._solve(0, b)).astype(np.promote_types(x.dtype, top.A.dtype))
 
     def adjoint(self) -> LinearMap:
-        def adjoint(level: Level) -> Level:
-            A, inverse = (M and Matrix(M).H.blocks for M in (level.A, level.inverse))
-            assert A
-            return level._replace(A=A, inverse=inverse, left=level.right.conj(), right=level.left.conj())
-
-        return Cycle(list(map(adjoint, self.levels)), self._settings)
+        return Cycle([level.adjoint() for level in self.levels], self._kind)
 
     def _solve(self, depth: int, b: Buffer) -> Buffer:
-        (A, _, _, steps, P, R, inverse), settings, constant = self.levels[depth], self._settings, b.program.constant
-        x, spare = (self._vector(b, depth, name) for name in ("x", "spare"))
-        if inverse:
-            inverse.record(b, x)
+        level, x = self.levels[depth], self._vector(b, depth, "x")
+        if level.coarse_solver:
+            level.coarse_solver.record(b, x)
             return x
-
-        def weight(k: int) -> Value:
-            return constant(steps)[as_argument(k)] if settings.smoother == "chebyshev" else constant(steps)
-
-        def smooth(order: Sequence[int]) -> None:
-            nonlocal x, spare
-            for k in order:
-                A.record(x, spare, -weight(k), x + weight(k) * b)
-                x, spare = spare, x
-
-        def correct() -> None:
-            assert P
-            assert R
-            below, coarse_b = self.levels[depth + 1], self._vector(b, depth + 1, "b")
-            R.record(spare, coarse_b, constant(below.left))
-            coarse_b[:] = constant(below.right) * self._solve(depth + 1, coarse_b)
-            P.record(coarse_b, x, None, x)
-
-        order = range(int(settings.degree))
-        x[:] = weight(0) * b
-        for visit in range(2 if settings.cycle == "W" and depth else 1):
-            smooth(order if visit else order[1:])
-            if P:
-                A.record(x, spare, as_value(-1.0), b)
-                b.program.shared((id(self), x.cell), correct)
-            smooth(order[::-1])
+        assert level.smoothing
+        relaxation = level.smoothing.relaxation
+        x, spare = relaxation.start(b, x, self._vector(b, depth, "spare"))
+        for visit in range(2 if self._kind == "W" and depth else 1):
+            if visit:
+                x, spare = relaxation.go_on(b, x, spare)
+            if level.P:
+                level.A.record(x, spare, as_value(-1.0), b)
+                self._correct(depth, x, spare)
+            x, spare = relaxation.go_on(b, x, spare, backwards=True)
         return x
+
+    def _correct(self, depth: int, x: Buffer, residual: Buffer) -> None:
+        """Add the next level's correction to x. The coarse levels are recorded once, for all uses of the cycle."""
+        level, below, constant = self.levels[depth], self.levels[depth + 1], x.program.constant
+
+        def record() -> None:
+            assert level.P
+            assert level.R
+            coarse_b = self._vector(x, depth + 1, "b")
+            level.R.record(residual, coarse_b, constant(below.left))
+            coarse_b[:] = constant(below.right) * self._solve(depth + 1, coarse_b)
+            level.P.record(coarse_b, x, None, x)
+
+        x.program.shared((id(self), x.cell), record)
 
     def _vector(self, like: Value, depth: int, name: str) -> Buffer:
         A = self.levels[depth].A
         return like.program.temporary((id(self), depth, name), A.shape[0], np.promote_types(A.dtype, like.dtype))
+
+
+def _adjoint(A: Blocks) -> Blocks:
+    return transposed(A, conjugate=True, format="auto")

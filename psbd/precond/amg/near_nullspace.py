@@ -17,10 +17,27 @@ from psbd.vectors.multivector import MultiVector
 
 
 def rigid_body_modes(coordinates: Any, desc: Descriptor) -> MultiVector:
-    """Return the translations and rotations of a body in 2 or 3 dimensions, for `Matrix.set_near_nullspace`.
+    """Return the translations and rotations of a body in 2D or 3D, for `Matrix.set_near_nullspace`. Collective.
 
-    Node k has the unknowns `d k` to `d k + d - 1`. `coordinates` has d columns, and a row for each of this rank's
-    unknowns, or for each of its nodes if it owns whole ones. Collective.
+    Parameters
+    ----------
+    coordinates : array
+        It has d columns, and a row for each of this rank's unknowns, or for each of its nodes if it owns whole ones.
+    desc : Descriptor
+        Of the unknowns. Node k has those from `d k` to `d k + d - 1`.
+
+    Returns
+    -------
+    MultiVector
+        3 vectors in 2 dimensions, and 6 in 3.
+
+    Examples
+    --------
+    >>> import numpy as np, psbd
+    >>> desc = psbd.Descriptor.block(8, psbd.Context())
+    >>> corners = np.array([[0, 0], [1, 0], [0, 1], [1, 1]])
+    >>> len(psbd.rigid_body_modes(corners[desc.owned // 2], desc))
+    3
     """
     ctx = checks.instance(desc, Descriptor, "desc").ctx
     xp, size = ctx.backend.xp, desc.local_size

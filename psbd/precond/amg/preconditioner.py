@@ -1,27 +1,110 @@
-"""Algebraic multigrid as a preconditioner."""
+"""The options of multigrid."""
 
 from dataclasses import dataclass
 
-from psbd.matrices.blocks import Blocks
+from psbd.matrices.matrix import Matrix
 from psbd.precond.amg.building import HierarchyBuilder
-from psbd.precond.amg.settings import Settings
-from psbd.precond.base import Preconditioner, Refresh
+from psbd.precond.amg.coarsening import Coarsening
+from psbd.precond.amg.smoothed_aggregation import SmoothedAggregation
+from psbd.precond.amg.smoothers import ChebyshevSmoother, L1JacobiSmoother, PreconditionerSmoother, Smoother
+from psbd.precond.base import Preconditioner, Refresh, named
+from psbd.utils import checks
+from psbd.utils.errors import InputError
+
+_FUSED_SMOOTHERS = {"chebyshev": ChebyshevSmoother, "l1-jacobi": L1JacobiSmoother}
+_MOST_DENSE_ROWS = 4000
 
 
 @dataclass(frozen=True)
-class AMG(Settings, Preconditioner):
-    """One cycle of smoothed-aggregation multigrid. `Matrix.set_near_nullspace` tells it of a system's modes.
+class AMG(Preconditioner):
+    """One cycle of multigrid, by default with smoothed aggregation (Vaněk, Mandel and Brezina, 1996).
 
-    `smoother` is `chebyshev` or `l1-jacobi`, with `degree` steps before and after each correction. `cycle` is V or W.
-    A connection is strong from `strength` times the largest of its row. With `precision="auto"` the hierarchy is held
-    in single precision where that is safe. A level of at most `coarsest` rows is solved directly, and coarse levels
-    gather onto fewer ranks to keep `rows_per_rank` on each.
+    It suits diffusion and elasticity, where its iterations hardly grow with the mesh. For a system with several
+    unknowns at a node, call `Matrix.set_near_nullspace` first.
+
+    Parameters
+    ----------
+    smoother : str or Preconditioner, default "chebyshev"
+        `chebyshev` and `l1-jacobi` take one kernel a step. Any other preconditioner is set up on each level, and damped
+        as far as its eigenvalues call for.
+    degree : int, default 2
+        Smoothing steps before and after each correction, up to 8.
+    cycle : {"V", "W"}
+    strength : float, default 0.3
+        For aggregation, a connection is strong from this share of the largest in its row.
+    precision : {"auto", "double"}
+        With `auto` the hierarchy is held in single precision where that is safe.
+    coarsest : int, default 150
+        A level of at most this many rows is the last. The `direct` solver takes up to 4,000.
+    rows_per_rank : int, default 2000
+        Aggregation gathers coarse levels onto fewer ranks, to keep this many rows on each.
+    coarsening : {"auto", "aggregation"} or Prolongators
+        What gives the prolongator P and the restriction R of each level. The next level's matrix is R A P.
+    coarse_solver : str or Preconditioner, default "direct"
+        For the last level. `direct` multiplies by its dense inverse.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:10", psbd.Context())
+    >>> result = psbd.solve(A, b, "cg", psbd.AMG(degree=1))
+    >>> result.hierarchy.levels[0].rows, result.iterations < 20
+    (1000, True)
     """
 
     name = "amg"
+    is_optimal = True
+
+    smoother: str | Preconditioner = "chebyshev"
+    degree: int = 2
+    cycle: str = "V"
+    strength: float = 0.3
+    precision: str = "auto"
+    coarsest: int = 150
+    rows_per_rank: int = 2000
+    coarsening: str | Coarsening = "auto"
+    coarse_solver: str | Preconditioner = "direct"
+
+    def __post_init__(self) -> None:
+        checks.whole_number(self.degree, "degree", least=1, most=8)
+        checks.known_name(self.cycle, ("V", "W"), "cycle")
+        if checks.magnitude(self.strength, "strength") > 1:
+            raise InputError(f"strength must be at most 1, not {self.strength}")
+        checks.known_name(self.precision, ("auto", "double"), "precision")
+        checks.whole_number(self.rows_per_rank, "rows_per_rank", least=1)
+        self._smoother()
+        self._coarsening()
+        most = _MOST_DENSE_ROWS if self._coarse_solver() is None else checks.LOCAL_LIMIT
+        checks.whole_number(self.coarsest, "coarsest", least=1, most=most)
 
     def entries(self, nonzeros: int) -> float:
         return 0.55 * nonzeros
 
-    def analyse(self, A: Blocks, definite: bool) -> Refresh:
-        return HierarchyBuilder(A, self, definite)
+    def analyse(self, A: Matrix, definite: bool) -> Refresh:
+        return HierarchyBuilder(
+            A.blocks,
+            self._coarsening(),
+            self._smoother(),
+            self._coarse_solver(),
+            cycle=self.cycle,
+            coarsest=int(self.coarsest),
+            may_be_single=self.precision == "auto",
+            definite=definite,
+        )
+
+    def _smoother(self) -> Smoother:
+        if isinstance(self.smoother, str) and self.smoother in _FUSED_SMOOTHERS:
+            return _FUSED_SMOOTHERS[self.smoother](int(self.degree))
+        options = named(self.smoother, "smoother", others=tuple(_FUSED_SMOOTHERS))
+        return PreconditionerSmoother(int(self.degree), options)
+
+    def _coarsening(self) -> Coarsening:
+        if isinstance(self.coarsening, Coarsening):
+            return self.coarsening
+        checks.known_name(self.coarsening, ("auto", "aggregation"), "coarsening")
+        return SmoothedAggregation(self.strength, int(self.rows_per_rank), int(self.coarsest))
+
+    def _coarse_solver(self) -> Preconditioner | None:
+        if self.coarse_solver == "direct":
+            return None
+        return named(self.coarse_solver, "coarse solver", others=("direct",))

@@ -5,11 +5,10 @@ import numpy as np
 from psbd.backend import Array
 from psbd.formats.runs import offsets_of
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
+from psbd.matrices.algebra.gram_schmidt import orthonormalise
 from psbd.matrices.algebra.products import Transposition
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.index_maps import Ranges
-
-_DEPENDENT = 1e-10  # of a mode's norm on an aggregate, once the earlier modes are taken out
 
 
 class Tentative:
@@ -39,15 +38,9 @@ class Tentative:
             return self._pattern.with_values(modes[:, 0][self._rows]), xp.ones((aggregates, 1), modes.dtype)
 
         Q, R = modes.copy(order="F"), xp.zeros((aggregates, count, count), modes.dtype)
-        for j in range(count):
-            before = self._summed(abs(Q[:, j]) ** 2)
-            for k in range(j):
-                R[:, k, j] = self._summed(Q[:, k].conj() * Q[:, j])
-                Q[:, j] -= Q[:, k] * self._spread(R[:, k, j], Q.shape[0])
-            squares = self._summed(abs(Q[:, j]) ** 2)
-            is_new = squares > _DEPENDENT**2 * before
-            R[:, j, j] = np.sqrt(squares) * is_new
-            Q[:, j] *= self._spread(is_new / np.sqrt(xp.where(is_new, squares, 1)), Q.shape[0])
+        factors = orthonormalise(list(Q.T), self._summed, lambda numbers: self._spread(numbers, Q.shape[0]))
+        for (k, j), entries in factors.items():
+            R[:, k, j] = entries
         return self._pattern.with_values(Q[self._rows].ravel()), xp.asfortranarray(R.reshape(-1, count))
 
     def _summed(self, of_rows: Array) -> Array:

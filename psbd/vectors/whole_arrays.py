@@ -1,41 +1,12 @@
-"""Whole arrays in place of vectors, on one rank: the methods by which SciPy and CuPy know a linear operator."""
+"""Whole arrays of other libraries in place of vectors, on one rank."""
 
-from abc import ABC, abstractmethod
 from typing import Any
 
 from psbd.backend import Array
-from psbd.utils import arrays, checks
+from psbd.utils import checks
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.vector import Vector
-
-
-class ArrayProducts(ABC):
-    """Products with any library's array, which give an array of the same kind. They need a context of one rank."""
-
-    row_desc: Descriptor
-    col_desc: Descriptor
-
-    @property
-    @abstractmethod
-    def H(self) -> "ArrayProducts":
-        """The conjugate transpose."""
-
-    @abstractmethod
-    def __matmul__(self, x: Any) -> Any: ...
-
-    def matvec(self, x: Any) -> Any:
-        """Return the product with an array of the shape (n,), or with each column of one of the shape (n, k)."""
-        array = whole_array(x, self.col_desc, "x")
-        columns = [as_array(self @ column) for column in as_vectors(array, self.col_desc)]
-        return arrays.like(x, columns[0] if array.ndim == 1 else self.row_desc.ctx.backend.xp.stack(columns, axis=1))
-
-    def rmatvec(self, x: Any) -> Any:
-        """Return `matvec` for the conjugate transpose."""
-        require_one_rank(self.row_desc, "x")  # before the transpose is built, which is collective
-        return self.H.matvec(x)
-
-    matmat, rmatmat = matvec, rmatvec
 
 
 def require_one_rank(desc: Descriptor, what: str) -> None:
