@@ -8,14 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.backend.codegen.kernel import Cell, Grid, Kernel, Twin, whole_kernel
+from psbd.backend.codegen.kernel import Cell, Grid, Kernel, Twin, kinds_of, whole_kernel
 from psbd.backend.steps import Launch, Phase, Step, in_turn
 from psbd.utils.checks import is_device_array
 from psbd.utils.errors import InputError
 
 Array: TypeAlias = Any  # NumPy's or CuPy's
 
-_PLAIN = int, float, type(None)
 _WORTH_ASKING = 2**26  # bytes; asking for the free memory takes longer than a smaller allocation
 
 
@@ -80,11 +79,8 @@ class Backend(ABC):
 
     def launch(self, twin: Twin, arguments: Sequence[Any], written: frozenset[int], n: int, grid: Grid) -> None:
         """Launch a twin once, for `n` entries, on arrays, Python numbers or None. It writes those at `written`."""
-        kinds: Any = tuple(
-            [type(argument) if isinstance(argument, _PLAIN) else argument.dtype.char for argument in arguments]
-        )
         given = [argument for argument in arguments if argument is not None]
-        self._launch(whole_kernel(twin, kinds, written, grid.block), given, n, grid)
+        self._launch(whole_kernel(twin, kinds_of(arguments), written, grid.block), given, n, grid)
 
     def _launch(self, kernel: Kernel, arguments: Sequence[Any], n: int, grid: Grid) -> None:
         cells = [Cell(argument, None, is_array=True) for argument in arguments]

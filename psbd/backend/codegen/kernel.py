@@ -4,12 +4,15 @@ Expressions are text in the syntax that Python and C++ share, over the names tha
 both define. Only statements differ between the languages.
 """
 
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from types import NoneType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+
+_PLAIN = int, float, complex, np.generic, NoneType
 
 
 class Cell:
@@ -103,9 +106,14 @@ class Kernel(NamedTuple):
     split: Split | None = None
 
 
+def kinds_of(arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """Return each array's type code, and each other argument's class."""
+    return tuple([type(argument) if isinstance(argument, _PLAIN) else argument.dtype.char for argument in arguments])
+
+
 @cache
 def whole_kernel(twin: Twin, kinds: tuple[Any, ...], written: frozenset[int], block: int) -> Kernel:
-    """Return the kernel that only calls a twin. `kinds` has each array's type code, and each other argument's class."""
+    """Return the kernel that only calls a twin, on arguments of the kinds that `kinds_of` gives."""
     parameters: list[Parameter] = []
     arguments = []
     for position, kind in enumerate(kinds):

@@ -1,4 +1,4 @@
-// What the CUDA form of a row kernel uses. See rowwise.py.
+// What the CUDA form of a row kernel uses. teams.py says what each function means.
 
 // Neighbouring threads that share a row. Their number is a power of two up to 32.
 struct Team {
@@ -30,11 +30,6 @@ template <class T> DEVICE T team_max(const Team& team, T value) {
     return value;
 }
 
-template <class T> DEVICE int64 wide(T a) { return a; }
-DEVICE float64 wide(float32 a) { return as_float64(a); }
-DEVICE float64 wide(float64 a) { return a; }
-template <class R> DEVICE complex128 wide(Complex<R> a) { return as_complex128(a); }
-template <class T> DEVICE auto zero(const T*) { return wide(T{}); }
 template <class T, class V> DEVICE void store(T* array, int64 place, V value) { array[place] = Convert<T>::from(value); }
 
 // CuPy compiles with subnormal floats flushed to zero. A copy of a matrix must not lose them.
@@ -49,6 +44,38 @@ template <class V> DEVICE void store(complex64* array, int64 place, V value) {
     array[place] = {narrow(both.real), narrow(both.imag)};
 }
 
-DEVICE float64 real(float64 a) { return a; }
-DEVICE float64 real(complex128 a) { return a.real; }
-DEVICE complex128 operator+(complex128 a, float64 b) { return {a.real + b, a.imag}; }
+// Python's // and %, which round down where C rounds towards zero.
+// These have no branch, so that a quotient and a remainder of the same operands still share one division.
+DEVICE int64 floor_quotient(int64 a, int64 b) {
+    const int64 rest = a % b;
+    return a / b - int64((rest != 0) & ((rest ^ b) < 0));
+}
+DEVICE int64 floor_remainder(int64 a, int64 b) {
+    const int64 rest = a % b;
+    return rest + ((rest != 0) & ((rest ^ b) < 0) ? b : 0);
+}
+
+DEVICE float64 floor_remainder(float64 a, float64 b) {
+    const float64 rest = fmod(a, b);
+    if (rest == 0) return copysign(0.0, b);
+    return (rest < 0) != (b < 0) ? rest + b : rest;
+}
+DEVICE float64 floor_quotient(float64 a, float64 b) {
+    const float64 rest = fmod(a, b), quotient = rint((a - rest) / b);
+    return rest != 0 && (rest < 0) != (b < 0) ? quotient - 1 : quotient;
+}
+
+// Each returns what the entry held before. CUDA adds and swaps 64 bits only as unsigned, which gives the same bits.
+using Word = unsigned long long;
+DEVICE int32 atomic_add(int32* array, int64 place, int32 value) { return atomicAdd(array + place, value); }
+DEVICE int64 atomic_add(int64* array, int64 place, int64 value) {
+    return int64(atomicAdd(reinterpret_cast<Word*>(array + place), Word(value)));
+}
+template <class T> DEVICE T atomic_min(T* array, int64 place, T value) { return atomicMin(array + place, value); }
+template <class T> DEVICE T atomic_max(T* array, int64 place, T value) { return atomicMax(array + place, value); }
+DEVICE int32 atomic_compare_and_swap(int32* array, int64 place, int32 expected, int32 value) {
+    return atomicCAS(array + place, expected, value);
+}
+DEVICE int64 atomic_compare_and_swap(int64* array, int64 place, int64 expected, int64 value) {
+    return int64(atomicCAS(reinterpret_cast<Word*>(array + place), Word(expected), Word(value)));
+}
