@@ -2,8 +2,8 @@
 
 from psbd.formats.adaptive import AdaptiveCSR
 from psbd.formats.auto import Choice, Profile, choose
-from psbd.formats.base import Format
-from psbd.formats.csr import CSR, Sorting
+from psbd.formats.base import CSR, Format, Sorting
+from psbd.formats.convert import FORMAT_NAMES, FORMATS, build, check_name, from_arrays, from_matrix, from_triplets
 from psbd.formats.dense import Dense
 from psbd.formats.device_map import DeviceMap
 from psbd.formats.ell import ELL
@@ -11,7 +11,6 @@ from psbd.formats.grouping import Grouping
 from psbd.formats.hdia import HDIA
 from psbd.formats.hll import HLL
 from psbd.formats.hyb import HYB
-from psbd.formats.making import FORMAT_NAMES, FORMATS, build, check_name, from_arrays, from_matrix, from_triplets
 from psbd.formats.spgemm import multiply
 from psbd.formats.triangular import TriangularSolver
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psbd.formats import hdia
-from psbd.formats.csr import CSR
+from psbd.formats.base import CSR
 from psbd.formats.hll import HLL
 from psbd.formats.runs import distinct, round_up, run_of_each, scattered
 

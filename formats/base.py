@@ -1,29 +1,33 @@
-"""What every storage format provides, and what follows from that for all of them."""
+"""What every storage format provides, and CSR, through which all of them are converted.
+
+The two share a module because each is defined by the other: a format is made from a CSR matrix and gives one back.
+"""
 
 from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
 from copy import copy
-from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from psbd.backend import Array
-from psbd.formats.device_map import DeviceMap
+from psbd.backend import Array, Backend
+from psbd.backend.codegen.kernel import Grid, Twin
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import share
+from psbd.formats.grouping import Grouping
 from psbd.formats.raw import RawArrays, checked_base
-from psbd.formats.runs import narrowed, spread
-from psbd.fusion import Buffer, Late, Rows, RowTotals, Several, Source, Value, select
+from psbd.formats.runs import lanes_for, narrowed, offsets_of, run_of_each, runs_and_places, spread
+from psbd.formats.several import SeveralAtOnce
+from psbd.formats.triangular import TriangularSolver
+from psbd.fusion import Buffer, Late, Rows, RowTotals, Scratch, Several, Source, Value, run_twin, select
 from psbd.utils import checks
 from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError
 
-if TYPE_CHECKING:
-    from psbd.formats.csr import CSR
-    from psbd.formats.triangular import TriangularSolver
-
-VECTORS_AT_ONCE = 8  # whose sums a GPU thread keeps in registers
+_CSR_KERNEL = Twin("psbd.formats.kernels.csr", "csr_rows")
 
 
 class Parameters(NamedTuple):
@@ -33,7 +37,7 @@ class Parameters(NamedTuple):
     mean_row_length: float
 
 
-class Format(DeviceMap):
+class Format(SeveralAtOnce):
     """A sparse matrix on one device, with 32-bit column indices. Its pattern never changes.
 
     A format gives its conversion from CSR, its `layout`, its `rows` and its raw arrays.
@@ -41,7 +45,7 @@ class Format(DeviceMap):
 
     name: ClassVar[str]
     values: Array  # one-dimensional; padding is zero
-    wants_contiguous_vectors: ClassVar[bool] = False  # whether several vectors are worth a copy to column order
+    _build: ClassVar[Callable[[CSR, str], Format]]
 
     def __init__(self, csr: Format) -> None:
         super().__init__(csr.backend, csr.shape, csr.dtype)
@@ -50,6 +54,11 @@ class Format(DeviceMap):
         self.sort_values: Callable[[Array], Array] | None = None  # from the user's order of entries to CSR's
         self._sources: Array = None  # for each of `values` its place in CSR's order, or -1
         self._transposes: dict[str, tuple[Format, Array]] = {}  # each with the places of its entries in `values`
+
+    @staticmethod
+    def register_builder(build: Callable[[CSR, str], Format]) -> None:
+        """Take the function that converts CSR to a named format. `convert.py` has it, with the table of subclasses."""
+        Format._build = build
 
     @classmethod
     def from_csr(cls, csr: CSR, *options: int) -> Self:
@@ -118,42 +127,21 @@ class Format(DeviceMap):
 
     def triangular_solver(self, lower: bool = True, unit_diagonal: bool = False) -> TriangularSolver:
         """Analyse one triangle of the matrix for solves. Entries outside it are ignored."""
-        from psbd.formats.triangular import TriangularSolver
-
         return TriangularSolver(self, lower, unit_diagonal)
-
-    def _multiply(self, x: Array, out: Array, alpha: Any, beta: Any) -> None:
-        if x.ndim == 1:
-            return super()._multiply(x, out, alpha, beta)
-        (flat_x, *x_steps), (flat_out, *out_steps) = _flattened(x), _flattened(out)
-        for first in range(0, x.shape[1], VECTORS_AT_ONCE):
-            count = min(VECTORS_AT_ONCE, x.shape[1] - first)
-            group, steps = flat_x[first * x_steps[1] :], x_steps
-            if self.wants_contiguous_vectors and x_steps[0] > 1:
-                vectors = self.backend.xp.empty((count, x.shape[0]), x.dtype)
-                self._routines.run(_record_unzip, group, np.int64(x_steps[0]), *vectors)
-                group, steps = vectors.ravel(), [1, x.shape[0]]
-            arrays = group, flat_out[first * out_steps[1] :]
-            self._routines.run(self._record_several, count, *arrays, alpha, beta, *map(np.int64, steps + out_steps))
 
     def _multiply_transposed(self, transpose: str, x: Array, out: Array, alpha: Any, beta: Any) -> None:
         """Multiply by a stored transpose, made at first use. Scattering from A's own rows would need atomics."""
-        from psbd.formats.csr import Sorting
-        from psbd.formats.making import build
-
         transpose = transpose if self.dtype.kind == "c" else "T"
         if transpose not in self._transposes:
             rows, columns, places = self.layout()
             sorting = Sorting(self.backend, self.shape[::-1], columns, rows)
             places = narrowed(sorting.sort_values(places), self.values.size)
-            self._transposes[transpose] = build(sorting.of_sorted(self._taken(places, transpose)), "auto"), places
+            matrix = Format._build(sorting.of_sorted(self._taken(places, transpose)), "auto")
+            self._transposes[transpose] = matrix, places
         self._transposes[transpose][0]._multiply(x, out, alpha, beta)
 
     def _taken(self, places: Array, transpose: str) -> Array:
         return self.values[places].conj() if transpose == "C" else self.values[places]
-
-    def _record_several(self, count: int, x: Buffer, out: Buffer, alpha: Value, beta: Value, *steps: Value) -> None:
-        self._record_apply(Several(x, count, steps), out, alpha, beta)
 
     def _record_totals(self, x: Buffer | None, out: Buffer) -> None:
         self.record(RowTotals(x), out)
@@ -222,8 +210,6 @@ class Format(DeviceMap):
 
     def transposed(self) -> CSR:
         """Return the transpose as a CSR matrix with its own values."""
-        from psbd.formats.csr import CSR
-
         rows, columns, values = self.triplets()
         return CSR.from_triplets(self.backend, (self.shape[1], self.shape[0]), columns, rows, values)
 
@@ -233,9 +219,7 @@ class Format(DeviceMap):
 
     def convert(self, format: str) -> Format:
         """Return a copy in another format, on the same device."""
-        from psbd.formats.making import build
-
-        return build(self.to_csr(), format)
+        return Format._build(self.to_csr(), format)
 
     def to_scipy(self) -> Any:
         """Return a copy as a SciPy CSR array."""
@@ -260,10 +244,8 @@ class Format(DeviceMap):
         """Return a copy of the format's raw arrays, uncompressed and on the device, with indices from 0 or 1."""
         return {"shape": self.shape, **self.write_arrays(checked_base(index_base))}
 
-    def sorted_layout(self) -> tuple[Any, Array]:
+    def sorted_layout(self) -> tuple[Sorting, Array]:
         """Return the `Sorting` of the entries, and their places in `values` in CSR's order."""
-        from psbd.formats.csr import Sorting
-
         rows, columns, places = self.layout()
         sorting = Sorting(self.backend, self.shape, rows, columns)
         return sorting, sorting.sort_values(places)
@@ -290,17 +272,144 @@ class Format(DeviceMap):
         )
 
 
-def _flattened(array: Array) -> tuple[Array, int, int]:
-    """Return a view of a contiguous matrix in memory order, and its steps between rows and between columns."""
-    if array.flags.f_contiguous:
-        return array.T.ravel(), 1, array.shape[0]
-    return array.ravel(), array.shape[1], 1
-
-
-def _record_unzip(rows: Buffer, step: Value, *vectors: Buffer) -> None:
-    for k, vector in enumerate(vectors):
-        vector[:] = rows[vectors[0].positions * step + k]
-
-
 def _record_store(stored: Buffer, values: Buffer, sources: Buffer) -> None:
     stored[:] = select(sources >= 0, values[select(sources >= 0, sources, 0)], 0)
+
+
+class CSR(Format):
+    """Row i holds entries `row_offsets[i]` to `row_offsets[i + 1]` of `columns` and `values`, sorted by column."""
+
+    name = "csr"
+
+    def __init__(
+        self, backend: Backend, shape: tuple[int, int], row_offsets: Array, columns: Array, values: Array
+    ) -> None:
+        self.backend, self.shape, self.dtype, self.nnz = backend, shape, values.dtype, columns.size
+        super().__init__(self)
+        self.row_offsets = narrowed(row_offsets, self.nnz)
+        self.columns = columns.astype(np.int32, copy=False)
+        self.values = values
+
+    @classmethod
+    def from_triplets(cls, backend: Backend, shape: tuple[int, int], rows: Array, columns: Array, values: Array) -> CSR:
+        """Sort valid entries by row and column, and add duplicates. The matrix may keep the arrays."""
+        return Sorting(backend, shape, rows, columns).matrix(values)
+
+    @classmethod
+    def from_csr(cls, csr: Any, *options: int) -> Self:
+        return csr
+
+    @classmethod
+    def allocation(cls, csr: CSR) -> int:
+        return csr.nnz
+
+    @property
+    def row_lengths(self) -> Array:
+        return self.row_offsets[1:] - self.row_offsets[:-1]
+
+    @cached_property
+    def longest_row(self) -> int:
+        return int(self.row_lengths.max()) if self.nnz else 0
+
+    def rows_and_slots(self) -> tuple[Array, Array]:
+        """Return each entry's row, and its place in that row."""
+        return runs_and_places(self.backend, self.row_offsets)
+
+    def layout(self) -> tuple[Array, Array, Array]:
+        return run_of_each(self.backend, self.row_offsets), self.columns, self.backend.xp.arange(self.nnz)
+
+    def rows(self, x: Source, dtype: DType) -> Rows:
+        lanes = lanes_for(self.nnz, self.shape[0])
+        arguments = self.row_offsets, self.columns, self.values, lanes
+        return Rows(_CSR_KERNEL, arguments, x, self.shape[0], dtype, Grid(lanes * self.shape[0]))
+
+    def with_values(self, values: Array) -> CSR:
+        """Return a matrix that shares this one's pattern."""
+        other = CSR(self.backend, self.shape, self.row_offsets, self.columns, values)
+        if "longest_row" in vars(self):
+            other.longest_row = self.longest_row
+        return other
+
+    def part(self, places: Array) -> CSR:
+        """Return the matrix of the entries at these ascending places."""
+        offsets = self.backend.xp.searchsorted(places, self.row_offsets.astype(places.dtype, copy=False))
+        return CSR(self.backend, self.shape, offsets, self.columns[places], self.values[places])
+
+    def places_of_rows(self, rows: Array) -> tuple[Array, Array]:
+        """Return the offsets of a matrix of these rows, and the places of its entries."""
+        starts = self.row_offsets[rows]
+        offsets = offsets_of(self.backend, self.row_offsets[rows + 1] - starts)
+        which, slots = runs_and_places(self.backend, offsets)
+        return offsets, starts[which] + slots
+
+    def to_csr(self, dtype: DType | None = None) -> CSR:
+        return self.with_values(self.values.astype(dtype or self.dtype))
+
+    def transposed(self) -> CSR:
+        places = self.transposed_places()
+        return places.with_values(self.values[places.values])
+
+    def transposed_places(self) -> CSR:
+        """Return the transpose, with each entry's place in `values` as its value."""
+        backend, xp, (height, width) = self.backend, self.backend.xp, self.shape
+        kind, rows = self.row_offsets.dtype, xp.empty(self.nnz, np.int32)
+        if xp is not np:  # the rows are in order already, so a stable sort is enough
+            places = xp.argsort(self.columns, kind="stable").astype(kind)
+            offsets = xp.searchsorted(self.columns[places], xp.arange(width + 1, dtype=np.int32))
+            self.each_row(_number_rows, rows)
+            rows = rows[places]
+        else:
+            offsets, places = xp.zeros(width + 1, kind), xp.empty(self.nnz, kind)
+            arguments = self.row_offsets, self.columns, Scratch(offsets), Scratch(rows)
+            run_twin(backend, Twin("psbd.formats.kernels.host", "transpose"), arguments, places)
+        return CSR(backend, (width, height), offsets, rows, places)
+
+    def each_row(self, kernel: RowKernel, *arguments: Any) -> None:
+        """Run a row kernel that takes the row offsets, the columns and then `arguments`."""
+        lanes = lanes_for(self.nnz, self.shape[0])
+        kernel(self.backend, self.shape[0], lanes, self.row_offsets, self.columns, *arguments)
+
+    def write_arrays(self, base: int) -> dict[str, Any]:
+        offsets = narrowed(self.row_offsets, self.nnz + base) + base
+        return {"row_offsets": offsets, "columns": self.columns + base, "values": self.values.copy()}
+
+    @classmethod
+    def read_arrays(cls, raw: RawArrays) -> tuple[Array, Array, Array]:
+        values = raw.array("values", None)
+        rows = run_of_each(raw.backend, raw.offsets("row_offsets", raw.shape[0], values.size))
+        return rows, raw.indices("columns", values.size), values
+
+    def _store(self, values: Array) -> None:
+        self.values[:] = values
+
+    def _fill(self, csr: CSR) -> None:
+        self.values[:] = csr.values
+
+
+@RowKernel
+def _number_rows(i: int, offsets: Array, columns: Array, rows: Array) -> None:
+    for k in share(offsets[i], offsets[i + 1]):
+        rows[k] = i
+
+
+class Sorting:
+    """The pattern of valid entries in CSR's order, and the way there for their values."""
+
+    def __init__(
+        self, backend: Backend, shape: tuple[int, int], rows: Array, columns: Array, keep_last: bool = False
+    ) -> None:
+        xp = backend.xp
+        keys, self.sort_values = Grouping.of(backend, rows.astype(np.int64) * shape[1] + columns, keep_last)
+        if self.sort_values.reorders:
+            columns = keys % shape[1]
+        self._backend, self._shape = backend, shape
+        self._row_offsets = xp.searchsorted(keys, xp.arange(shape[0] + 1) * shape[1])
+        self._columns = columns.astype(np.int32, copy=False)
+
+    def matrix(self, values: Array) -> CSR:
+        """Return the matrix for values in the entries' order."""
+        return self.of_sorted(self.sort_values(values))
+
+    def of_sorted(self, values: Array) -> CSR:
+        """Return the matrix for values in CSR's order."""
+        return CSR(self._backend, self._shape, self._row_offsets, self._columns, values)

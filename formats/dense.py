@@ -6,8 +6,7 @@ import numpy as np
 
 from psbd.backend import Array
 from psbd.backend.codegen.kernel import Grid, Twin
-from psbd.formats.base import Format
-from psbd.formats.csr import CSR
+from psbd.formats.base import CSR, Format
 from psbd.formats.raw import RawArrays
 from psbd.formats.runs import bits_at, round_up, set_bits, spread
 from psbd.fusion import Rows, Source

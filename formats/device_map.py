@@ -65,10 +65,13 @@ class DeviceMap(ProductMap):
 
     def _multiply(self, x: Array, out: Array, alpha: Any, beta: Any) -> None:
         if x.ndim == 1:
-            self._routines.run(self._record_apply, x, out, alpha, beta)
+            self._run_product(self._record_apply, x, out, alpha, beta)
         else:
             for k in range(x.shape[1]):
                 self.apply(x[:, k], out[:, k], alpha, beta or 0)
+
+    def _run_product(self, record: Callable[..., None], *arguments: Any) -> None:
+        self._routines.run(record, *arguments)
 
     def _record_apply(self, x: Any, out: Buffer, alpha: Value, beta: Value | None) -> None:
         self.record(x, out, alpha, None if beta is None else beta * out)

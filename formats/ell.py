@@ -6,8 +6,7 @@ import numpy as np
 
 from psbd.backend import Array
 from psbd.backend.codegen.kernel import Twin
-from psbd.formats.base import Format
-from psbd.formats.csr import CSR
+from psbd.formats.base import CSR, Format
 from psbd.formats.raw import RawArrays
 from psbd.formats.runs import offsets_of, round_up, runs_and_places, spread
 from psbd.fusion import Rows, Source

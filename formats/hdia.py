@@ -8,8 +8,7 @@ from psbd.backend import Array, Backend
 from psbd.backend.codegen.kernel import Twin
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, team_max, team_sum
-from psbd.formats.base import Format
-from psbd.formats.csr import CSR
+from psbd.formats.base import CSR, Format
 from psbd.formats.raw import RawArrays
 from psbd.formats.runs import narrowed, offsets_of, round_up, run_of_each
 from psbd.fusion import Rows, Source

@@ -9,8 +9,7 @@ from psbd.backend.codegen.kernel import Twin
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share
 from psbd.formats import hll_columns
-from psbd.formats.base import Format
-from psbd.formats.csr import CSR
+from psbd.formats.base import CSR, Format
 from psbd.formats.raw import RawArrays
 from psbd.formats.runs import lanes_for, offsets_of, round_up, runs_and_places, spread
 from psbd.fusion import Rows, Source

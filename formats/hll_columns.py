@@ -12,7 +12,7 @@ import numpy as np
 
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
-from psbd.formats.csr import CSR
+from psbd.formats.base import CSR
 from psbd.formats.runs import offsets_of
 from psbd.utils.errors import InputError
 

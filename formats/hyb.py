@@ -4,8 +4,7 @@ from typing import Any, Self
 
 from psbd.backend import Array
 from psbd.formats.adaptive import AdaptiveCSR
-from psbd.formats.base import Format
-from psbd.formats.csr import CSR
+from psbd.formats.base import CSR, Format
 from psbd.formats.ell import ELL
 from psbd.formats.raw import RawArrays
 from psbd.formats.runs import offsets_of, round_up

@@ -1,22 +1,36 @@
 """Solves with one triangle of a matrix."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from psbd.backend import Array
+from psbd.backend import Array, Backend
 from psbd.backend.codegen.kernel import Grid, Twin
-from psbd.formats.base import Format
 from psbd.formats.device_map import DeviceMap
 from psbd.formats.runs import lanes_for, narrowed, offsets_of, runs_and_places
 from psbd.fusion import Buffer, Program, Scratch, Value, as_value
 from psbd.utils import checks
+from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError
 
 _KERNELS = "psbd.formats.kernels.triangular"
 # Of a row that waits for others. With fewer, so many rows wait at once that their polling slows those that work.
 FEWEST_WAITING_LANES = 8
+
+
+class SparseMatrix(Protocol):
+    """What a triangular solver reads of a `Format`."""
+
+    backend: Backend
+    shape: tuple[int, int]
+    dtype: DType
+    values: Array
+    version: int
+
+    def sorted_layout(self) -> tuple[Any, Array]: ...
+
+    def diagonal(self) -> Array: ...
 
 
 class TriangularSolver(DeviceMap):
@@ -29,7 +43,7 @@ class TriangularSolver(DeviceMap):
     `numbers` are those that the rows and columns have in a larger matrix, which then decide what a triangle is.
     """
 
-    def __init__(self, matrix: Format, lower: bool, unit_diagonal: bool, numbers: Array = None) -> None:
+    def __init__(self, matrix: SparseMatrix, lower: bool, unit_diagonal: bool, numbers: Array = None) -> None:
         n = matrix.shape[0]
         if matrix.shape[1] != n:
             raise InputError(f"a triangular solve needs a square matrix, but this one is {n} x {matrix.shape[1]}")

@@ -7,8 +7,7 @@ from typing import Any
 from psbd.backend import Array, Backend, cpu_backend, cuda_backend
 from psbd.formats.adaptive import AdaptiveCSR
 from psbd.formats.auto import Profile, choose
-from psbd.formats.base import Format
-from psbd.formats.csr import CSR, Sorting
+from psbd.formats.base import CSR, Format, Sorting
 from psbd.formats.dense import Dense
 from psbd.formats.ell import ELL
 from psbd.formats.hdia import HDIA
@@ -36,6 +35,9 @@ def build(csr: CSR, format: str) -> Format:
     if name == "auto":
         name = choose(csr.backend.name, Profile.of(csr, csr.backend.name)).format
     return FORMATS[name].from_csr(csr, *options)
+
+
+Format.register_builder(build)
 
 
 def from_triplets(
