@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from psbd.backend import Array, Backend, cpu_backend, cuda_backend
+from psbd.backend import Array, Backend, required_backend
 from psbd.formats.adaptive import AdaptiveCSR
 from psbd.formats.auto import Profile, choose
 from psbd.formats.base import CSR, Format, Sorting
@@ -83,7 +83,7 @@ def _from_checked(entries: list[Array], shape: tuple[int, int], format: str, dev
 def _backend(values: Any, device: str | None) -> Backend:
     if device is None:
         device = "cuda" if checks.is_device_array(values) else "cpu"
-    return cuda_backend() if checks.known_name(device, ("cpu", "cuda"), "device") == "cuda" else cpu_backend()
+    return required_backend(device)
 
 
 def _checked_shape(shape: Any) -> tuple[int, int]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from psbd.backend import Array, Backend
 
-_WIDE = 2**31
+LARGEST_NARROW_INDEX = 2**31 - 1  # beyond it, offsets and places take 64 bits
 
 
 def offsets_of(backend: Backend, lengths: Array) -> Array:
@@ -73,7 +73,7 @@ def lanes_for(entries: int, runs: int) -> int:
 
 def narrowed(indices: Array, largest: int) -> Array:
     """Return indices in 32 bits if `largest` fits."""
-    return indices.astype(np.int32 if largest < _WIDE else np.int64, copy=False)
+    return indices.astype(np.int32 if largest <= LARGEST_NARROW_INDEX else np.int64, copy=False)
 
 
 def scattered(numbers: Array) -> Array:

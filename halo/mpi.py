@@ -2,8 +2,7 @@
 
 from psbd.backend import Array, Backend, Phase, Step
 from psbd.comm import Communicator
-from psbd.halo.transport import Side, Transfer, Transport
-from psbd.utils.errors import InputError
+from psbd.halo.transport import Side, Transfer, Transport, TransportUnavailable, needed_on_all_ranks
 
 
 class Staged(Transport):
@@ -31,12 +30,13 @@ class CudaAware(Staged):
     """MPI on GPU memory. Sums are still staged: they are a few numbers, and not every such MPI can reduce on a GPU."""
 
     name = "cuda-aware"
+    needs_gpu = True
 
     def __init__(self, comm: Communicator, backend: Backend) -> None:
         super().__init__(comm, backend)
-        with comm.collective_errors():
+        with needed_on_all_ranks(comm):
             if not comm.takes_device_memory():
-                raise InputError(
+                raise TransportUnavailable(
                     "the MPI library does not confirm that it takes GPU memory. It must be built with CUDA and have "
                     "that switched on, as by OMPI_MCA_opal_cuda_support=true in Open MPI 5 or later"
                 )

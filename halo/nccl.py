@@ -10,28 +10,28 @@ import numpy as np
 
 from psbd.backend import Array, Backend, Phase, Step
 from psbd.comm import Communicator
-from psbd.halo.transport import Side, Transfer, Transport
-from psbd.utils.errors import InputError
+from psbd.halo.transport import Side, Transfer, Transport, TransportUnavailable, needed_on_all_ranks
 
 _PROCESS = uuid.uuid4()
-_groups: dict[tuple[uuid.UUID, ...], Any] = {}  # NCCL's communicators, one for each list of processes
+_groups: dict[tuple[Backend, tuple[uuid.UUID, ...]], Any] = {}  # NCCL's communicators, by device and processes
 
 
 class Nccl(Transport):
     """NVIDIA's library for GPU to GPU communication. It needs a GPU for each rank."""
 
     name = "nccl"
+    needs_gpu = True
 
     def __init__(self, comm: Communicator, backend: Backend) -> None:
         super().__init__(comm, backend)
         _require_own_cards(comm, backend)
-        with comm.collective_errors():
-            self.library = _library()
-        comm.same(self.library.get_version(), "NCCL's version")
-        members = tuple(comm.allgather(_PROCESS))
-        if members not in _groups:
-            _groups[members] = self._connect()
-        self.group = _groups[members]
+        with needed_on_all_ranks(comm):
+            self.library = load_library()
+        _require_one_version(comm, self.library.get_version())
+        key = backend, tuple(comm.allgather(_PROCESS))
+        if key not in _groups:
+            _groups[key] = self._connect()
+        self.group = _groups[key]
 
     def transfer(self, outgoing: Side, incoming: Side) -> Transfer:
         return _NcclTransfer(self, outgoing, incoming)
@@ -53,25 +53,25 @@ class Nccl(Transport):
     def _connect(self) -> Any:
         """Return a new communicator that has passed a first sum."""
         comm, xp = self.comm, self.backend.xp
-        with comm.collective_errors():
+        with needed_on_all_ranks(comm):
             local, total = xp.ones(1, np.float64), xp.zeros(1, np.float64)
             identity = self._checked(self.library.get_unique_id) if comm.rank == 0 else None
         identity = comm.broadcast(identity)
-        with comm.collective_errors():
+        with needed_on_all_ranks(comm):
             group = self._checked(self.library.NcclCommunicator, comm.size, identity, comm.rank)
             # Its destructor waits for the other ranks, and for every graph that uses it, so it must never run.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(group))
-        with comm.collective_errors():
+        with needed_on_all_ranks(comm):
             self._checked(self._add, group, local, total)
             if total.item() != comm.size:
-                raise InputError(f"its first sum over {comm.size} ranks gave {total.item()}")
+                raise TransportUnavailable(f"its first sum over {comm.size} ranks gave {total.item()}")
         return group
 
     def _checked(self, function: Any, *arguments: Any) -> Any:
         try:
             return function(*arguments)
         except self.library.NcclError as error:
-            raise InputError(f"it failed to start ({error}). NCCL_DEBUG=WARN shows why") from error
+            raise TransportUnavailable(f"it failed to start ({error}). NCCL_DEBUG=WARN shows why") from error
 
 
 class _NcclTransfer(Transfer):
@@ -97,12 +97,22 @@ class _NcclTransfer(Transfer):
         """The kernel that sends also receives."""
 
 
-def _library() -> Any:
+def load_library() -> Any:
+    """Return CuPy's binding of NCCL."""
     from cupy.cuda import nccl
 
     if not nccl.available:
-        raise InputError("CuPy cannot load the NCCL library: install psbd's extra `cuda12` or `cuda13`")
+        raise TransportUnavailable("CuPy cannot load the NCCL library: install psbd's extra `cuda12` or `cuda13`")
     return nccl
+
+
+def _require_one_version(comm: Communicator, version: int) -> None:
+    versions = comm.allgather(version)
+    for rank, other in enumerate(versions):
+        if other != versions[0]:
+            raise TransportUnavailable(
+                f"NCCL's version must be the same on all ranks: rank 0 has {versions[0]}, rank {rank} {other}"
+            )
 
 
 def _require_own_cards(comm: Communicator, backend: Backend) -> None:
@@ -111,4 +121,4 @@ def _require_own_cards(comm: Communicator, backend: Backend) -> None:
     ((card, users),) = Counter(cards).most_common(1)
     if users > 1:
         first, second, *_ = (rank for rank, other in enumerate(cards) if other == card)
-        raise InputError(f"ranks {first} and {second} share a GPU, and NCCL needs one for each rank")
+        raise TransportUnavailable(f"ranks {first} and {second} share a GPU, and NCCL needs one for each rank")

@@ -1,7 +1,8 @@
 """The interface behind which device memory travels between ranks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,6 +12,10 @@ from psbd.backend import Array, Backend, Launch, Step
 from psbd.comm import Communicator, Parcels
 
 Runs: TypeAlias = Sequence[tuple[int, slice]]  # for each message its other rank, and its rows of an array
+
+
+class TransportUnavailable(Exception):
+    """Why a transport cannot be used here. `auto` then tries the next one."""
 
 
 class Side(NamedTuple):
@@ -62,12 +67,15 @@ class Transfer(ABC):
 class Transport(ABC):
     """A way to move data between the devices of a communicator's ranks.
 
-    Making one is collective, and raises InputError on every rank unless all of them can use it.
+    Making one is collective, and raises `TransportUnavailable` on every rank unless all of them can use it.
     """
 
     name: ClassVar[str]
+    needs_gpu: ClassVar[bool] = False
 
     def __init__(self, comm: Communicator, backend: Backend) -> None:
+        if self.needs_gpu and backend.name != "cuda":
+            raise TransportUnavailable(f"it moves GPU memory, but the device is '{backend.name}'")
         self.comm = comm
         self.backend = backend
 
@@ -87,6 +95,20 @@ class Transport(ABC):
         transfer.begin()
         transfer.end()
         return result
+
+
+@contextmanager
+def needed_on_all_ranks(comm: Communicator) -> Iterator[None]:
+    """Raise `TransportUnavailable` on every rank if the enclosed code raises it on any. Collective."""
+    own = None
+    with comm.collective_errors():
+        try:
+            yield
+        except TransportUnavailable as obstacle:
+            own = obstacle
+    reason = comm.first_obstacle(None if own is None else str(own))
+    if reason is not None:
+        raise TransportUnavailable(reason) from own
 
 
 def runs_of(counts: NDArray[Any]) -> Runs:

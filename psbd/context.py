@@ -3,15 +3,14 @@
 import warnings
 from collections.abc import Callable
 
-from psbd.backend import Backend, cpu_backend, cuda_backend
-from psbd.backend.gpus import NoGpuError
+from psbd.backend import Backend, GpuObstacle, cpu_backend, open_backend, required_backend
 from psbd.comm import Communicator, Launcher, connect
 from psbd.fusion import Program, Routines
 from psbd.halo import TRANSPORTS, open_transport
 from psbd.profiling import PhaseProfile
 from psbd.utils import checks
 from psbd.utils.copying import Handle
-from psbd.utils.errors import InputError, PerformanceWarning
+from psbd.utils.errors import PerformanceWarning
 
 DEVICES = ("auto", "cpu", "cuda")
 
@@ -83,18 +82,16 @@ def chosen_backend(comm: Communicator, device: str, node_rank: int | None) -> Ba
     """Return the back end for a device's name. `auto` warns on rank 0 if it has to leave a GPU unused. Collective."""
     if device == "cpu":
         return cpu_backend()
-    has_gpu = True
-    try:
+    if device == "cuda":
         with comm.collective_errors():
-            try:
-                return cuda_backend(node_rank)
-            except NoGpuError:
-                has_gpu = False
-                raise
-    except InputError as error:
-        if device == "cuda":
-            raise
-        if comm.sum(has_gpu) and comm.rank == 0:
-            message = f"psbd computes on the CPU, since {error}. With device 'cpu' it does so without this warning"
-            warnings.warn(message, PerformanceWarning, stacklevel=4)
+            return required_backend(device, node_rank)
+    found = open_backend("cuda", node_rank)
+    obstacle = comm.first_obstacle(str(found) if isinstance(found, GpuObstacle) else None)
+    if obstacle is None:
+        assert isinstance(found, Backend)
+        return found
+    has_gpu = found.leaves_gpu_unused if isinstance(found, GpuObstacle) else True
+    if comm.sum(has_gpu) and comm.rank == 0:
+        message = f"psbd computes on the CPU, since {obstacle}. With device 'cpu' it does so without this warning"
+        warnings.warn(message, PerformanceWarning, stacklevel=4)
     return cpu_backend()

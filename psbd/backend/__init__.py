@@ -3,11 +3,22 @@
 from functools import cache
 
 from psbd.backend.base import Array, Backend
-from psbd.backend.gpus import NoGpuError, are_gpus_hidden, has_cupy, has_nvidia_driver
+from psbd.backend.gpus import GpuObstacle
 from psbd.backend.steps import Launch, Phase, Step
+from psbd.utils import checks
 from psbd.utils.errors import InputError
 
-__all__ = ["Array", "Backend", "Launch", "Phase", "Step", "cpu_backend", "cuda_backend"]
+__all__ = [
+    "Array",
+    "Backend",
+    "GpuObstacle",
+    "Launch",
+    "Phase",
+    "Step",
+    "cpu_backend",
+    "open_backend",
+    "required_backend",
+]
 
 _cuda: Backend | None = None
 
@@ -19,20 +30,27 @@ def cpu_backend() -> Backend:
     return CpuBackend()
 
 
-def cuda_backend(node_rank: int | None = None) -> Backend:
-    """Return the CUDA back end. The first call binds the process to a GPU: by `node_rank`, or the current one."""
+def open_backend(device: str, node_rank: int | None = None) -> Backend | GpuObstacle:
+    """Return the back end of `cpu` or `cuda`, or why there is none. Not collective.
+
+    The first success with `cuda` binds the process to a GPU: by `node_rank`, or the current one.
+    """
     global _cuda
+    if checks.known_name(device, ("cpu", "cuda"), "device") == "cpu":
+        return cpu_backend()
     if _cuda is None:
         try:
             from psbd.backend.cuda import CudaBackend
 
             _cuda = CudaBackend(node_rank)
         except Exception as error:  # CuPy reports a missing driver, card or library in many exception types
-            cause = str(error).strip().partition("\n")[0]
-            is_absent = are_gpus_hidden() or "cudaErrorNoDevice" in cause or not (has_cupy() or has_nvidia_driver())
-            raise (NoGpuError if is_absent else InputError)(
-                f"device 'cuda' has no usable GPU ({cause}). It needs an NVIDIA GPU with its driver, and CuPy: "
-                "install psbd's extra `cuda12` or `cuda13`, whichever CUDA version nvidia-smi shows, or run "
-                "`pip install 'cupy-cuda12x[ctk]'` or `pip install 'cupy-cuda13x[ctk]'`"
-            ) from error
+            return GpuObstacle(error)
     return _cuda
+
+
+def required_backend(device: str, node_rank: int | None = None) -> Backend:
+    """Like `open_backend`, for a device that the user has asked for. It raises `InputError` if there is none."""
+    found = open_backend(device, node_rank)
+    if isinstance(found, GpuObstacle):
+        raise InputError(str(found)) from found.cause
+    return found

@@ -102,7 +102,7 @@ class CudaBackend(Backend):
         return stop
 
     def gemm(self, transpose: str, alpha: complex, a: Array, b: Array, beta: complex, c: Array) -> None:
-        from cupy_backends.cuda.libs import cublas  # CuPy's own wrapper would copy an array with a pitch
+        cublas = cupy.cuda.cublas  # the plain binding, since `cupy.cublas.gemm` would copy an array with a pitch
 
         def matrix(array: Array) -> tuple[int, int]:
             return array.data.ptr, max(array.strides[1] // array.itemsize, array.shape[0])
@@ -110,7 +110,7 @@ class CudaBackend(Backend):
         function = getattr(cublas, {"f": "sgemm", "d": "dgemm", "F": "cgemm", "D": "zgemm"}[a.dtype.char])
         factors = np.array([alpha, beta], a.dtype)
         first, second = factors.ctypes.data, factors[1:].ctypes.data
-        handle, operation = cupy.cuda.device.get_cublas_handle(), getattr(cublas, f"CUBLAS_OP_{transpose}")
+        handle, operation = cupy.cuda.get_cublas_handle(), getattr(cublas, f"CUBLAS_OP_{transpose}")
         sizes = *c.shape, b.shape[0]
         function(handle, operation, cublas.CUBLAS_OP_N, *sizes, first, *matrix(a), *matrix(b), second, *matrix(c))
 

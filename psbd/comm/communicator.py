@@ -107,6 +107,14 @@ class Communicator:
                 raise InputError(f"{what} must be the same on all ranks: rank 0 has {items[0]}, rank {rank} {other}")
         return item
 
+    def first_obstacle(self, own: str | None) -> str | None:
+        """Return the reason of the first rank that gives one for not going ahead, or None if no rank does."""
+        obstacles = self.allgather(own) if self.size > 1 else [own]
+        for rank, obstacle in enumerate(obstacles):
+            if obstacle is not None:
+                return obstacle + _origin(rank, obstacles)
+        return None
+
     @contextmanager
     def collective_errors(self) -> Iterator[None]:
         """Raise on every rank if the enclosed code raises on any. That code must not communicate."""
@@ -121,7 +129,10 @@ class Communicator:
 
     @contextmanager
     def guard(self) -> Iterator[None]:
-        """An `collective_errors` around code that communicates. Each communication in it begins with a `checkpoint`."""
+        """Like `collective_errors`, around code that communicates.
+
+        Each communication in it begins with a `checkpoint`.
+        """
         before, self._is_guarded = self._is_guarded, self.size > 1
         try:
             with self.collective_errors():
@@ -163,12 +174,16 @@ class Communicator:
         self._is_guarded = before
         for rank, report in enumerate(reports):
             if report:
-                origin = f" (found by rank {rank})" if reports.count(report) < self.size else ""
-                error: Any = report.rebuilt(origin, failure)
+                error: Any = report.rebuilt(_origin(rank, reports), failure)
                 error.is_agreed = True
                 if failure is not None and error is not failure:
                     error.__cause__ = failure
                 raise error
+
+
+def _origin(rank: int, reports: Sequence[object]) -> str:
+    """Return the words that name a rank as the source of its report, unless all ranks report the same."""
+    return f" (found by rank {rank})" if reports.count(reports[rank]) < len(reports) else ""
 
 
 class _Copies:

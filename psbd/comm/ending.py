@@ -13,9 +13,10 @@ from typing import Any, NoReturn
 from psbd.comm import farewells
 from psbd.comm.launch import Launcher, abort, flush_files, start_mpi
 
-_SECONDS_TO_EXIT = 10  # before an alarm signal ends a rank that has failed, wherever it waits
-_SECONDS_TO_FOLLOW = 5  # for the other ranks to exit too, after one has called sys.exit with a failing status
-_SECONDS_TO_AGREE = 10  # for the other ranks to learn that a user's function has failed
+# Each is read when a rank fails, so a program may set it before that.
+SECONDS_TO_EXIT = 10  # before an alarm signal ends a rank that has failed, wherever it waits
+SECONDS_TO_FOLLOW = 5  # for the other ranks to exit too, after one has called sys.exit with a failing status
+SECONDS_TO_AGREE = 10  # for the other ranks to learn that a user's function has failed
 
 
 def end_job_on_failure() -> None:
@@ -26,7 +27,7 @@ def end_job_on_failure() -> None:
         print_exception(kind, error, trace)
         if _has_other_ranks():
             _abort_at_exit(error if isinstance(error, KeyboardInterrupt) else 1)
-            _set_alarm(_SECONDS_TO_EXIT)  # Python waits for other threads, and CUDA for NCCL's kernels
+            _set_alarm(SECONDS_TO_EXIT)  # Python waits for other threads, and CUDA for NCCL's kernels
 
     def on_threads_exception(arguments: threading.ExceptHookArgs) -> None:
         print_threads_exception(arguments)
@@ -50,9 +51,9 @@ def aborting_if_stuck(error: Exception) -> Iterator[None]:
 
     def give_up() -> None:
         traceback.print_exception(error)
-        abort(f"the other ranks have not come back from the function that raised this in {_SECONDS_TO_AGREE} seconds")
+        abort(f"the other ranks have not come back from the function that raised this in {SECONDS_TO_AGREE} seconds")
 
-    timer = threading.Timer(_SECONDS_TO_AGREE, give_up)
+    timer = threading.Timer(SECONDS_TO_AGREE, give_up)
     timer.start()
     try:
         yield
@@ -79,10 +80,10 @@ def _leave() -> None:
             flush_files()  # another rank may abort the job before Python has closed them
             farewells.leave()
         return
-    _set_alarm(_SECONDS_TO_FOLLOW + _SECONDS_TO_EXIT)  # MPI's start and its end wait for all ranks
+    _set_alarm(SECONDS_TO_FOLLOW + SECONDS_TO_EXIT)  # MPI's start and its end wait for all ranks
     if not _has_other_ranks():
         signal.alarm(0)
-    elif not farewells.leave(_SECONDS_TO_FOLLOW, has_failed=True):
+    elif not farewells.leave(SECONDS_TO_FOLLOW, has_failed=True):
         print(f"psbd: rank {Launcher.current().rank} has called sys.exit, which ends the job", file=sys.stderr)
         _abort_at_exit(status)
 

@@ -16,13 +16,20 @@ def test_an_unknown_device_on_one_rank_is_refused_on_all():
         psbd.Context(device="gpu" if MPI.COMM_WORLD.rank == 0 else "cpu")
 
 
+def pretend_gpus(monkeypatch, open_backend):
+    for module in (psbd.backend, psbd.context):
+        monkeypatch.setattr(module, "open_backend", open_backend)
+
+
 def test_one_rank_without_a_gpu_decides_for_all(monkeypatch):
-    def cuda_backend(node_rank):
+    def open_backend(device, node_rank):
         if MPI.COMM_WORLD.rank == MPI.COMM_WORLD.size - 1:
-            raise psbd.InputError("no usable GPU")
+            return psbd.backend.GpuObstacle(RuntimeError("out of memory"))
         return "a GPU"
 
-    monkeypatch.setattr(psbd.context, "cuda_backend", cuda_backend)
+    pretend_gpus(monkeypatch, open_backend)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(psbd.backend.gpus, "has_nvidia_driver", lambda: True)
     with pytest.warns(psbd.PerformanceWarning, match="no usable GPU") if MPI.COMM_WORLD.rank == 0 else nullcontext():
         assert psbd.Context().device == "cpu"
     with pytest.raises(psbd.InputError, match="no usable GPU"):
@@ -31,7 +38,7 @@ def test_one_rank_without_a_gpu_decides_for_all(monkeypatch):
 
 def test_a_gpu_is_taken_by_the_rank_on_the_node_even_for_a_part_of_the_job(monkeypatch):
     asked = []
-    monkeypatch.setattr(psbd.context, "cuda_backend", lambda rank: asked.append(rank) or psbd.backend.cpu_backend())
+    pretend_gpus(monkeypatch, lambda device, rank: asked.append(rank) or psbd.backend.cpu_backend())
     psbd.Context(device="cuda")
     psbd.Context(MPI.COMM_SELF, device="cuda")
     node = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.serial
 START = """
 import sys, threading, time, psbd
 from mpi4py import MPI
-psbd.comm.ending._SECONDS_TO_FOLLOW = psbd.comm.ending._SECONDS_TO_AGREE = 1
+psbd.comm.ending.SECONDS_TO_FOLLOW = psbd.comm.ending.SECONDS_TO_AGREE = 1
 ctx = psbd.Context(device="cpu")
 """
 
@@ -36,7 +36,7 @@ def test_an_uncaught_exception_ends_the_job_even_if_the_shutdown_blocks():
     script = """
 import atexit, time, psbd
 ctx = psbd.Context(device="cpu")
-psbd.comm.ending._SECONDS_TO_EXIT = 1
+psbd.comm.ending.SECONDS_TO_EXIT = 1
 if ctx.rank == 1:
     atexit.register(time.sleep, 400)
     raise KeyError("on one rank")
@@ -92,7 +92,7 @@ if ctx.rank == 0:
 def test_sys_exit_ends_the_job_before_mpi_has_started():
     script = """
 import sys, psbd
-psbd.comm.ending._SECONDS_TO_FOLLOW = psbd.comm.ending._SECONDS_TO_EXIT = 3
+psbd.comm.ending.SECONDS_TO_FOLLOW = psbd.comm.ending.SECONDS_TO_EXIT = 3
 if psbd.comm.Launcher.current().rank == 0:
     sys.exit("no input")
 psbd.Context(device="cpu")

@@ -226,7 +226,7 @@ def test_output_may_be_the_input(ctx, format):
 
 
 def test_64_bit_offsets(ctx, format, rng, monkeypatch):
-    monkeypatch.setattr(psbd.formats.runs, "_WIDE", 1)
+    monkeypatch.setattr(psbd.formats.runs, "LARGEST_NARROW_INDEX", 0)
     S, x = uneven(rng, float), rng.random(2600)
     A = from_matrix(S, format, ctx.device)
     assert A.to_csr().row_offsets.dtype == np.int64

@@ -45,14 +45,15 @@ def test_several_right_hand_sides_of_a_wider_type(ctx, rng):
     assert_close(sp.tril(S) @ host(X), B, float)
 
 
-def test_new_values_are_used_without_a_new_analysis(ctx, format, rng, monkeypatch):
+def test_new_values_are_used_without_a_new_analysis(ctx, format, rng):
     S, b = well_conditioned(rng, 100, float), ctx.backend.xp.ones(100)
     A = from_matrix(S, format, ctx.device)
     solver = A.triangular_solver()
     first = host(solver.solve(b))
-    monkeypatch.delattr(psbd.formats.TriangularSolver, "_reorder")
+    order = solver.order
     A.set_values(4 * S.data)
     assert_close(solver.solve(b), first / 4, float)
+    assert solver.order is order  # an analysis makes a new one
     A.set_values(0 * S.data)
     with pytest.raises(psbd.InputError, match="singular: row 0"):
         solver.solve(b)

@@ -1,5 +1,7 @@
 """How a transport is chosen, and what all of them must do. `--transport` runs the whole suite over one."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -8,6 +10,7 @@ from mpi4py import MPI
 import psbd
 from psbd.backend import cpu_backend
 from psbd.halo import Side, nccl, open_transport
+from psbd.halo.transport import TransportUnavailable
 from tests.support import assert_refused, host, laplacian, system
 
 
@@ -29,16 +32,78 @@ def test_unavailable_transports_are_refused():
     )
 
 
+class PretendArray(np.ndarray):
+    """An array whose "device pointer" is the array itself."""
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self.view(np.ndarray))
+
+
+class PretendNccl:
+    """As much of CuPy's binding as a start needs. Its sums go through MPI."""
+
+    NCCL_FLOAT64 = NCCL_SUM = None
+    NcclError = ConnectionError
+    version, starts, can_start, can_add = 1, 0, True, True
+
+    def get_version(self):
+        return self.version
+
+    def get_unique_id(self):
+        return "identity"
+
+    def NcclCommunicator(self, size, identity, rank):
+        if not self.can_start:
+            raise self.NcclError("no route")
+        self.starts += 1
+        return self
+
+    def allReduce(self, local, total, *_):
+        MPI.COMM_WORLD.Allreduce(local * self.can_add, total)
+
+
 @pytest.fixture
-def pretend_gpu(monkeypatch):
+def library(monkeypatch):
+    library = PretendNccl()
+    monkeypatch.setattr(nccl, "load_library", lambda: library)
+    return library
+
+
+@pytest.fixture
+def pretend_gpu(library, monkeypatch):
     """A back end that passes for a GPU, and a communicator, on a machine that may have neither NCCL nor a GPU."""
     backend = type(cpu_backend())()
     backend.name, backend.card = "cuda", f"card {MPI.COMM_WORLD.rank}"
+    backend.xp = SimpleNamespace(
+        ones=lambda *arguments: np.ones(*arguments).view(PretendArray),
+        zeros=lambda *arguments: np.zeros(*arguments).view(PretendArray),
+        cuda=SimpleNamespace(get_current_stream=lambda: SimpleNamespace(ptr=0)),
+    )
     monkeypatch.delenv("NCCL_HOSTID", raising=False)
-    monkeypatch.setattr(nccl, "_groups", {})
-    monkeypatch.setattr(nccl, "_library", lambda: type("Library", (), {"get_version": lambda: 1}))
-    monkeypatch.setattr(nccl.Nccl, "_connect", lambda self: "a group")
     return psbd.comm.connect(), backend
+
+
+def test_nccl_starts_once_for_the_same_processes(pretend_gpu, library):
+    assert [open_transport("nccl", *pretend_gpu).name for _ in range(2)] == ["nccl", "nccl"]
+    assert library.starts == 1
+
+
+@pytest.mark.mpi(min_size=2)
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("version", "version must be the same on all ranks: rank 0 has 1, rank 1 0"),
+        ("can_start", r"failed to start \(no route\).*found by rank 1"),
+        ("can_add", "its first sum over"),
+    ],
+)
+def test_nccl_that_fails_on_one_rank_is_refused_or_passed_over(pretend_gpu, library, fault, words):
+    comm, backend = pretend_gpu
+    if comm.rank == 1:
+        setattr(library, fault, 0)
+    assert_refused([(lambda: open_transport("nccl", comm, backend), words)])
+    assert open_transport("auto", comm, backend).name != "nccl"
 
 
 @pytest.mark.mpi(min_size=2)
@@ -61,11 +126,11 @@ def test_auto_takes_the_best_that_all_ranks_can_use(pretend_gpu, monkeypatch):
 @pytest.mark.mpi(min_size=2)
 def test_nccl_missing_on_one_rank_is_missing_for_all(pretend_gpu, monkeypatch):
     def missing():
-        raise psbd.InputError("no library")
+        raise TransportUnavailable("no library")
 
     comm, backend = pretend_gpu
     if comm.rank == 1:
-        monkeypatch.setattr(nccl, "_library", missing)
+        monkeypatch.setattr(nccl, "load_library", missing)
     assert_refused([(lambda: open_transport("nccl", comm, backend), r"no library \(found by rank 1\)")])
     assert open_transport("auto", comm, backend).name != "nccl"
 

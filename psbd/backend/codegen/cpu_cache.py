@@ -13,11 +13,11 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 from numba.core import serialize
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 
 from psbd.backend.codegen.cache_folder import CacheFolder
 from psbd.backend.codegen.cpu_source import cpu_source
@@ -29,8 +29,7 @@ def compiled(kernel: Kernel) -> Any:
     """Return the kernel as a Numba function."""
     source, signature = cpu_source(kernel), _signature(kernel)
     texts = [module_text(module, ".py") for module in (__name__, *twin_modules(kernel))]
-    machine = cpu_target.target_context.codegen().magic_tuple()
-    identity = repr((source, signature, texts, machine, numba.__version__, sys.version))
+    identity = repr((source, signature, texts, _machine(), numba.__version__, sys.version))
     name = "psbd_kernel_" + hashlib.sha256(identity.encode()).hexdigest()[:32]
     module = sys.modules[name] = ModuleType(name)
     exec(compile(source, f"<{name}>", "exec"), module.__dict__)
@@ -47,6 +46,20 @@ def compiled(kernel: Kernel) -> Any:
             _folder().write(name, name.encode() + b"\n" + stored)
     function.disable_compile()
     return function
+
+
+@cache
+def _machine() -> tuple[Any, ...]:
+    """Return what Numba compiles for: this processor, unless NUMBA_CPU_NAME or NUMBA_CPU_FEATURES say otherwise."""
+    name, features = numba.config.CPU_NAME, numba.config.CPU_FEATURES
+    if name is None:
+        name = llvm.get_host_cpu_name()
+    if features is None:
+        try:
+            features = llvm.get_host_cpu_features().flatten(), bool(numba.config.ENABLE_AVX)
+        except RuntimeError:  # LLVM cannot tell on some platforms, and Numba then assumes none
+            features = ""
+    return llvm.get_process_triple(), name, features
 
 
 def _signature(kernel: Kernel) -> Any:
