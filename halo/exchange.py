@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from psbd.backend import Phase, Step
-from psbd.fusion import Buffer, Program
+from psbd.backend import Array, Phase, Step
+from psbd.fusion import Buffer, Value
 from psbd.halo.plan import Plan
 from psbd.halo.transport import Side
 from psbd.utils.dtypes import DType
@@ -24,16 +24,24 @@ class Exchange:
         sides = [Side(self.boundary, plan.sends), Side(self.ghosts, plan.receives)]
         self.transfer = plan.transport.transfer(*(reversed(sides) if reverse else sides))
 
-    def record(self, program: Program, x: Buffer, use: Callable[[Buffer], None]) -> Step:
+    def pack(self, local: Array) -> None:
+        """Fill `boundary` from this rank's rows of an array, at once."""
+        _pack(self.boundary, local, self._positions)
+
+    def record(self, x: Buffer, places: Value, use: Callable[[Buffer], None]) -> Step:
         """Record the sending of this rank's entries of `x`, which must stay unchanged until the ghosts have arrived.
 
-        Return the step that waits for the ghosts, and for the statements that `use` makes of them.
+        `places` are those in `x` of the entries of `boundary`. Return the step that waits for the ghosts, and for the
+        statements that `use` makes of them.
         """
-
-        def pack() -> None:
-            program.buffer(self.boundary)[:] = x[program.constant(self._positions)]
-
-        begin = partial(self.transfer.begin, program.apart(pack))
-        end = partial(self.transfer.end, program.apart(lambda: use(program.buffer(self.ghosts))))
+        program = x.program
+        boundary, ghosts = (program.buffer(array.ravel()) for array in (self.boundary, self.ghosts))
+        begin = partial(self.transfer.begin, program.apart(lambda: _pack(boundary, x, places)))
+        end = partial(self.transfer.end, program.apart(lambda: use(ghosts)))
         program.add_step(Step(begin, self.transfer.capturable, Phase.HALO_WAIT))
         return Step(end, self.transfer.capturable, Phase.HALO_WAIT)
+
+
+def _pack(boundary: Array | Buffer, x: Array | Buffer, places: Array | Value) -> None:
+    """Gather the entries to send. On arrays it runs, and on buffers it is recorded."""
+    boundary[:] = x[places]

@@ -1,13 +1,15 @@
 """One rank's rows of a distributed matrix, and their product."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from psbd.backend import Array
-from psbd.formats import DeviceMap, Format
+from psbd.formats import Format
 from psbd.formats.runs import round_up
-from psbd.fusion import Buffer, Late, Value
+from psbd.formats.several import SeveralAtOnce
+from psbd.fusion import Buffer, Late, Program, Several, Value, as_argument
 from psbd.halo import Exchange
 from psbd.matrices.columns import Columns
 from psbd.utils import checks
@@ -34,7 +36,7 @@ class NearNullSpace(NamedTuple):
     block_size: int
 
 
-class Blocks(DeviceMap):
+class Blocks(SeveralAtOnce):
     """The rows split in two, as in PETSc and hypre: `diag` has this rank's columns, and `offdiag` the other ranks'.
 
     Row k of `offdiag` is the local row `boundary_rows[k]`, and its column k is the global column `halo.indices[k]`.
@@ -52,7 +54,8 @@ class Blocks(DeviceMap):
         self._has_neighbours = bool(halo.plan.sends or halo.plan.receives)
         self._marks = self.backend.asarray(_marks(boundary_rows, self.shape[0])) if self._has_neighbours else None
         self.near_nullspace: NearNullSpace | None = None  # the near null space, if the user has given it
-        self._exchanges: dict[DType, Exchange] = {}
+        self._exchanges: dict[tuple[DType, int], Exchange] = {}  # by the type and the number of vectors
+        self.wants_contiguous_vectors = diag.wants_contiguous_vectors
 
     @property
     def version(self) -> int:
@@ -92,36 +95,60 @@ class Blocks(DeviceMap):
             f"in {values.dtype}: NaN and infinity are not allowed"
         )
 
-    def _record_ghost_terms(self, x: Buffer, out: Buffer) -> Late | None:
+    def _record_ghost_terms(self, x: Buffer | Several, out: Buffer) -> Late | None:
+        """Record the halo exchange and the product of `offdiag` with the ghosts, which every kind of product shares.
+
+        With several vectors, each row's terms lie side by side.
+        """
         if not self._has_neighbours:
             return None
-        if x.dtype not in self._exchanges:
-            self._exchanges[x.dtype] = Exchange(self.halo.plan, x.dtype)
-        terms = x.program.empty(self.offdiag.shape[0], np.result_type(self.dtype, x.dtype, out.dtype))
-        arrival = self._exchanges[x.dtype].record(x.program, x, lambda ghosts: self.offdiag.record(ghosts, terms))
+        program, count = out.program, x.vectors if isinstance(x, Several) else 1
+        if (x.dtype, count) not in self._exchanges:
+            self._exchanges[x.dtype, count] = Exchange(self.halo.plan, x.dtype, (count,))
+        terms = program.empty(self.offdiag.shape[0] * count, np.result_type(self.dtype, x.dtype, out.dtype))
+
+        def multiply(ghosts: Buffer) -> None:
+            side_by_side = [as_argument(step) for step in (count, 1, count, 1)]
+            self.offdiag.record(Several(ghosts, count, side_by_side) if isinstance(x, Several) else ghosts, terms)
+
+        if isinstance(x, Several):
+            source, places = x.buffer, _places(program, self.halo.plan.send_positions, count, *x.steps[:2])
+        else:
+            source, places = x, program.constant(self.halo.plan.send_positions)
+        arrival = self._exchanges[x.dtype, count].record(source, places, multiply)
         return Late(self.boundary_rows, self._marks, terms.cell.data, arrival)
 
-    def _record_apply(self, x: Any, out: Buffer, alpha: Value, beta: Value | None) -> None:
+    def _record_apply(self, x: Buffer | Several, out: Buffer, alpha: Value, beta: Value | None) -> None:
         """With nothing behind the product, the owned block's kernel need not look for boundary rows."""
         program, late = out.program, self._record_ghost_terms(x, out)
         self.diag.record(x, out, alpha, None if beta is None else beta * out)
-        if late:
-            program.add_step(late.arrival)
-            out[program.constant(late.rows)] += alpha * program.constant(late.addends)
+        if late is None:
+            return
+        if isinstance(x, Several):
+            places = _places(program, late.rows, x.vectors, *x.steps[2:])
+        else:
+            places = program.constant(late.rows)
+        program.add_step(late.arrival)
+        out[places] += alpha * program.constant(late.addends)
 
     def _multiply(self, x: Array, out: Array, alpha: Any, beta: Any) -> None:
-        if x.ndim == 1:
-            routine = self._routines.prepare(self._record_apply, x, out, alpha, beta)
-            self.ctx.comm.checkpoint()
-            routine(x, out, alpha, beta)
-            return
-        pending = self.halo.begin_fetch(x) if self.ctx.size > 1 else None
-        self.diag.apply(x, out, alpha, beta or 0)
-        if pending and (ghosts := pending.end()).size:
-            terms = self.backend.xp.empty((self.offdiag.shape[0], x.shape[1]), out.dtype)
-            self.offdiag.apply(ghosts, terms, alpha)
-            with np.errstate(all="ignore"):
-                out[self.boundary_rows] += terms
+        if x.ndim == 2 and self.ctx.size == 1:  # the format may know a better way, as `dense` has in BLAS
+            self.diag.apply(x, out, alpha, beta or 0)
+        else:
+            super()._multiply(x, out, alpha, beta)
+
+    def _run_product(self, record: Callable[..., None], *arguments: Any) -> None:
+        routine = self._routines.prepare(record, *arguments)
+        self.ctx.comm.checkpoint()
+        routine(*arguments)
+
+
+def _places(program: Program, rows: Array, vectors: int, row_step: Value, vector_step: Value) -> Value:
+    """Return where some rows of several vectors lie in their buffer, row after row."""
+    xp = program.backend.xp
+    entries = xp.arange(rows.size * vectors)
+    each_row, each_vector = rows[entries // vectors], (entries % vectors).astype(np.int32)
+    return program.constant(each_row) * row_step + program.constant(each_vector) * vector_step
 
 
 def _marks(rows: Indices, size: int) -> Any:

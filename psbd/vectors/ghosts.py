@@ -110,7 +110,7 @@ class Halo(Handle):
     def begin_fetch(self, local: Array) -> Pending[Array]:
         """`begin` for a rank's own rows of an array."""
         exchange, places = self._take(local, reverse=False), self.places
-        exchange.boundary[:] = local[self.plan.send_positions]
+        exchange.pack(local)
         return self._begin(exchange, lambda: exchange.ghosts.copy() if places is None else exchange.ghosts[places])
 
     def __repr__(self) -> str:
