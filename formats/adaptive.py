@@ -22,7 +22,13 @@ _POPULAR = 256  # uses of a column that repay loading it on every multiprocessor
 
 
 class AdaptiveCSR(Format):
-    """CSR, cut into tasks of about equal work, one for each warp.
+    """CSR with balanced work, for graphs and other very uneven rows on a GPU. Not collective.
+
+    Make one with `from_matrix(S, "csr-adaptive")`. `Format` has its methods.
+
+    Notes
+    -----
+    CSR, cut into tasks of about equal work, one for each warp.
 
     A task is a block of short rows, or one long row, or a piece of a very long one. It has four numbers in `tasks`:
     its first row, its number of rows, its first entry and its number of entries. For a piece the second is instead
@@ -31,6 +37,16 @@ class AdaptiveCSR(Format):
     In a power-law matrix a few columns hold many of the entries, and the time goes into gathering x. So a GPU keeps
     x at the `popular` columns in shared memory. An entry in column `popular[k]` has the code ~k in `codes`, and any
     other its column.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from psbd import formats
+    >>> S = np.eye(64)
+    >>> S[0] = 1  # one full row
+    >>> A = formats.from_matrix(S, "csr-adaptive")
+    >>> A.nnz, A.parameters.allocated
+    (127, 127)
     """
 
     name = "csr-adaptive"
@@ -51,7 +67,8 @@ class AdaptiveCSR(Format):
         return run_of_each(self.backend, self.row_offsets), columns, self.backend.xp.arange(self.nnz)
 
     def rows(self, x: Source, dtype: DType) -> Rows:
-        xp, tasks, block, shared_bytes, held = self.backend.xp, self.tasks.size // 4, _BLOCK, 0, 0
+        xp, tasks = self.backend.xp, self.tasks.size // 4
+        block, shared_bytes, held = _BLOCK, 0, 0
         if isinstance(x, Buffer):
             room, per_warp = self.backend.shared_memory - 1024, _TILE * dtype.itemsize
             while block > 32 and block // 32 * per_warp > room:
@@ -92,7 +109,7 @@ def _tasks(csr: CSR) -> tuple[Array, int]:
     bounds = xp.flatnonzero(starts_block)
     entries = csr.row_offsets[bounds].astype(np.int64)
     piece_counts = xp.maximum(1, (entries[1:] - entries[:-1] + _PIECE - 1) // _PIECE)
-    first_sums = offsets_of(backend, piece_counts * (piece_counts > 1))
+    first_sums = offsets_of(backend, xp.where(piece_counts > 1, piece_counts, 0))
     rows = xp.where(piece_counts > 1, -first_sums[:-1], bounds[1:] - bounds[:-1])
 
     block, piece = runs_and_places(backend, offsets_of(backend, piece_counts))
@@ -109,7 +126,7 @@ def _tasks(csr: CSR) -> tuple[Array, int]:
 def _popular_columns(csr: CSR) -> tuple[Array, Array]:
     """Return the columns that are worth a place in shared memory, the most used first, and the entries' codes."""
     xp = csr.backend.xp
-    if not csr.nnz >= _POPULAR or csr.shape[1] > 16 * csr.nnz:  # the second keeps the count below small
+    if csr.nnz < _POPULAR or csr.shape[1] > 16 * csr.nnz:  # the second keeps the count below small
         return xp.zeros(0, np.int32), csr.columns
     uses = xp.bincount(csr.columns, minlength=csr.shape[1])
     popular = xp.flatnonzero(uses >= _POPULAR)

@@ -38,9 +38,36 @@ class Parameters(NamedTuple):
 
 
 class Format(SeveralAtOnce):
-    """A sparse matrix on one device, with 32-bit column indices. Its pattern never changes.
+    """A sparse matrix on one device, whose pattern never changes. Nothing that it does is collective.
 
-    A format gives its conversion from CSR, its `layout`, its `rows` and its raw arrays.
+    `from_matrix`, `from_triplets` and `from_arrays` make one. Its vectors are NumPy arrays on the CPU, and CuPy arrays
+    on a GPU.
+
+    Attributes
+    ----------
+    name : str
+        The storage format.
+    shape : (int, int)
+        The numbers of rows and columns. Column indices have 32 bits.
+    nnz : int
+        The number of stored entries, without padding.
+    dtype : numpy.dtype
+        float32, float64, complex64 or complex128.
+
+    Notes
+    -----
+    A new format gives its conversion from CSR, its `layout`, its `rows` and its raw arrays, and is entered in
+    `FORMATS`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from psbd import formats
+    >>> A = formats.from_matrix([[2.0, 0.0], [1.0, 4.0]])
+    >>> A.shape, A.nnz
+    ((2, 2), 3)
+    >>> (A @ np.ones(2)).tolist()
+    [2.0, 5.0]
     """
 
     name: ClassVar[str]
@@ -90,10 +117,37 @@ class Format(SeveralAtOnce):
     # Products
 
     def apply(self, x: Array, out: Array = None, alpha: complex = 1, beta: complex = 0, transpose: str = "N") -> Array:
-        """Return `alpha op(A) x + beta out`, in `out` if it is given. With `beta = 0`, `out` is not read.
+        """Compute `alpha op(A) x + beta out`.
 
-        `x` is a vector, or a two-dimensional array whose columns are vectors. `transpose` is N for A itself, T for
-        its transpose or C for its conjugate transpose.
+        Parameters
+        ----------
+        x : array
+            A vector on the matrix's device, or a two-dimensional array whose columns are vectors.
+        out : array, optional
+            Takes the result. With `beta = 0` it is not read.
+        alpha, beta : number, default 1 and 0
+            The factors.
+        transpose : {"N", "T", "C"}, default "N"
+            Whether op(A) is A, its transpose or its conjugate transpose. All formats but `dense` build the transpose at
+            first use, and keep it.
+
+        Returns
+        -------
+        array
+            `out`, or a new array.
+
+        Raises
+        ------
+        InputError
+            If an array has the wrong shape, type or device, or if `beta` is not zero and `out` is missing.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from psbd import formats
+        >>> A = formats.from_matrix([[2.0, 0.0], [1.0, 4.0]])
+        >>> A.apply(np.ones(2), alpha=2, transpose="T").tolist()
+        [6.0, 8.0]
         """
         if checks.known_name(transpose, ("N", "T", "C"), "transpose") == "N":
             return super().apply(x, out, alpha, beta)
@@ -126,7 +180,33 @@ class Format(SeveralAtOnce):
         return out
 
     def triangular_solver(self, lower: bool = True, unit_diagonal: bool = False) -> TriangularSolver:
-        """Analyse one triangle of the matrix for solves. Entries outside it are ignored."""
+        """Analyse one triangle of the matrix for solves. Entries outside it are ignored.
+
+        Parameters
+        ----------
+        lower : bool, default True
+            Whether to take the lower triangle or the upper one.
+        unit_diagonal : bool, default False
+            Whether to take ones in place of the stored diagonal.
+
+        Returns
+        -------
+        TriangularSolver
+            It follows later changes of this matrix's values.
+
+        Raises
+        ------
+        InputError
+            If the matrix is not square, or a diagonal entry that is needed is zero.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from psbd import formats
+        >>> A = formats.from_matrix([[2.0, 0.0], [1.0, 4.0]])
+        >>> A.triangular_solver().solve(np.array([2.0, 9.0])).tolist()
+        [1.0, 2.0]
+        """
         return TriangularSolver(self, lower, unit_diagonal)
 
     def _multiply_transposed(self, transpose: str, x: Array, out: Array, alpha: Any, beta: Any) -> None:
@@ -152,10 +232,26 @@ class Format(SeveralAtOnce):
     # New values
 
     def set_values(self, values: Any) -> None:
-        """Replace the values, in place, on the same pattern.
+        """Replace the values, in place, on the same pattern. The first call works out where each belongs.
 
-        They come in the order in which `from_triplets` or `from_matrix` was given them, duplicates included, and for
-        any other matrix in the order of `to_scipy().data`. The first call works out where each belongs.
+        Parameters
+        ----------
+        values : array_like
+            In the order in which `from_triplets` or `from_matrix` was given them, duplicates included. For any other
+            matrix, in the order of `to_scipy().data`.
+
+        Raises
+        ------
+        InputError
+            If their number is wrong, or they are complex and the matrix is real.
+
+        Examples
+        --------
+        >>> from psbd import formats
+        >>> A = formats.from_triplets([1, 0], [1, 0], [1.0, 2.0], shape=(2, 2))
+        >>> A.set_values([10.0, 20.0])
+        >>> A.diagonal().tolist()
+        [20.0, 10.0]
         """
         values = self.backend.asarray(checks.numeric_array(values, "the values")).ravel()
         if values.dtype != self.dtype or self.backend.xp.may_share_memory(values, self.values):
@@ -218,7 +314,30 @@ class Format(SeveralAtOnce):
         return transposed.with_values(transposed.values.conj()).convert("auto")
 
     def convert(self, format: str) -> Format:
-        """Return a copy in another format, on the same device."""
+        """Return an exact copy in another format, on the same device.
+
+        Parameters
+        ----------
+        format : str
+            A name that `from_matrix` takes.
+
+        Returns
+        -------
+        Format
+            The copy, stored zeros included.
+
+        Raises
+        ------
+        InputError
+            If the format is unknown, or would not fit in the device's free memory.
+
+        Examples
+        --------
+        >>> from psbd import formats
+        >>> A = formats.from_matrix([[2.0, 0.0], [1.0, 4.0]])
+        >>> A.convert("ell")
+        <ell: 2 x 2, 3 float64 entries on cpu>
+        """
         return Format._build(self.to_csr(), format)
 
     def to_scipy(self) -> Any:
@@ -241,7 +360,25 @@ class Format(SeveralAtOnce):
         return cupyx.scipy.sparse.csr_matrix(arrays, self.shape, copy=True)
 
     def to_arrays(self, index_base: int = 0) -> dict[str, Any]:
-        """Return a copy of the format's raw arrays, uncompressed and on the device, with indices from 0 or 1."""
+        """Return a copy of the format's raw arrays, uncompressed and on the device.
+
+        Parameters
+        ----------
+        index_base : {0, 1}, default 0
+            What indices and offsets count from.
+
+        Returns
+        -------
+        dict
+            `shape`, and the arrays that docs/formats.md lists for the format. `from_arrays` reads it.
+
+        Examples
+        --------
+        >>> from psbd import formats
+        >>> A = formats.from_matrix([[2.0, 0.0], [1.0, 4.0]])
+        >>> A.convert("csr").to_arrays(index_base=1)["row_offsets"].tolist()
+        [1, 2, 4]
+        """
         return {"shape": self.shape, **self.write_arrays(checked_base(index_base))}
 
     def sorted_layout(self) -> tuple[Sorting, Array]:
@@ -254,6 +391,7 @@ class Format(SeveralAtOnce):
 
     @property
     def parameters(self) -> Parameters:
+        """The numbers of `rows`, `nonzeros` and `allocated` values, and the `mean_row_length`."""
         return Parameters(self.shape[0], self.nnz, self.values.size, self.nnz / max(1, self.shape[0]))
 
     @property
@@ -277,7 +415,22 @@ def _record_store(stored: Buffer, values: Buffer, sources: Buffer) -> None:
 
 
 class CSR(Format):
-    """Row i holds entries `row_offsets[i]` to `row_offsets[i + 1]` of `columns` and `values`, sorted by column."""
+    """Compressed sparse rows, for unstructured matrices on the CPU. Not collective.
+
+    Make one with `from_matrix(S, "csr")`. `Format` has its methods.
+
+    Notes
+    -----
+    Row i holds entries `row_offsets[i]` to `row_offsets[i + 1]` of `columns` and `values`, sorted by column.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from psbd import formats
+    >>> A = formats.from_matrix(np.array([[2.0, 0.0], [1.0, 4.0]]), "csr")
+    >>> A.row_offsets.tolist(), A.columns.tolist()
+    ([0, 1, 3], [0, 0, 1])
+    """
 
     name = "csr"
 

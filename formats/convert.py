@@ -43,20 +43,113 @@ Format.register_builder(build)
 def from_triplets(
     rows: Any, columns: Any, values: Any, shape: Sequence[int], format: str = "auto", device: str | None = None
 ) -> Format:
-    """Build a matrix from entries in any order. Duplicates are added. The default device is the one of `values`."""
+    """Build a matrix on one device from its entries, in any order. Not collective.
+
+    Parameters
+    ----------
+    rows, columns : array_like of int
+        The entries' indices, counting from 0.
+    values : array_like
+        The entries. Duplicates are added. `set_values` later takes values in this same order.
+    shape : (int, int)
+        The numbers of rows and columns, each below 2³¹.
+    format : str, default "auto"
+        `csr`, `csr-adaptive`, `hll` (or with a hack size, as `hll:64`), `hdia`, `ell`, `hyb` or `dense`. `auto` chooses
+        from the pattern and the device.
+    device : {"cpu", "cuda"}, optional
+        Where the matrix is to be. By default it is where its values are.
+
+    Returns
+    -------
+    Format
+        The matrix, with its own copy of the data.
+
+    Raises
+    ------
+    InputError
+        If an index lies outside the shape, the lengths differ, the format is unknown or would not fit in memory, or
+        the device is missing.
+
+    Examples
+    --------
+    >>> from psbd import formats
+    >>> A = formats.from_triplets([0, 1, 0], [0, 1, 0], [1.0, 5.0, 2.0], shape=(2, 2))
+    >>> A.diagonal().tolist()
+    [3.0, 5.0]
+    """
     values, shape = checks.numeric_array(values, "the values"), _checked_shape(shape)
     entries = checks.triplets(rows, columns, values, shape, checks.scalar_type_for(values.dtype))
     return _from_checked(entries, shape, format, device)
 
 
 def from_matrix(matrix: Any, format: str = "auto", device: str | None = None) -> Format:
-    """Copy a SciPy or CuPy matrix, sparse or dense. The default device is the one that holds it."""
+    """Copy a SciPy or CuPy matrix, sparse or dense, to one device. Not collective.
+
+    Parameters
+    ----------
+    matrix : sparse matrix or array_like
+        A sparse matrix keeps its stored zeros. `set_values` later takes values in the order of `matrix.tocoo().data`.
+    format : str, default "auto"
+        `csr`, `csr-adaptive`, `hll` (or with a hack size, as `hll:64`), `hdia`, `ell`, `hyb` or `dense`. `auto` chooses
+        from the pattern and the device.
+    device : {"cpu", "cuda"}, optional
+        Where the matrix is to be. By default it is where its values are.
+
+    Returns
+    -------
+    Format
+        The matrix, with its own copy of the data.
+
+    Raises
+    ------
+    InputError
+        If `matrix` is not a matrix of numbers, the format is unknown or would not fit in memory, or the device is
+        missing.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import scipy.sparse
+    >>> from psbd import formats
+    >>> A = formats.from_matrix(2 * scipy.sparse.eye_array(3), "hll")
+    >>> (A @ np.arange(3.0)).tolist()
+    [0.0, 2.0, 4.0]
+    """
     shape, entries = checks.entries_of(matrix)
     return _from_checked(entries, _checked_shape(shape), format, device)
 
 
 def from_arrays(arrays: Mapping[str, Any], format: str, index_base: int = 0, device: str | None = None) -> Format:
-    """Build a matrix from a copy of raw arrays, laid out as `to_arrays` gives them for that format."""
+    """Build a matrix on one device from a format's raw arrays. Not collective.
+
+    Parameters
+    ----------
+    arrays : mapping
+        `shape`, `values` and the format's other arrays, laid out as `Format.to_arrays` gives them.
+    format : str
+        The format that the arrays are in, and that the matrix gets. It cannot be `auto`.
+    index_base : {0, 1}, default 0
+        What indices and offsets count from. Fortran's count from 1.
+    device : {"cpu", "cuda"}, optional
+        Where the matrix is to be. By default it is where its values are.
+
+    Returns
+    -------
+    Format
+        The matrix, with its own copy of the data.
+
+    Raises
+    ------
+    InputError
+        If an array is missing or has the wrong shape, or an index or an offset is out of range.
+
+    Examples
+    --------
+    >>> from psbd import formats
+    >>> arrays = {"shape": (2, 2), "row_offsets": [1, 2, 4], "columns": [1, 1, 2], "values": [2.0, 1.0, 4.0]}
+    >>> formats.from_arrays(arrays, "csr", index_base=1).to_scipy().toarray().tolist()
+    [[2.0, 0.0], [1.0, 4.0]]
+    """
     kind = FORMATS[checks.known_name(format, FORMATS, "format")]
     if "values" not in arrays or "shape" not in arrays:
         raise InputError("raw arrays must include 'shape' and 'values'")

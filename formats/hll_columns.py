@@ -25,23 +25,37 @@ _NO_COLUMN = 2**31 - 1
 def encode(csr: CSR, order: Array, widths: Array, hack_size: int) -> tuple[int, Array, Array]:
     """Return the length of a run, the hacks' numbers and the steps, given the row at each position."""
     backend, xp, height = csr.backend, csr.backend.xp, csr.shape[0]
-    (firsts, of_rows), (lowest, flaws) = (xp.empty((2, size), np.int32) for size in (height, widths.size))
+    firsts, of_rows = xp.empty((2, height), np.int32)
+    lowest, flaws = xp.empty((2, widths.size), np.int32)
     _survey_row(backend, height, 1, order, csr.row_offsets, csr.columns, firsts, of_rows)
     _survey_hack(backend, widths.size, 1, hack_size, height, firsts, of_rows, lowest, flaws)
 
-    # The slots that have a step, for each length of a run. A length is worth a tenth of them.
-    lengths = np.arange(1, _LONGEST_RUN + 1)
-    fitting = np.array([int((widths * (flaws >> int(run) & 1 == 0)).sum()) for run in lengths])
-    run = int(lengths[np.r_[0.1 * fitting[0], (fitting * (1 - 1 / lengths))[1:]].argmax()])
-    in_runs = (flaws >> run & 1 == 0) & (run > 1)
+    slots = int(widths.sum())
+    run = _best_run(widths, flaws, slots)
+    in_runs = _consist_of_runs(flaws, run) & (run > 1)
     step_offsets = offsets_of(backend, xp.where(in_runs, widths // run, widths) * (1 + (flaws & WIDE)))
-    if max(int(fitting[0]), words := int(step_offsets[-1])) >= 2**31:
+    words = int(step_offsets[-1])
+    if max(slots, words) >= 2**31:
         raise InputError(f"format 'hll' holds fewer than 2³⁰ slots of {hack_size} entries: take a larger hack size")
     columns = offsets_of(backend, widths)[:-1], step_offsets[:-1], lowest, (flaws & WIDE) + IN_RUNS * in_runs
     hacks = xp.stack([column.astype(np.int32) for column in columns], axis=1).ravel()
     steps = xp.zeros(words * hack_size, np.uint16)
     _write_steps(backend, height, 1, hack_size, run, hacks, order, csr.row_offsets, csr.columns, steps)
     return run, hacks, steps
+
+
+def _consist_of_runs(flaws: Array, run: int) -> Array:
+    return (flaws >> run) & 1 == 0
+
+
+def _best_run(widths: Array, flaws: Array, slots: int) -> int:
+    """Return the length of a run that saves the most steps, or 1 if none saves more than a tenth of them."""
+    best, most_saved = 1, 0.1 * slots
+    for run in range(2, _LONGEST_RUN + 1):
+        saved = int((widths * _consist_of_runs(flaws, run)).sum()) * (1 - 1 / run)
+        if saved > most_saved:
+            best, most_saved = run, saved
+    return best
 
 
 @RowKernel

@@ -13,11 +13,27 @@ from psbd.utils.dtypes import DType
 
 
 class HYB(Format):
-    """The first entries of each row in `ell`, and the others in `rest`.
+    """ELLPACK with coordinates for the rest, for even rows with some outliers. Not collective.
+
+    Make one with `from_matrix(S, "hyb")`. `Format` has its methods.
+
+    Notes
+    -----
+    The first entries of each row in `ell`, and the others in `rest`.
 
     The ELL part has as many slots as at least a third of the rows fill (Bell and Garland, 2009). The rest are
     coordinates sorted by row. They are held with their rows run-length coded and multiplied as `csr-adaptive`,
     which needs no atomics and so repeats bit for bit.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from psbd import formats
+    >>> S = np.eye(64)
+    >>> S[0] = 1  # one full row
+    >>> A = formats.from_matrix(S, "hyb")
+    >>> A.nnz, A.parameters.allocated
+    (127, 127)
     """
 
     name = "hyb"
@@ -26,12 +42,10 @@ class HYB(Format):
         super().__init__(csr)
         xp, width = self.backend.xp, _width(csr)
         self._require(self.allocation(csr), index_bytes=4)
-        in_ell, lengths = csr.rows_and_slots()[1] < width, xp.minimum(csr.row_lengths, width)
-        first, rest = (
-            CSR(self.backend, self.shape, offsets_of(self.backend, counts), csr.columns[taken], csr.values[taken])
-            for counts, taken in ((lengths, in_ell), (csr.row_lengths - lengths, ~in_ell))
-        )
-        self.ell, self.rest = ELL(first), AdaptiveCSR(rest)
+        in_ell = csr.rows_and_slots()[1] < width
+        lengths = xp.minimum(csr.row_lengths, width)
+        self.ell = ELL(_part(csr, in_ell, lengths))
+        self.rest = AdaptiveCSR(_part(csr, ~in_ell, csr.row_lengths - lengths))
         self.values = xp.concatenate((self.ell.values, self.rest.values))
         self._share_values()
 
@@ -90,6 +104,11 @@ class HYB(Format):
         rest = raw.indices("coo_rows", values.size), raw.indices("coo_columns", values.size), values
         rows, columns, values = map(raw.backend.xp.concatenate, zip(ELL.read_arrays(raw), rest, strict=True))
         return rows, columns, values
+
+
+def _part(csr: CSR, is_taken: Array, row_lengths: Array) -> CSR:
+    offsets = offsets_of(csr.backend, row_lengths)
+    return CSR(csr.backend, csr.shape, offsets, csr.columns[is_taken], csr.values[is_taken])
 
 
 def _width(csr: CSR) -> int:

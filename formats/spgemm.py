@@ -42,7 +42,10 @@ class _Batch(NamedTuple):
             raise InputError(f"a row of the product is above the limit of {_MOST_SLOTS // 2:,} entries")
         room, runs = min(_SHARED_BYTES, B.backend.shared_memory), _mean_length(B) / width
         # Wide slots fill the shared memory sooner, so they take smaller blocks and tables, and a thread for each run.
-        block, least_slots, least_lanes = (Grid().block, 32, runs / 2.8) if width == 1 else (64, 16, max(4, runs))
+        if width == 1:
+            block, least_slots, least_lanes = Grid().block, 32, runs / 2.8
+        else:
+            block, least_slots, least_lanes = 64, 16, max(4, runs)
         for lanes in (2, 4, 8, 16, 32):
             slots = max(slots, least_slots, lanes)
             shared_bytes = block // lanes * (slots + 4) * slot_bytes
@@ -75,7 +78,8 @@ def multiply(A: CSR, B: CSR, sort: bool = True, width: int = 1) -> CSR:
     offsets, longest = _row_lengths(A, B, backend.xp.arange(A.shape[0], dtype=np.int32), width)
     offsets = offsets.cumsum(dtype=np.int32 if longest * A.shape[0] < 2**31 else np.int64)
     size = int(offsets[-1])
-    C = _unfilled(A, B, offsets, size + (B.shape[1] + 1) * (not backend.asynchronous))
+    spare = 0 if backend.asynchronous else B.shape[1] + 1
+    C = _unfilled(A, B, offsets, size + spare)
     del offsets
     C.longest_row = longest
     _compute(A, B, C, pattern, width)
@@ -105,7 +109,8 @@ def _row_lengths(A: CSR, B: CSR, rows: Array, width: int) -> tuple[Array, int]:
     """
     backend, xp = A.backend, A.backend.xp
     slots = _power_of_two(min(256, max(32, _mean_length(A) * _mean_length(B) / width)))
-    lengths = (after_zero := xp.zeros(A.shape[0] + 1, np.int32))[1:]
+    after_zero = xp.zeros(A.shape[0] + 1, np.int32)
+    lengths = after_zero[1:]
     while True:
         probes = slots if slots > B.shape[1] else _PROBES
         _run(backend, "count_columns", _Batch.of(B, rows, width, slots, 4), (*_patterns(A, B), probes), lengths)
@@ -136,7 +141,8 @@ def _compute(A: CSR, B: CSR, C: CSR, pattern: int, width: int) -> None:
 
 def _by_length(C: CSR, width: int) -> Iterator[tuple[Array, int]]:
     """Yield rows, and how many runs they have at most. Most are in the first lot, since large tables slow a GPU."""
-    xp, longest, mean = C.backend.xp, C.longest_row // width if C.backend.asynchronous else 0, _mean_length(C) / width
+    xp, mean = C.backend.xp, _mean_length(C) / width
+    longest = C.longest_row // width if C.backend.asynchronous else 0  # the CPU takes all rows in one lot
     done, capacity = 0, _power_of_two(min(longest, 2 * mean, 64 + mean))
     if longest <= capacity or (C.shape[0] <= _FEW_ROWS and longest <= 256):
         yield xp.arange(C.shape[0], dtype=np.int32), _power_of_two(longest)

@@ -34,13 +34,41 @@ class SparseMatrix(Protocol):
 
 
 class TriangularSolver(DeviceMap):
-    """The inverse of a matrix's lower or upper triangle, with its stored diagonal or with ones.
+    """The inverse of a matrix's lower or upper triangle, on one device. Not collective.
 
-    The analysis, done once, gives each row a level: one more than the highest among the rows that it depends on.
-    A GPU takes the rows by level in a single kernel, in which each row's threads wait for the rows that it needs. The
-    CPU takes them in their own order. New values in the matrix are picked up by the next `solve`, on the same analysis.
+    `Format.triangular_solver` makes one. It holds a copy of the triangle. New values in the matrix are picked up by the
+    next `solve`, on the same analysis.
 
-    `numbers` are those that the rows and columns have in a larger matrix, which then decide what a triangle is.
+    Parameters
+    ----------
+    matrix : Format
+        A square matrix. Entries outside the triangle are ignored.
+    lower : bool
+        Whether to take the lower triangle or the upper one.
+    unit_diagonal : bool
+        Whether to take ones in place of the stored diagonal.
+    numbers : array of int, optional
+        Those that the rows and columns have in a larger matrix, which then decide what a triangle is.
+
+    Raises
+    ------
+    InputError
+        If the matrix is not square, or a diagonal entry that is needed is zero.
+
+    Notes
+    -----
+    This is level scheduling. The analysis, done once, gives each row a level: one more than the highest among the rows
+    that it depends on. A GPU takes the rows by level in a single kernel, in which each row's threads wait for the rows
+    that it needs. The CPU takes them in their own order.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from psbd import formats
+    >>> A = formats.from_matrix([[2.0, 0.0], [1.0, 4.0]])
+    >>> solver = A.triangular_solver(lower=True)
+    >>> solver.solve(np.array([2.0, 9.0])).tolist(), solver.levels
+    ([1.0, 2.0], 2)
     """
 
     def __init__(self, matrix: SparseMatrix, lower: bool, unit_diagonal: bool, numbers: Array = None) -> None:
@@ -57,11 +85,15 @@ class TriangularSolver(DeviceMap):
         strict = whole.part(xp.flatnonzero(columns < rows if lower else columns > rows))
 
         # An upper triangle is stored backwards, so that in either one a row's last entry is the last to be ready.
-        step, offsets = (1, strict.row_offsets) if lower else (-1, strict.nnz - strict.row_offsets)
+        if lower:
+            step, self._begins, self._ends = 1, strict.row_offsets[:-1], strict.row_offsets[1:]
+        else:
+            offsets = strict.nnz - strict.row_offsets
+            step, self._begins, self._ends = -1, offsets[1:], offsets[:-1]
         self._places, self._columns = strict.values[::step].copy(), strict.columns[::step].copy()
-        self._begins, self._ends = (offsets[:-1], offsets[1:])[::step]
         self.order = xp.arange(n, dtype=np.int32)  # one in which the rows can be solved
-        self._reorder((self.order if numbers is None else xp.argsort(numbers))[::step])
+        ascending = self.order if numbers is None else xp.argsort(numbers)
+        self._reorder(ascending[::step])
         if self.backend.asynchronous:
             self._reorder(xp.argsort(self._find_levels()[self.order], kind="stable"))
             self._pack()
@@ -72,10 +104,31 @@ class TriangularSolver(DeviceMap):
 
     @property
     def levels(self) -> int:
+        """The length of the longest chain of rows that wait for each other."""
         return int(self._find_levels().max()) if self.shape[0] else 0
 
     def solve(self, b: Array, out: Array = None, alpha: complex = 1) -> Array:
-        """Return the x with T x = alpha b, in `out` if it is given."""
+        """Solve T x = alpha b.
+
+        Parameters
+        ----------
+        b : array
+            A vector on the matrix's device, or a two-dimensional array whose columns are vectors.
+        out : array, optional
+            Takes the result. It may be `b`.
+        alpha : number, default 1
+            The factor of `b`.
+
+        Returns
+        -------
+        array
+            x, in `out` if that is given.
+
+        Raises
+        ------
+        InputError
+            If an array has the wrong shape, type or device, or new values have made the triangle singular.
+        """
         return self.apply(b, out, alpha)
 
     def refresh(self) -> None:

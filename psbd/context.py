@@ -18,14 +18,47 @@ DEVICES = ("auto", "cpu", "cuda")
 class Context(Handle):
     """A group of ranks, each bound to a device. Collective.
 
-    `comm` is an mpi4py communicator, by default `COMM_WORLD`. It must outlive the context. With `device="auto"` the
-    ranks use their GPUs if every one of them has one, and else they all use the CPU, with a `PerformanceWarning` if
-    that leaves a GPU unused. A rank takes the GPU whose number is its rank on the node, modulo the number of GPUs that
-    it sees. `transport` says how data travels between the devices: `nccl`, `cuda-aware` or `staged`. `auto` takes the
-    first of them that all ranks can use.
+    Parameters
+    ----------
+    comm : mpi4py.MPI.Intracomm, optional
+        The ranks, by default `COMM_WORLD`. It must outlive the context.
+    device : {"auto", "cpu", "cuda"}, default "auto"
+        With `auto` the ranks use their GPUs if every one of them has one, and else they all use the CPU. A rank takes
+        the GPU whose number is its rank on the node, modulo the number of GPUs that it sees.
+    transport : {"auto", "nccl", "cuda-aware", "staged"}, default "auto"
+        How data travels between the devices. On several ranks `auto` takes the first that all of them can use.
 
-    A rank may set `watcher` to a function. Its solves then call it with the iteration and the estimated relative
-    residual, at most ten times a second and only when the host is waiting anyway. It must not communicate.
+    Attributes
+    ----------
+    rank, size : int
+        This process's number in the group, and how many there are.
+    device, transport : str
+        What was chosen.
+    device_name : str
+        The hardware, for reports.
+    watcher : callable or None
+        A rank may set it. Its solves then call it with the iteration and the estimated relative residual, at most ten
+        times a second and only when the host is waiting anyway. It must not communicate.
+
+    Raises
+    ------
+    InputError
+        On every rank, if a name is unknown or differs between ranks, or if a rank cannot use a device or a transport
+        that was asked for by name.
+
+    Warns
+    -----
+    PerformanceWarning
+        On rank 0, if `auto` has to leave a GPU unused.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> ctx = psbd.Context(device="cpu")
+    >>> ctx.device, ctx.transport
+    ('cpu', 'staged')
+    >>> 0 <= ctx.rank < ctx.size
+    True
     """
 
     def __init__(self, comm: object = None, device: str = "auto", transport: str = "auto") -> None:
@@ -47,7 +80,13 @@ class Context(Handle):
         self.watcher: Callable[[int, float], object] | None = None
 
     def profile(self) -> PhaseProfile:
-        """Return a context manager that measures the phases of the enclosed work."""
+        """Return a context manager that measures the phases of the enclosed work. Its `with` block is collective.
+
+        Returns
+        -------
+        PhaseProfile
+            It has the times and the traffic once the block has ended, and prints them as a table.
+        """
         return PhaseProfile(self.comm, self.backend)
 
     def new_routines(self) -> Routines:

@@ -20,10 +20,33 @@ class _Tally:
 
 
 class PhaseProfile:
-    """Measures the work inside a `with` block, which all ranks enter and leave together.
+    """The time and the traffic of each phase of the work in a `with` block. Entering and leaving it are collective.
 
-    Afterwards `phases` holds for each phase the `seconds` of the slowest rank, their `ratio` to those of the fastest,
-    and the `messages` and `bytes` that all ranks sent. What happens inside assembly or set-up counts for that alone.
+    `Context.profile` makes one. Each kernel is timed by itself, so a GPU replays no graphs meanwhile. What happens
+    inside assembly or set-up counts for that alone. Printing a profile gives a table.
+
+    Attributes
+    ----------
+    phases : dict
+        After the block, it holds a dict for each phase: the `seconds` of the slowest rank, their `ratio` to those of
+        the fastest (None if that rank spent none), and the `messages` and `bytes` that all ranks sent.
+
+    Raises
+    ------
+    InputError
+        On entering, if a profile is running already.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> ctx = psbd.Context()
+    >>> with ctx.profile() as profile:
+    ...     A, b = psbd.gallery.problem("poisson3d:4", ctx)
+    ...     result = psbd.solve(A, b, "cg", "jacobi")
+    >>> list(profile.phases)
+    ['assembly', 'set-up', 'product', 'halo wait', 'reductions', 'vectors']
+    >>> profile.phases["product"]["seconds"] > 0
+    True
     """
 
     def __init__(self, comm: Communicator, backend: Backend) -> None:

@@ -46,7 +46,12 @@ class CpuBackend(Backend):
         return stop
 
     def gemm(self, transpose: str, alpha: complex, a: Array, b: Array, beta: complex, c: Array) -> None:
-        product = (a.T @ b.conj()).conj() if transpose == "C" else (a.T if transpose == "T" else a) @ b
+        if transpose == "N":
+            product = a @ b
+        elif transpose == "T":
+            product = a.T @ b
+        else:  # conjugating the vectors spares a copy of the matrix
+            product = (a.T @ b.conj()).conj()
         c[:] = alpha * product + beta * c if beta != 0 else alpha * product
 
     def free_memory(self) -> int:

@@ -69,7 +69,10 @@ class _FailingExit(SystemExit):
     def __getattribute__(self, name: str) -> Any:
         value = super().__getattribute__(name)
         if name == "code" and sys._getframe().f_back is None:
-            _FailingExit.status = value if isinstance(value, int) else 0 if value is None else 1
+            if isinstance(value, int):
+                _FailingExit.status = value
+            else:  # Python prints anything but None, and exits with 1
+                _FailingExit.status = 0 if value is None else 1
         return value
 
 

@@ -72,7 +72,8 @@ class MpiCommunicator(Communicator):
     def allreduce(self, local: NDArray[Any], total: NDArray[Any]) -> None:
         self.checkpoint()
         self._comm.Allreduce(local, total)
-        self.traffic.add(self.size > 1, local.nbytes * (self.size > 1))
+        if self.size > 1:
+            self.traffic.add(1, local.nbytes)
 
     def max(self, number: float) -> float:
         pair = np.array([-math.inf, 1] if math.isnan(number) else [number, 0], np.float64)  # MPI does not order NaN

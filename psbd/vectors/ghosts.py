@@ -40,7 +40,32 @@ class Pending(Generic[T]):
 class Halo(Handle):
     """The entries of a descriptor's vectors of which this rank wants copies, called ghosts. Collective.
 
-    `indices` are global. They may be any rank's, in any order and repeated. `A.halo` is that of a matrix's columns.
+    The indices are analysed once, and each exchange then sends values only. `A.halo` is that of a matrix's columns.
+
+    Parameters
+    ----------
+    desc : Descriptor
+        How the vectors are divided among the ranks.
+    indices : array_like of int
+        This rank's ghosts, as global indices. They may be any rank's, in any order and repeated.
+
+    Attributes
+    ----------
+    indices, owners : numpy.ndarray
+        Each ghost's global index, and the rank that owns it.
+
+    Raises
+    ------
+    InputError
+        On every rank, if an index on any of them is not an integer within the descriptor's size.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> desc = psbd.Descriptor.block(4, psbd.Context())
+    >>> x = psbd.Vector.from_global([10.0, 11.0, 12.0, 13.0], desc)
+    >>> psbd.Halo(desc, [3, 0]).exchange(x).tolist()
+    [13.0, 10.0]
     """
 
     def __init__(self, desc: Descriptor, indices: Any) -> None:
@@ -76,19 +101,95 @@ class Halo(Handle):
         return sorted({rank for rank, _ in (*self.plan.sends, *self.plan.receives)} - {self.desc.ctx.rank})
 
     def exchange(self, x: Any) -> Array:
-        """Return the ghosts of a vector as a new device array, or those of several with a column for each."""
+        """Fetch the ghosts of a vector, or of several, from their owners. Collective.
+
+        Parameters
+        ----------
+        x : Vector or MultiVector
+            On the halo's descriptor.
+
+        Returns
+        -------
+        array
+            A new device array with a row for each of `indices`, and a column for each vector if there are several.
+
+        Raises
+        ------
+        InputError
+            If `x` does not fit the descriptor.
+        """
         return self.begin(x).end()
 
     def begin(self, x: Any) -> Pending[Array]:
-        """Start `exchange`. The ghosts are those of `x` as it is now."""
+        """Start `exchange`, so that other work can overlap it. Collective.
+
+        Parameters
+        ----------
+        x : Vector or MultiVector
+            On the halo's descriptor.
+
+        Returns
+        -------
+        Pending
+            Its `end()` returns the ghosts of `x` as it is now.
+
+        Examples
+        --------
+        >>> import psbd
+        >>> desc = psbd.Descriptor.block(4, psbd.Context())
+        >>> x = psbd.Vector.from_global([10.0, 11.0, 12.0, 13.0], desc)
+        >>> pending = psbd.Halo(desc, [2]).begin(x)
+        >>> x.local[:] = 0
+        >>> pending.end().tolist()
+        [12.0]
+        """
         return self.begin_fetch(one_or_several(x, self.desc, "x", "the halo's vectors").local)
 
     def accumulate(self, ghosts: Any, x: Vectors) -> Vectors:
-        """Add every rank's ghost values to the entries of `x` that they stand for, in place, and return `x`."""
+        """Add every rank's ghost values to the entries of `x` that they stand for. Collective.
+
+        Parameters
+        ----------
+        ghosts : array_like
+            A value for each of `indices`, with a column for each vector if there are several.
+        x : Vector or MultiVector
+            On the halo's descriptor. It is changed in place.
+
+        Returns
+        -------
+        Vector or MultiVector
+            `x`.
+
+        Raises
+        ------
+        InputError
+            On every rank, if `ghosts` or `x` does not fit on any of them.
+
+        Examples
+        --------
+        >>> import psbd
+        >>> desc = psbd.Descriptor.block(4, psbd.Context())
+        >>> x = psbd.Halo(desc, [0, 0]).accumulate([1.0, 2.0], psbd.Vector.zeros(desc))
+        >>> x.sum() / desc.ctx.size  # each rank has added both values
+        3.0
+        """
         return self.begin_accumulate(ghosts, x).end()
 
     def begin_accumulate(self, ghosts: Any, x: Vectors) -> Pending[Vectors]:
-        """Start `accumulate`. It takes `ghosts` as they are now, and changes `x` only at the end."""
+        """Start `accumulate`, with `ghosts` as they are now. Collective.
+
+        Parameters
+        ----------
+        ghosts : array_like
+            A value for each of `indices`, with a column for each vector if there are several.
+        x : Vector or MultiVector
+            On the halo's descriptor. It is changed in place.
+
+        Returns
+        -------
+        Pending
+            Its `end()` changes `x`, and returns it.
+        """
         ctx = self.desc.ctx
         with ctx.comm.collective_errors():
             x = one_or_several(x, self.desc, "x", "the halo's vectors", may_copy=False)

@@ -22,7 +22,9 @@ def cpu_source(kernel: Kernel) -> str:
         lines.append(f"    if {kernel.guard}: return")
     lines += _write(kernel.setup, depth=1)
     split, entry = kernel.split, kernel.loads + kernel.body
-    lines += [f"    sum{k} = {f'{split.carried}[{k}]' if split and split.is_late else 0.0}" for k in range(kernel.sums)]
+    for k in range(kernel.sums):
+        start = f"{split.carried}[{k}]" if split and split.is_late else "0.0"
+        lines.append(f"    sum{k} = {start}")
     if call := kernel.call:
         lines.append(f"    {call.twin.function}({', '.join([*map(str, call.twin.constants), *call.arguments])}, n)")
     if split and split.is_late:
@@ -40,8 +42,12 @@ def cpu_source(kernel: Kernel) -> str:
 
 
 def _product_loop(rows: Call, split: Split | None, entry: Iterable[Statement]) -> list[str]:
-    (*arguments, x), (count, x_row, x_vector, row, vector) = rows.arguments, rows.several or ("1", "", "", "1", "0")
-    x = f"{x}[k * {x_vector} :: {x_row}]" if rows.several else x
+    *arguments, x = rows.arguments
+    if rows.several:
+        count, x_row, x_vector, row, vector = rows.several
+        x = f"{x}[k * {x_vector} :: {x_row}]"
+    else:
+        count, row, vector = "1", "1", "0"
     arguments = [*map(str, rows.twin.constants), *arguments, x]
     multiply = f"{rows.twin.function}({', '.join(arguments)}, start, stop, products)"
     chunks = ["    for start in range(0, n, CHUNK):", "        stop = min(start + CHUNK, n)"]

@@ -148,7 +148,8 @@ class Expressions:
             raise self._scope.error(node, f"`{name}` needs a kernel's array of int32 or int64, not an {type}")
         self._scope.written.add(array)
         self._scope.note_atomic()
-        form = f"as_int64({name}({{}}, index({{}}){f', as_{type.dtype}({{}})' * len(given)}))"
+        operands = ", ".join(f"as_{type.dtype}({{}})" for _ in given)
+        form = f"as_int64({name}({{}}, index({{}}), {operands}))"
         return combined(Number.INT, form, array, self.integer(place), *map(self.integer, given))
 
     def _helper(self, node: ast.Call, function: Callable[..., Any], arguments: Sequence[Expression]) -> Expression:
