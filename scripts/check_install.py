@@ -33,6 +33,9 @@ def main(folder: Path) -> None:
     run(sys.executable, "-m", "build", "--quiet", "--outdir", "dist", "source")
     run(programs / "pip", "install", "--no-compile", *folder.glob("dist/*.whl"))
     check("the wheel", ranks=1)
+    (wheel,), printed = folder.glob("dist/*.whl"), run(programs / "psbd", "--version")
+    if printed.split() != wheel.name.split("-")[:2]:
+        sys.exit(f"`psbd --version` prints {printed!r}, but the wheel is {wheel.name}")
     url = "git+" + ROOT.as_uri().replace("://", "://localhost", 1)  # an older pip wants a host
     run(programs / "pip", "uninstall", "--yes", "psbd")
     run(programs / "pip", "install", "--no-compile", f"psbd[mpich] @ {url}")

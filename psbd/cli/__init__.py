@@ -14,6 +14,7 @@ from psbd.cli.printing import say
 from psbd.comm import Launcher
 from psbd.comm.startup import connect_program
 from psbd.utils.errors import InputError
+from psbd.utils.version import __version__
 
 BAD_INPUT = 2
 
@@ -32,6 +33,17 @@ class _Parser(argparse.ArgumentParser):
     def print_help(self, file: object = None) -> None:
         if Launcher.current().rank == 0:
             say(self.format_help().rstrip())
+
+
+class _PrintVersion(argparse.Action):
+    """argparse's own action would print on every rank."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: object, values: object, option_string: str | None = None
+    ) -> NoReturn:
+        if Launcher.current().rank == 0:
+            say(f"psbd {__version__}")
+        parser.exit()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -58,6 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = _Parser(prog="psbd", description="Distributed sparse linear solves on GPUs.")
+    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="show psbd's version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (module, summary) in _COMMANDS.items():
         module.declare(commands.add_parser(name, help=summary, description=module.__doc__))

@@ -7,6 +7,7 @@ import pytest
 import scipy.io
 
 from psbd.cli import main
+from psbd.utils.version import __version__
 from tests.support import definite_matrix, launch
 
 
@@ -192,6 +193,13 @@ def test_a_first_run_on_a_terminal_prints_json_alone(tmp_path, monkeypatch):
     arguments = "-m", "psbd", "solve", "poisson3d:2", "--device", "cpu", "--json"
     run = launch("-c", on_a_terminal, *arguments, PSBD_CACHE_DIR=str(tmp_path))
     assert json.loads(run.stdout)["converged"]
+
+
+@pytest.mark.serial
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_the_version_is_printed_once(ranks):
+    run = launch("-m", "psbd", "--version", ranks=ranks)
+    assert (run.returncode, run.stdout.splitlines()) == (0, [f"psbd {__version__}"]), run.stderr
 
 
 @pytest.mark.serial
