@@ -20,6 +20,8 @@ from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.vector import Vector
 
+__all__ = ["PROBLEMS", "Problem", "problem"]
+
 _BYTES_PER_ENTRY = 40  # the least that generation and assembly hold at once
 
 
