@@ -1,18 +1,38 @@
+"""The programs in the README and the manual."""
+
 import re
 
+import numpy as np
 import pytest
+import scipy.sparse as sp
+from scipy.sparse.linalg import spsolve
 
-from tests.support import ROOT
-
-EXAMPLES = [
-    pytest.param(code, id=page.name)
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    for code in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-]
+from tests.support import ROOT, laplacian, whole
 
 
-@pytest.mark.parametrize("code", EXAMPLES)
-def test_examples_run_and_their_solves_converge(code):
+def programs(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("code", [pytest.param(code, id=page.name) for page in PAGES for code in programs(page)])
+def test_programs_run(code):
+    """A program fails by its own assertions, or by the `ConvergenceError` that a solve raises."""
+    exec(code, {})
+
+
+def test_the_first_program_solves_its_system():
+    """Each row of its matrix sums to 0.5 and b is 1, so x is 2."""
     names = {}
-    exec(code, names)
-    assert "result" not in names or names["result"].converged
+    exec(programs(ROOT / "README.md")[0], names)
+    np.testing.assert_allclose(whole(names["result"].x), np.full(1000, 2.0), rtol=1e-6)
+
+
+def test_the_tutorial_finds_the_steady_state_that_scipy_does():
+    names = {}
+    exec(programs(ROOT / "docs" / "tutorial.md")[0], names)
+    n = names["n"]
+    expected = spsolve(sp.kronsum(laplacian(n), laplacian(n), format="csc"), np.full(n * n, 1 / n**2))
+    np.testing.assert_allclose(whole(names["steady"]), expected, rtol=1e-5)

@@ -34,11 +34,40 @@ def test_weak_scaling_writes_its_figures_and_says_what_is_shared(tmp_path, devic
     assert run.returncode == 0, run.stderr
     one, two = json.loads((tmp_path / "weak.json").read_text())["runs"]
     assert [(job["ranks"], job["rows"], job["converged"]) for job in (one, two)] == [(1, 64, True), (2, 125, True)]
-    assert two["efficiency"] == pytest.approx(one["solve_seconds"] / two["solve_seconds"] * 125 / 128)
     assert (one["shared_core"], one["shared_gpu"], two["shared_core"]) == (False, False, True)
     assert "ranks share a core" in run.stdout
     assert two["profile"]["halo wait"]["bytes"] > one["profile"]["halo wait"]["bytes"] == 0
     assert (tmp_path / "weak.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("mode", "jobs", "expected"),
+    [
+        # Twice the ranks in half the time is perfect. Four times the ranks in that time is half as good.
+        ("strong", {2: (1000, 8.0, 10), 4: (1000, 4.0, 10), 8: (1000, 4.0, 20)}, [(1, 1), (1, 1), (0.5, 1)]),
+        # With the same rows on each rank, an unchanged time is perfect.
+        ("weak", {1: (1000, 3.0, 10), 8: (8000, 3.0, 10), 27: (27000, 12.0, 20)}, [(1, 1), (1, 1), (0.25, 0.5)]),
+    ],
+)
+@pytest.mark.usefixtures("scripts")
+def test_the_efficiency_of_jobs_with_known_times(tmp_path, mode, jobs, expected):
+    """`jobs` has the rows, seconds and iterations for each count of ranks, which a launcher reports without a run."""
+    from scaling_run import REPORT
+
+    for ranks, (rows, seconds, iterations) in jobs.items():
+        report = {
+            **dict.fromkeys(["problem", "transport", "method", "device_name"], "any"),
+            **dict.fromkeys(["solve_seconds", "setup_seconds", "assembly_seconds"], seconds),
+            **{"ranks": ranks, "rows": rows, "iterations": iterations, "iteration_seconds": seconds / iterations},
+            **{"converged": True, "shared_gpu": False, "shared_core": False},
+        }
+        (tmp_path / f"report{ranks}").write_text(REPORT + json.dumps(report))
+    launcher = "sh -c 'cat report{ranks}'"
+    run = launch(SCALING, mode, "poisson3d:10", "--ranks", *jobs, "--launcher", launcher, cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
+    runs = json.loads((tmp_path / f"{mode}.json").read_text())["runs"]
+    for job, efficiencies in zip(runs, expected, strict=True):
+        assert (job["efficiency"], job["iteration_efficiency"]) == pytest.approx(efficiencies)
 
 
 def test_strong_scaling_takes_a_file(tmp_path):
