@@ -32,6 +32,13 @@ SUBJECTS = {
 }
 MODULES = ["linalg", "io", "gallery", "formats", "fusion"]
 
+# Classes that a matrix's methods return, and that users never import.
+RETURNED = [
+    "psbd.matrices.algebra.overlap.Overlap",
+    "psbd.matrices.algebra.triangular.BlockTriangularSolver",
+    "psbd.matrices.algebra.values.Updater",
+]
+
 # Files outside docs/, and their pages.
 EXAMPLES = {f"examples/{path.name}": f"examples/{path.stem}.md" for path in sorted(ROOT.glob("examples/*.py"))}
 OUTSIDE = {
@@ -94,6 +101,7 @@ def _reference_pages() -> Iterator[tuple[str, str]]:
         item = getattr(psbd, name)
         if inspect.isclass(item) or inspect.isroutine(item):
             packages.setdefault(item.__module__.split(".")[1], []).append(f"psbd.{name}")
+    packages["matrices"] += RETURNED
     for package, names in packages.items():
         if package not in MODULES:
             yield f"reference/{package}.md", _page(SUBJECTS.get(package, package.capitalize()), "", names)

@@ -4,7 +4,9 @@ import math
 import re
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from numpy.typing import DTypeLike
 
 from psbd.backend import Phase
 from psbd.context import Context
@@ -26,6 +28,16 @@ _BYTES_PER_ENTRY = 40  # the least that generation and assembly hold at once
 
 
 class Problem(NamedTuple):
+    """A linear system A x = b, which unpacks as `A, b`.
+
+    Attributes
+    ----------
+    A : Matrix
+        The matrix.
+    b : Vector
+        The right-hand side, divided as A's rows are.
+    """
+
     A: Matrix
     b: Vector
 
@@ -47,8 +59,53 @@ PROBLEMS = {
 }
 
 
-def problem(name: str, ctx: Context, format: str = "auto", dtype: Any = "float64", partition: str = "block") -> Problem:
-    """Return the matrix and right-hand side of a problem such as `poisson3d:100`. Collective."""
+def problem(
+    name: str, ctx: Context, format: str = "auto", dtype: DTypeLike = "float64", partition: str = "block"
+) -> Problem:
+    """Generate a model problem on a grid of N x N x N points. Collective.
+
+    Each rank generates its own rows, on its device.
+
+    | Kind | Matrix |
+    |---|---|
+    | `poisson3d` | The Laplacian on 7 points: 6 and -1 |
+    | `poisson27` | The same on 27 points: 26 and -1 |
+    | `pde3d` | PSBLAS's sample: diffusion on the unit cube, driven by its boundary values |
+    | `convection3d` | The same with convection along the cube's diagonal. It is not symmetric |
+    | `anisotropic3d` | Diffusion that is 1000 times as strong along z |
+    | `jumps3d` | Diffusion with coefficients of 1 and 10⁶ in a chequerboard |
+    | `elasticity3d` | A clamped elastic block, with 3 N³ unknowns and its rigid body modes as the near null space |
+
+    Parameters
+    ----------
+    name : str
+        The kind and N, as in `poisson3d:100`.
+    ctx : Context
+        The ranks and their device.
+    format : str, optional
+        The storage format, one of `psbd.formats.FORMAT_NAMES`.
+    dtype : dtype_like, optional
+        float32, float64, complex64 or complex128.
+    partition : {"block", "nonzeros", "grid", "metis"}, optional
+        How the rows are divided among the ranks. The points are always numbered with x fastest.
+
+    Returns
+    -------
+    Problem
+        The matrix and its right-hand side, which unpack as `A, b`.
+
+    Raises
+    ------
+    InputError
+        If a name is unknown, N is not positive, or the problem is too large for the device's memory.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:4", psbd.Context())
+    >>> A.shape, A.nnz, b.size
+    ((64, 64), 352, 64)
+    """
     with checks.instance(ctx, Context, "ctx").comm.collective_errors():
         kind, _, size = str(name).partition(":")
         model = PROBLEMS[checks.known_name(kind, PROBLEMS, "problem")]

@@ -18,17 +18,90 @@ _NOT_WRITTEN = re.compile(r"\.(hb|rb|[rcip][urshz]a|[rcp][us]e|tar|tgz|tbz2?|zip
 
 
 def write_vector(path: FilePath, x: Vector) -> None:
-    """Write .npy, PETSc binary (.petsc, .bin, .dat) or else Matrix Market. Rank 0 gathers x first. Collective."""
+    """Write a vector to a file, so that every value reads back exactly. Collective.
+
+    Rank 0 gathers the whole vector first. An earlier file is replaced only when the new one is complete.
+
+    Parameters
+    ----------
+    path : str or os.PathLike
+        Its suffix chooses the format: .npy for NumPy, .petsc, .bin or .dat for PETSc binary, and any other for
+        Matrix Market. Add .gz or .bz2 to compress one of the last two formats.
+    x : Vector
+        It is written in its global numbering, whatever the partition.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be written, or its suffix is that of a format which psbd does not write.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> desc = psbd.Descriptor.block(3, psbd.Context())
+    >>> psbd.write_vector("x.mtx", psbd.Vector.from_global([0.1, 0.2, 0.3], desc))
+    >>> psbd.read_vector("x.mtx", desc).gather(root=None).tolist()
+    [0.1, 0.2, 0.3]
+    """
     _write(path, "vector", checks.instance(x, Vector, "x").gather, x.desc.ctx)
 
 
 def write_matrix(path: FilePath, A: Matrix) -> None:
-    """Write .npz, PETSc binary (.petsc, .bin, .dat) or else Matrix Market. Rank 0 gathers A first. Collective."""
+    """Write a matrix to a file, so that every value reads back exactly. Collective.
+
+    Rank 0 gathers the whole matrix first. An earlier file is replaced only when the new one is complete.
+
+    Parameters
+    ----------
+    path : str or os.PathLike
+        Its suffix chooses the format: .npz for SciPy, .petsc, .bin or .dat for PETSc binary, and any other for
+        Matrix Market. Add .gz or .bz2 to compress one of the last two formats.
+    A : Matrix
+        It is written in its global numbering, whatever the partition.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be written, or its suffix is that of a format which psbd does not write.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> ctx = psbd.Context()
+    >>> A, _ = psbd.gallery.problem("poisson3d:2", ctx)
+    >>> psbd.write_matrix("A.mtx.gz", A)
+    >>> psbd.read_matrix("A.mtx.gz", ctx).nnz
+    32
+    """
     _write(path, "matrix", checks.instance(A, Matrix, "A").gather, A.ctx)
 
 
 def check_output_path(path: FilePath, what: str = "vector") -> None:
-    """Refuse a path to which a "vector" or a "matrix" cannot be written. It leaves nothing, and is not collective."""
+    """Refuse a path that writing would refuse, before the long work whose result goes there. Not collective.
+
+    It leaves nothing behind, and does not touch an existing file.
+
+    Parameters
+    ----------
+    path : str or os.PathLike
+        As for `write_vector` or `write_matrix`.
+    what : {"vector", "matrix"}, optional
+        What is to be written.
+
+    Raises
+    ------
+    InputError
+        If the file could not be written, or its suffix does not suit.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> psbd.io.check_output_path("x.npy")
+    >>> psbd.io.check_output_path("A.npy", "matrix")
+    Traceback (most recent call last):
+        ...
+    psbd.utils.errors.InputError: cannot write A.npy: .npy is not for a matrix: ...
+    """
     _writer(path, checks.known_name(what, _NUMPY_SUFFIXES, "kind of output"))
     require_writable(path)
 

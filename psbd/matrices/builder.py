@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from psbd.matrices.assembly import DUPLICATES, Triplets, assemble, assemble_vector
 from psbd.matrices.matrix import Matrix
 from psbd.utils import checks
@@ -13,7 +15,7 @@ from psbd.vectors.vector import Vector
 
 
 class _Builder(Distributed):
-    def __init__(self, desc: Descriptor, dtype: Any, duplicates: str) -> None:
+    def __init__(self, desc: Descriptor, dtype: DTypeLike, duplicates: str) -> None:
         self._ctx = checks.instance(desc, Descriptor, "desc").ctx
         self.dtype = checks.scalar_type(dtype)
         self.duplicates = checks.known_name(duplicates, DUPLICATES, "rule for duplicates")
@@ -39,14 +41,43 @@ class _Builder(Distributed):
 
 
 class MatrixBuilder(_Builder):
-    """Takes entries in any order, for any rank's rows, and assembles them once. Making one is not collective.
+    """Collect a matrix's entries in any order, for any rank's rows. Only `assemble` is collective.
 
-    `desc` divides the rows, and also the columns unless `col_desc` is given. `duplicates` says what becomes of an
-    entry that is given again: `add`, `raise`, or `overwrite`, which keeps the last one of the highest rank.
+    Parameters
+    ----------
+    desc : Descriptor
+        Divides the rows.
+    dtype : dtype_like, optional
+        float32, float64, complex64 or complex128.
+    col_desc : Descriptor, optional
+        Divides the columns, and so the vectors that the matrix multiplies. The default is `desc`.
+    duplicates : {"add", "overwrite", "raise"}, optional
+        What becomes of an entry that is given again. `overwrite` keeps the last one of the highest rank, and `raise`
+        makes `assemble` refuse it.
+
+    Examples
+    --------
+    Three linear elements on a line. Each rank adds some of them, whoever owns their nodes:
+
+    >>> import psbd
+    >>> ctx = psbd.Context()
+    >>> builder = psbd.MatrixBuilder(psbd.Descriptor.block(4, ctx))
+    >>> for e in range(ctx.rank, 3, ctx.size):
+    ...     builder.add([e, e, e + 1, e + 1], [e, e + 1, e, e + 1], [1.0, -1.0, -1.0, 1.0])
+    >>> A = builder.assemble()
+    >>> A.rows([0, 1, 2, 3]).toarray()
+    array([[ 1., -1.,  0.,  0.],
+           [-1.,  2., -1.,  0.],
+           [ 0., -1.,  2., -1.],
+           [ 0.,  0., -1.,  1.]])
     """
 
     def __init__(
-        self, desc: Descriptor, dtype: Any = "float64", col_desc: Descriptor | None = None, duplicates: str = "add"
+        self,
+        desc: Descriptor,
+        dtype: DTypeLike = "float64",
+        col_desc: Descriptor | None = None,
+        duplicates: str = "add",
     ) -> None:
         super().__init__(desc, dtype, duplicates)
         self.row_desc = desc
@@ -55,16 +86,37 @@ class MatrixBuilder(_Builder):
             raise InputError("col_desc belongs to another communicator or device than desc")
 
     def add(self, rows: Any, cols: Any, values: Any) -> None:
-        """Add a copy of entries with global indices, from NumPy or CuPy. Not collective.
+        """Add a copy of some entries. Not collective.
 
         A call with bad input adds nothing. Its error is raised by the next `assemble`, on every rank: raised
         here, on one rank, it would leave the others waiting.
+
+        Parameters
+        ----------
+        rows, cols : array_like of int
+            Global indices, counting from 0. The rows may be any rank's.
+        values : array_like
+            One for each pair of indices. Arrays on a GPU stay there, apart from what goes to other ranks.
         """
         shape = self.row_desc.size, self.col_desc.size
         self._add(lambda: checks.triplets(rows, cols, values, shape, self.dtype))
 
     def assemble(self, format: str = "auto") -> Matrix:
-        """Return the matrix of all entries so far. The builder keeps them until it is deleted. Collective."""
+        """Send the entries to their owners, and return the matrix of all entries so far. Collective.
+
+        The builder keeps its entries, so delete it to free their memory.
+
+        Parameters
+        ----------
+        format : str, optional
+            The storage format, one of `psbd.formats.FORMAT_NAMES`. `auto` chooses by the pattern and the device.
+
+        Raises
+        ------
+        InputError
+            If `add` has refused a call on any rank since the last assembly. The other calls' entries are kept, so add
+            the corrected ones and assemble again. Also for a duplicate under `duplicates="raise"`.
+        """
         entries = self._entries()
         blocks = assemble(entries, self.row_desc, self.col_desc, format, self.duplicates)
         if self._ctx.backend.xp.may_share_memory(blocks.diag.values, entries.values):
@@ -73,14 +125,49 @@ class MatrixBuilder(_Builder):
 
 
 class VectorBuilder(_Builder):
-    """Takes a vector's entries as `MatrixBuilder` takes a matrix's. Those that nobody gives are zero."""
+    """Collect a vector's entries in any order, for any rank. Only `assemble` is collective.
 
-    def __init__(self, desc: Descriptor, dtype: Any = "float64", duplicates: str = "add") -> None:
+    Entries that nobody gives are zero.
+
+    Parameters
+    ----------
+    desc : Descriptor
+        Divides the entries.
+    dtype : dtype_like, optional
+        float32, float64, complex64 or complex128.
+    duplicates : {"add", "overwrite", "raise"}, optional
+        What becomes of an entry that is given again. `overwrite` keeps the last one of the highest rank, and `raise`
+        makes `assemble` refuse it.
+
+    Examples
+    --------
+    The loads of three linear elements, which add up at the nodes that they share:
+
+    >>> import psbd
+    >>> ctx = psbd.Context()
+    >>> builder = psbd.VectorBuilder(psbd.Descriptor.block(4, ctx))
+    >>> for e in range(ctx.rank, 3, ctx.size):
+    ...     builder.add([e, e + 1], [0.5, 0.5])
+    >>> builder.assemble().gather(root=None).tolist()
+    [0.5, 1.0, 1.0, 0.5]
+    """
+
+    def __init__(self, desc: Descriptor, dtype: DTypeLike = "float64", duplicates: str = "add") -> None:
         super().__init__(desc, dtype, duplicates)
         self.desc = desc
 
     def add(self, indices: Any, values: Any) -> None:
-        """Add a copy of entries with global indices. An error is raised by the next `assemble`. Not collective."""
+        """Add a copy of some entries. Not collective.
+
+        A call with bad input adds nothing. Its error is raised by the next `assemble`, on every rank.
+
+        Parameters
+        ----------
+        indices : array_like of int
+            Global indices, counting from 0. They may be any rank's.
+        values : array_like
+            One for each index.
+        """
 
         def checked() -> list[Any]:
             arrays = checks.index_array(indices, self.desc.size, "index"), checks.value_array(values, self.dtype)
@@ -90,5 +177,14 @@ class VectorBuilder(_Builder):
         self._add(checked)
 
     def assemble(self) -> Vector:
-        """Return the vector of all entries so far. The builder keeps them until it is deleted. Collective."""
+        """Send the entries to their owners, and return the vector of all entries so far. Collective.
+
+        The builder keeps its entries, so delete it to free their memory.
+
+        Raises
+        ------
+        InputError
+            If `add` has refused a call on any rank since the last assembly. The other calls' entries are kept, so add
+            the corrected ones and assemble again. Also for a duplicate under `duplicates="raise"`.
+        """
         return assemble_vector(self._entries(), self.desc, self.duplicates)

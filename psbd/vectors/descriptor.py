@@ -15,9 +15,35 @@ from psbd.vectors.index_maps import Boxes, Indices, Lists, Ranges, process_grid
 
 
 class Descriptor(Handle):
-    """A division of the indices 0 to `size - 1` among the ranks. Make one with a class method; each is collective.
+    """A division of the indices 0 to `size - 1` among the ranks. Making one is collective.
+
+    Make one with `block`, `from_counts`, `from_owned`, `from_owner` or `grid`. It never changes, and any number of
+    vectors and matrices can share it. Two are equal if they divide the same indices in the same way, on the same
+    communicator and device. A rank may own no index, and at most 2³¹ - 1.
 
     Queries take a number or an array of any shape. They answer in CuPy for CuPy input, and else in NumPy.
+
+    Attributes
+    ----------
+    ctx : Context
+        The ranks and their device.
+    size : int
+        The number of indices on all ranks together.
+    local_size : int
+        The number that this rank owns.
+    counts : tuple of int
+        Every rank's `local_size`.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> desc = psbd.Descriptor.block(10, psbd.Context())
+    >>> desc.size, sum(desc.counts)
+    (10, 10)
+    >>> int(desc.owner_of(0))
+    0
+    >>> bool(desc.owns(desc.owned).all())
+    True
     """
 
     def __init__(self, index_map: Ranges) -> None:
@@ -29,20 +55,64 @@ class Descriptor(Handle):
 
     @classmethod
     def block(cls, n: int, ctx: Context) -> "Descriptor":
-        """Divide `n` indices into consecutive blocks whose sizes differ by at most one."""
+        """Divide `n` indices into consecutive blocks whose sizes differ by at most one. Collective.
+
+        Parameters
+        ----------
+        n : int
+            The global size, the same on all ranks. The first ranks get the larger blocks.
+        ctx : Context
+            The ranks.
+
+        Raises
+        ------
+        InputError
+            If `n` is negative or differs among the ranks, or a rank would own 2³¹ indices or more.
+        """
         share, larger = divmod(_agreed_size(n, ctx, "the global size"), ctx.size)
-        return cls(Ranges([share + (rank < larger) for rank in range(ctx.size)], ctx))
+        return cls(Ranges([share + 1] * larger + [share] * (ctx.size - larger), ctx))
 
     @classmethod
     def from_counts(cls, n_local: int, ctx: Context) -> "Descriptor":
-        """Give each rank the next `n_local` indices."""
+        """Divide the indices into consecutive blocks of the sizes that the ranks give. Collective.
+
+        Parameters
+        ----------
+        n_local : int
+            How many indices this rank owns, which may be none. The global size is the sum.
+        ctx : Context
+            The ranks, whose blocks follow each other in their order.
+        """
         with checks.instance(ctx, Context, "ctx").comm.collective_errors():
             n_local = checks.whole_number(n_local, "the local size")
         return cls(Ranges(ctx.comm.allgather(n_local), ctx))
 
     @classmethod
     def from_owned(cls, global_ids: Any, ctx: Context) -> "Descriptor":
-        """Give each rank the indices that it lists, in that order. Every index must be listed exactly once."""
+        """Give each rank the indices that it lists. Collective.
+
+        Parameters
+        ----------
+        global_ids : array_like of int
+            This rank's indices, in the order in which it will hold its entries.
+        ctx : Context
+            The ranks.
+
+        Raises
+        ------
+        InputError
+            Unless the lists together hold each index from 0 to their total length - 1 exactly once.
+
+        Examples
+        --------
+        Deal ten indices round the ranks:
+
+        >>> import numpy as np
+        >>> import psbd
+        >>> ctx = psbd.Context()
+        >>> psbd.Descriptor.from_owned(np.arange(ctx.rank, 10, ctx.size), ctx).size
+        10
+        """
         with checks.instance(ctx, Context, "ctx").comm.collective_errors():
             listed = checks.numeric_array(global_ids, "global_ids")
         ranges = Ranges(ctx.comm.allgather(listed.size), ctx)
@@ -52,7 +122,31 @@ class Descriptor(Handle):
 
     @classmethod
     def from_owner(cls, n: int, owner: Callable[[Indices], Any], ctx: Context) -> "Descriptor":
-        """Give index i to the rank `owner(i)`. Each rank calls it once, with a NumPy array of some indices."""
+        """Give index i to the rank `owner(i)`. Collective.
+
+        Parameters
+        ----------
+        n : int
+            The global size, the same on all ranks.
+        owner : callable
+            Maps a NumPy array of indices to an array of their ranks, or to one rank for all. Each rank calls it once,
+            with a block of the indices.
+        ctx : Context
+            The ranks.
+
+        Raises
+        ------
+        InputError
+            If `owner` raises, names a rank that does not exist, or returns an array of another shape.
+
+        Examples
+        --------
+        >>> import psbd
+        >>> ctx = psbd.Context()
+        >>> desc = psbd.Descriptor.from_owner(10, lambda i: i % ctx.size, ctx)
+        >>> int(desc.owner_of(7)) == 7 % ctx.size
+        True
+        """
         share = cls.block(n, ctx).owned
         with ctx.comm.collective_errors():
             try:
@@ -66,7 +160,17 @@ class Descriptor(Handle):
 
     @classmethod
     def grid(cls, n: int, ctx: Context) -> "Descriptor":
-        """Divide the points of an n x n x n grid, numbered with x fastest, into boxes that are nearly cubes."""
+        """Divide the points of an n x n x n grid into boxes that are nearly cubes. Collective.
+
+        On many ranks a stencil's halo is smaller with boxes than with the slabs that `block` gives.
+
+        Parameters
+        ----------
+        n : int
+            The points along a side. Point (x, y, z) has the index x + n y + n² z.
+        ctx : Context
+            The ranks.
+        """
         n = _agreed_size(n, ctx, "the grid size")
         boxes = Boxes(n, process_grid(ctx.size), ctx)
         return cls(Ranges(boxes.counts, ctx) if boxes.is_consecutive else boxes)
@@ -77,11 +181,23 @@ class Descriptor(Handle):
         return self.map.owned
 
     def to_global(self, positions: Any) -> Any:
-        """Return the global indices of positions in `owned`. Not collective."""
+        """Return the global indices of positions in `owned`. Not collective.
+
+        Raises
+        ------
+        InputError
+            If a position is not from 0 to `local_size - 1`.
+        """
         return self._ask(self.map.to_global, checks.index_array(positions, self.local_size, "local position"))
 
     def to_local(self, indices: Any) -> Any:
-        """Return the positions of global indices in `owned`, with -1 for those of other ranks. Not collective."""
+        """Return the positions of global indices in `owned`, with -1 for those of other ranks. Not collective.
+
+        Raises
+        ------
+        InputError
+            If an index is not from 0 to `size - 1`.
+        """
         return self._ask(self.map.to_local, checks.index_array(indices, self.size, "global index"))
 
     def owns(self, indices: Any) -> Any:
@@ -89,23 +205,32 @@ class Descriptor(Handle):
         return self.to_local(indices) >= 0
 
     def owner_of(self, indices: Any) -> Any:
-        """Return the rank that owns each global index. Collective, and each rank may ask for different ones."""
+        """Return the rank that owns each global index. Collective, and each rank may ask for different ones.
+
+        Raises
+        ------
+        InputError
+            If any rank asks for an index that is not from 0 to `size - 1`.
+        """
         with self.ctx.comm.collective_errors():
             indices = checks.index_array(indices, self.size, "global index")
         return self._ask(lambda flat: self.map.locate(self.ctx.backend.to_host(flat))[0], indices)
 
     def scatter(self, array: Array, dtype: np.dtype[Any], root: int = 0) -> Array:
-        """Return this rank's entries of the root's array, on the device. One rank may get the array itself."""
+        """Return this rank's entries of the root's array, on the device. Collective.
+
+        It checks nothing, and a single rank may get the array itself. `Vector.from_global` checks and copies.
+        """
         backend, comm = self.ctx.backend, self.ctx.comm
         if comm.size == 1 and self.map.is_consecutive:
             return backend.asarray(array)
         order = slice(None) if self.map.is_consecutive else comm.gatherv(self.owned, root)
         outgoing = backend.to_host(array)[order] if comm.rank == root else np.empty(0, dtype)
-        sent = np.array(self.counts, np.int64) * (comm.rank == root)
+        sent = np.array(self.counts, np.int64) if comm.rank == root else np.zeros(comm.size, np.int64)
         return backend.asarray(comm.alltoallv(outgoing, sent, comm.alltoall(sent)))
 
     def gather(self, local: Array, root: int = 0) -> NDArray[Any]:
-        """Return all ranks' entries in global order on the root, and an empty array elsewhere."""
+        """Return all ranks' entries in global order on the root, and an empty array elsewhere. Collective."""
         joined = self.ctx.comm.gatherv(self.ctx.backend.to_host(local), root)
         if self.map.is_consecutive:
             return joined

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from psbd.backend import Array
 from psbd.utils import checks
@@ -17,10 +17,28 @@ from psbd.vectors.vector import Vector, agreed_root
 
 
 class MultiVector(Shareable, Data):
-    """Vectors that are divided alike, as the columns of one array. Make one with a class method.
+    """Several vectors that are divided alike, as the columns of one array.
 
-    A product reads the matrix once for eight of them, and a halo exchange sends one message for all.
-    `X[k]` is vector k, not a copy.
+    Make one with `zeros`, `from_vectors`, `from_local` or `from_global`. Each method says whether it is collective.
+    A product reads the matrix once for eight of the vectors, and a halo exchange sends one message for all.
+
+    `X[k]` is vector k, not a copy, and `X[k] = x` copies x into it. `len` and iteration go over the vectors.
+
+    Attributes
+    ----------
+    desc : Descriptor
+        Which rank owns which row.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> desc = psbd.Descriptor.block(3, psbd.Context())
+    >>> X = psbd.MultiVector.zeros(desc, 2)
+    >>> X[1] = psbd.Vector.from_global([1, 2, 3], desc)
+    >>> X.gather(root=None)
+    array([[0., 1.],
+           [0., 2.],
+           [0., 3.]])
     """
 
     __array_ufunc__ = None
@@ -30,15 +48,31 @@ class MultiVector(Shareable, Data):
         self.desc = desc
 
     @classmethod
-    def zeros(cls, desc: Descriptor, count: int, dtype: Any = "float64") -> "MultiVector":
-        """Return `count` vectors of zeros. Not collective."""
+    def zeros(cls, desc: Descriptor, count: int, dtype: DTypeLike = "float64") -> "MultiVector":
+        """Return vectors of zeros. Not collective.
+
+        Parameters
+        ----------
+        desc : Descriptor
+            Divides the rows.
+        count : int
+            The number of vectors, at least 1.
+        dtype : dtype_like, optional
+            float32, float64, complex64 or complex128.
+        """
         xp = checks.instance(desc, Descriptor, "desc").ctx.backend.xp
         shape = desc.local_size, checks.whole_number(count, "the number of vectors", least=1)
         return cls(xp.zeros(shape, checks.scalar_type(dtype), order="F"), desc)
 
     @classmethod
     def from_vectors(cls, vectors: Sequence[Vector]) -> "MultiVector":
-        """Copy vectors, into the type that holds them all. Not collective."""
+        """Copy vectors, into the type that holds them all. Not collective.
+
+        Parameters
+        ----------
+        vectors : sequence of Vector
+            One or more, with equal descriptors.
+        """
         if not isinstance(vectors, Sequence) or not vectors:
             raise InputError("from_vectors needs a list of one or more vectors")
         first = checks.instance(vectors[0], Vector, "each item of a list")
@@ -49,8 +83,23 @@ class MultiVector(Shareable, Data):
         return result
 
     @classmethod
-    def from_local(cls, array: Any, desc: Descriptor, dtype: Any = None) -> "MultiVector":
-        """Copy each rank's own rows of a two-dimensional array. Collective."""
+    def from_local(cls, array: Any, desc: Descriptor, dtype: DTypeLike | None = None) -> "MultiVector":
+        """Copy each rank's own rows. Collective.
+
+        Parameters
+        ----------
+        array : array_like
+            A row for each index in `desc.owned`, and a column for each vector.
+        desc : Descriptor
+            Divides the rows.
+        dtype : dtype_like, optional
+            float32, float64, complex64 or complex128. The default holds every rank's data, and is float64 for integers.
+
+        Raises
+        ------
+        InputError
+            If a rank's array has the wrong shape, or the ranks' numbers of columns differ.
+        """
         comm = checks.instance(desc, Descriptor, "desc").ctx.comm
         with comm.collective_errors():
             array = _two_dimensional(array)
@@ -58,8 +107,20 @@ class MultiVector(Shareable, Data):
         return cls.from_vectors([Vector.from_local(column, desc, dtype) for column in array.T])
 
     @classmethod
-    def from_global(cls, array: Any, desc: Descriptor, dtype: Any = None, root: int = 0) -> "MultiVector":
-        """Spread the root's two-dimensional array over the ranks; the others' `array` is ignored. Collective."""
+    def from_global(cls, array: Any, desc: Descriptor, dtype: DTypeLike | None = None, root: int = 0) -> "MultiVector":
+        """Spread one rank's array over all ranks. Collective.
+
+        Parameters
+        ----------
+        array : array_like
+            On the root, `desc.size` rows and a column for each vector. The other ranks' is ignored, and may be None.
+        desc : Descriptor
+            Divides the rows.
+        dtype : dtype_like, optional
+            float32, float64, complex64 or complex128. The default is the array's, and float64 for integers.
+        root : int, optional
+            The rank that has the array.
+        """
         ctx = checks.instance(desc, Descriptor, "desc").ctx
         root = agreed_root(root, ctx)
         with ctx.comm.collective_errors():
@@ -69,7 +130,10 @@ class MultiVector(Shareable, Data):
 
     @property
     def local(self) -> Array:
-        """This rank's rows, with contiguous columns: a NumPy or CuPy array, not a copy."""
+        """This rank's rows, with contiguous columns: a NumPy or CuPy array, not a copy.
+
+        Assigning an array to it copies the values into the vectors' own memory.
+        """
         return self._local
 
     @local.setter
@@ -82,13 +146,26 @@ class MultiVector(Shareable, Data):
 
     @property
     def dtype(self) -> DType:
+        """The scalar type, which all the vectors share."""
         return self._local.dtype
 
     def copy(self) -> "MultiVector":
+        """Return the same vectors in memory of their own. Not collective."""
         return MultiVector(self._local.copy(order="F"), self.desc)
 
     def gather(self, root: int | None = 0) -> NDArray[Any] | None:
-        """Return the whole array on `root`, and None elsewhere; or for None on all ranks. Collective."""
+        """Collect all the vectors on the host. Collective.
+
+        Parameters
+        ----------
+        root : int or None, optional
+            The rank that gets them, or None for all ranks.
+
+        Returns
+        -------
+        numpy.ndarray or None
+            `desc.size` rows, and a column for each vector. None on a rank that does not get them.
+        """
         columns: list[Any] = [vector.gather(root) for vector in self]
         return None if columns[0] is None else np.stack(columns, axis=1)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
@@ -21,7 +21,30 @@ from psbd.vectors.descriptor import Descriptor
 
 
 class Vector(Shareable, Data):
-    """A vector of which each rank holds the entries that it owns, on its device. Make one with a class method."""
+    """A vector of which each rank holds the entries that it owns, on its device.
+
+    Make one with `zeros`, `from_local`, `from_global`, `from_dlpack` or a `VectorBuilder`. Each method says whether it
+    is collective.
+
+    `+`, `-`, `*`, `/` and `abs` work entry by entry and are not collective. The other operand is a number, or a vector
+    with an equal descriptor. As in NumPy, `+=` and its kin keep the vector's memory and its type. Any library's
+    `from_dlpack(x)` shares this rank's entries.
+
+    Attributes
+    ----------
+    desc : Descriptor
+        Which rank owns which entry.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> desc = psbd.Descriptor.block(4, psbd.Context())
+    >>> x = psbd.Vector.from_local(desc.owned, desc)
+    >>> (2 * x + 1).gather(root=None)
+    array([1., 3., 5., 7.])
+    >>> x.dot(x)
+    14.0
+    """
 
     __array_ufunc__ = None  # a NumPy scalar on the left leaves the operation to us
 
@@ -30,14 +53,37 @@ class Vector(Shareable, Data):
         self.desc = desc
 
     @classmethod
-    def zeros(cls, desc: Descriptor, dtype: Any = "float64") -> "Vector":
-        """Return a vector of zeros. Not collective."""
+    def zeros(cls, desc: Descriptor, dtype: DTypeLike = "float64") -> "Vector":
+        """Return a vector of zeros. Not collective.
+
+        Parameters
+        ----------
+        desc : Descriptor
+            Divides the entries.
+        dtype : dtype_like, optional
+            float32, float64, complex64 or complex128.
+        """
         xp = checks.instance(desc, Descriptor, "desc").ctx.backend.xp
         return cls(xp.zeros(desc.local_size, checks.scalar_type(dtype)), desc)
 
     @classmethod
-    def from_local(cls, array: Any, desc: Descriptor, dtype: Any = None) -> "Vector":
-        """Copy each rank's own entries, from any array. The default type holds every rank's data. Collective."""
+    def from_local(cls, array: Any, desc: Descriptor, dtype: DTypeLike | None = None) -> "Vector":
+        """Copy each rank's own entries into a new vector. Collective.
+
+        Parameters
+        ----------
+        array : array_like
+            This rank's entries in the order of `desc.owned`, from NumPy, CuPy, PyTorch or JAX.
+        desc : Descriptor
+            Divides the entries.
+        dtype : dtype_like, optional
+            float32, float64, complex64 or complex128. The default holds every rank's data, and is float64 for integers.
+
+        Raises
+        ------
+        InputError
+            If a rank's array has the wrong length, or is complex while `dtype` is real.
+        """
         ctx = checks.instance(desc, Descriptor, "desc").ctx
         with ctx.comm.collective_errors():
             array = _entries(array, desc.local_size, f"rank {ctx.rank} owns")
@@ -48,7 +94,22 @@ class Vector(Shareable, Data):
 
     @classmethod
     def from_dlpack(cls, array: Any, desc: Descriptor) -> "Vector":
-        """Use each rank's array of NumPy, CuPy, PyTorch or JAX as its entries, without a copy. Collective."""
+        """Use each rank's array as its entries, without a copy. Collective.
+
+        Parameters
+        ----------
+        array : array_like
+            This rank's entries in the order of `desc.owned`, from NumPy, CuPy, PyTorch or JAX. A change to the vector
+            changes the array, and the other way round.
+        desc : Descriptor
+            Divides the entries.
+
+        Raises
+        ------
+        InputError
+            If an array has the wrong length, the ranks' types differ, or an array cannot be shared, such as one on
+            another device. `from_local` would copy that.
+        """
         ctx = checks.instance(desc, Descriptor, "desc").ctx
         with ctx.comm.collective_errors():
             local = _entries(array, desc.local_size, f"rank {ctx.rank} owns")
@@ -58,20 +119,41 @@ class Vector(Shareable, Data):
         return cls(local, desc)
 
     @classmethod
-    def from_global(cls, array: Any, desc: Descriptor, dtype: Any = None, root: int = 0) -> "Vector":
-        """Spread the root's NumPy or CuPy array over the ranks; the others' `array` is ignored. Collective."""
+    def from_global(cls, array: Any, desc: Descriptor, dtype: DTypeLike | None = None, root: int = 0) -> "Vector":
+        """Spread one rank's array over all ranks. Collective.
+
+        Parameters
+        ----------
+        array : array_like
+            On the root, all `desc.size` entries. The other ranks' is ignored, and may be None.
+        desc : Descriptor
+            Divides the entries.
+        dtype : dtype_like, optional
+            float32, float64, complex64 or complex128. The default is the array's, and float64 for integers.
+        root : int, optional
+            The rank that has the array.
+
+        Raises
+        ------
+        InputError
+            If the array has the wrong length, or is complex while `dtype` is real.
+        """
         ctx = checks.instance(desc, Descriptor, "desc").ctx
         root = agreed_root(root, ctx)
+        root_type: Any = None
         with ctx.comm.collective_errors():
             if ctx.rank == root:
                 array = _entries(array, desc.size, "the descriptor has")
-                dtype = checks.scalar_type_for(array.dtype) if dtype is None else checks.scalar_type(dtype)
-                array = checks.converted(array, dtype, "the entries")
-        return cls(desc.scatter(array, ctx.comm.broadcast(dtype, root), root), desc)
+                root_type = checks.scalar_type_for(array.dtype) if dtype is None else checks.scalar_type(dtype)
+                array = checks.converted(array, root_type, "the entries")
+        return cls(desc.scatter(array, ctx.comm.broadcast(root_type, root), root), desc)
 
     @property
     def local(self) -> Array:
-        """This rank's entries, in the order of `desc.owned`: a NumPy or CuPy array, not a copy."""
+        """This rank's entries, in the order of `desc.owned`: a NumPy or CuPy array, not a copy.
+
+        Assigning an array to it copies the values into the vector's own memory.
+        """
         return self._local
 
     @local.setter
@@ -83,6 +165,7 @@ class Vector(Shareable, Data):
 
     @property
     def dtype(self) -> DType:
+        """The scalar type: float32, float64, complex64 or complex128."""
         return self._local.dtype
 
     @property
@@ -91,10 +174,22 @@ class Vector(Shareable, Data):
         return self.desc.size
 
     def copy(self) -> "Vector":
+        """Return a vector with the same entries in memory of its own. Not collective."""
         return Vector(self._local.copy(), self.desc)
 
     def gather(self, root: int | None = 0) -> NDArray[Any] | None:
-        """Return the whole vector as a NumPy array on `root`, and None elsewhere; or for None on all. Collective."""
+        """Collect the whole vector on the host. Collective.
+
+        Parameters
+        ----------
+        root : int or None, optional
+            The rank that gets it, or None for all ranks.
+
+        Returns
+        -------
+        numpy.ndarray or None
+            The entries in the order of their global indices. None on a rank that does not get them.
+        """
         ctx = self.desc.ctx
         if agreed_root(root, ctx, may_be_all=True) is None:
             return ctx.comm.broadcast(self.desc.gather(self._local))
@@ -102,7 +197,13 @@ class Vector(Shareable, Data):
         return whole if ctx.rank == root else None
 
     def redistribute(self, desc: Descriptor) -> "Vector":
-        """Return the same vector, divided as `desc` says. Collective."""
+        """Return a new vector with the same entries, divided as `desc` says. Collective.
+
+        Raises
+        ------
+        InputError
+            If `desc` has another size, communicator or device.
+        """
         ctx = self.desc.ctx
         with ctx.comm.collective_errors():
             self.desc.require_comparable(checks.instance(desc, Descriptor, "desc"), "desc", "the vector's entries")
@@ -113,11 +214,28 @@ class Vector(Shareable, Data):
         return Vector(ctx.backend.asarray(local), desc)
 
     def dot(self, other: "Vector") -> complex:
-        """Return the sum of conj(self) * other, taken in double precision: a float if both are real. Collective."""
+        """Return the sum of conj(self) * other, taken in double precision. Collective.
+
+        Parameters
+        ----------
+        other : Vector
+            With an equal descriptor.
+
+        Returns
+        -------
+        float or complex
+            A float if both vectors are real. `dots` takes several such products in one reduction.
+        """
         return reductions.dot(self.desc.ctx, self._local, self.matching(other))
 
     def norm(self, order: float = 2) -> float:
-        """Return the 1-, 2- or, for `math.inf`, the maximum norm, safe from overflow and underflow. Collective."""
+        """Return the vector's norm, safe from overflow and underflow. Collective.
+
+        Parameters
+        ----------
+        order : float, optional
+            1, 2, or `math.inf` for the largest magnitude.
+        """
         return reductions.norm(self.desc.ctx, self._local, order)
 
     def sum(self) -> complex:
@@ -125,17 +243,49 @@ class Vector(Shareable, Data):
         return reductions.total(self.desc.ctx, self._local)
 
     def max(self) -> float:
-        """Return the largest entry of a real vector. Collective."""
+        """Return the largest entry. Collective.
+
+        Raises
+        ------
+        InputError
+            If the vector is complex or has no entries.
+        """
         if self.dtype.kind == "c" or not self.size:
             raise InputError("only a real vector that has entries has a largest and a smallest one")
         return reductions.maximum(self.desc.ctx, self._local)
 
     def min(self) -> float:
-        """Return the smallest entry of a real vector. Collective."""
+        """Return the smallest entry. Collective.
+
+        Raises
+        ------
+        InputError
+            If the vector is complex or has no entries.
+        """
         return -(-self).max()
 
     def axpby(self, alpha: complex, x: "Vector", beta: complex = 1) -> "Vector":
-        """Replace this vector by `alpha x + beta self` in one pass, and return it. With `beta = 0` it is not read."""
+        """Replace this vector by `alpha x + beta self`, in one pass. Not collective.
+
+        Parameters
+        ----------
+        alpha : float or complex
+            The factor of `x`.
+        x : Vector
+            With an equal descriptor. It may be this vector.
+        beta : float or complex, optional
+            The factor of this vector. With 0 its entries are not read, so a NaN among them does no harm.
+
+        Returns
+        -------
+        Vector
+            This vector.
+
+        Raises
+        ------
+        InputError
+            If the result is complex but this vector is real.
+        """
         other, factors = self.matching(x), (checks.number(alpha, "alpha"), checks.number(beta, "beta"))
         self._require_holding(other.dtype.kind == "c" or any(factor.imag for factor in factors))
         ctx, wide = self.desc.ctx, widened(self.dtype)
@@ -147,6 +297,7 @@ class Vector(Shareable, Data):
         return self
 
     def conj(self) -> "Vector":
+        """Return the complex conjugate as a new vector. Not collective."""
         return Vector(self.desc.ctx.backend.xp.conjugate(self._local), self.desc)
 
     def __abs__(self) -> "Vector":
@@ -191,7 +342,7 @@ class Vector(Shareable, Data):
         return f"<psbd.Vector: {self.size} {self.dtype} entries on {self.desc.ctx.device}>"
 
     def matching(self, other: "Vector") -> Array:
-        """Return the local entries of a vector that is divided like this one."""
+        """Return the local entries of another vector, and refuse one that is divided otherwise. Not collective."""
         checks.instance(other, Vector, "the second operand")
         self.desc.require_equal(other.desc, "the second vector", "the first one's entries")
         return other._local
@@ -218,7 +369,27 @@ class Vector(Shareable, Data):
 
 
 def dots(*pairs: tuple[Vector, Vector]) -> NDArray[Any]:
-    """Return `x.dot(y)` for each pair `(x, y)`, as a NumPy array, from one reduction. Collective."""
+    """Return several inner products from one reduction. Collective.
+
+    Parameters
+    ----------
+    *pairs : tuple of Vector
+        Pairs `(x, y)` with equal descriptors. Different pairs need only share a communicator and a device.
+
+    Returns
+    -------
+    numpy.ndarray
+        `x.dot(y)` for each pair.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> desc = psbd.Descriptor.block(3, psbd.Context())
+    >>> x = psbd.Vector.from_global([1, 2, 3], desc)
+    >>> y = psbd.Vector.from_global([1, 0, -1], desc)
+    >>> psbd.dots((x, x), (x, y)).tolist()
+    [14.0, -2.0]
+    """
     if not pairs or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
         raise InputError("dots takes one or more pairs of vectors, as in dots((x, y), (r, r))")
     ctx = checks.instance(pairs[0][0], Vector, "the first operand").desc.ctx

@@ -22,10 +22,32 @@ from psbd.vectors.vector import Vector
 
 
 class Overlap(Distributed):
-    """Subdomains that overlap. All methods are collective.
+    """Overlapping subdomains, as in Schwarz's methods. `Matrix.overlap` makes them. All methods are collective.
 
-    A layer holds the new columns of the rows before it. `indices` are a rank's own, followed by each layer's in
-    ascending order. An extended array has a row for each of them. `halo` is that of the layers.
+    A rank's subdomain is its own rows and some layers around them. A layer holds the new columns of the rows before it.
+    An *extended* array has a row for each index of the subdomain.
+
+    Attributes
+    ----------
+    desc : Descriptor
+        That of the matrix's rows.
+    indices : numpy.ndarray
+        The subdomain's global indices: the rank's own, followed by each layer's in ascending order.
+    halo : Halo
+        That of the layers.
+    copies : Vector
+        In how many subdomains each index is.
+
+    Examples
+    --------
+    >>> import psbd
+    >>> A, b = psbd.gallery.problem("poisson3d:3", psbd.Context())
+    >>> overlap = A.overlap(layers=1)
+    >>> extended = overlap.extend(b)
+    >>> extended.shape == overlap.indices.shape
+    True
+    >>> (overlap.combine(extended, "average") - b).norm()
+    0.0
     """
 
     def __init__(self, A: Blocks, layers: int) -> None:
@@ -46,12 +68,43 @@ class Overlap(Distributed):
         self.halo.accumulate(np.ones(ghosts.size), self.copies)
 
     def extend(self, x: Any) -> Array:
-        """Return one or several vectors as a new extended array on the device."""
+        """Restrict vectors to the subdomains. Collective.
+
+        Parameters
+        ----------
+        x : Vector, MultiVector or list of Vector
+            Divided as the matrix's rows are.
+
+        Returns
+        -------
+        numpy.ndarray or cupy.ndarray
+            A new extended array on the device. For several vectors it has a column for each.
+        """
         x = one_or_several(x, self.desc, "x", "the overlap's vectors")
         return self._A.backend.xp.concatenate((x.local, self.halo.exchange(x)))
 
     def combine(self, extended: Any, mode: str = "sum") -> Vectors:
-        """Return the vector, or the vectors, with the `sum` or the `average` of all ranks' values of each index."""
+        """Join all ranks' values of each index into a distributed vector. Collective.
+
+        With `sum`, this is the transpose of `extend`.
+
+        Parameters
+        ----------
+        extended : array_like
+            A row for each of this rank's `indices`, and for several vectors a column for each.
+        mode : {"sum", "average"}, optional
+            How the copies of an index are joined.
+
+        Returns
+        -------
+        Vector or MultiVector
+            The latter for an array of two dimensions.
+
+        Raises
+        ------
+        InputError
+            If an array has the wrong number of rows, or the ranks differ in mode, type or number of vectors.
+        """
         ctx, size = self.desc.ctx, self.desc.local_size
         with ctx.comm.collective_errors():
             checks.known_name(mode, ("sum", "average"), "mode")
@@ -66,11 +119,30 @@ class Overlap(Distributed):
         return x
 
     def update(self, extended: Any, mode: str = "sum") -> Array:
-        """Return a new extended array in which all copies of an index hold their `sum` or their `average`."""
+        """Return a new extended array in which all copies of an index agree: `combine`, then `extend`. Collective.
+
+        Parameters
+        ----------
+        extended : array_like
+            A row for each of this rank's `indices`, and for several vectors a column for each.
+        mode : {"sum", "average"}, optional
+            How the copies of an index are joined.
+        """
         return self.extend(self.combine(extended, mode))
 
     def matrix(self, format: str = "auto") -> Format:
-        """Return the matrix's present entries in the rows and columns `indices`, on this rank's device."""
+        """Return the subdomain's matrix, with the values that the whole matrix has now. Collective.
+
+        Parameters
+        ----------
+        format : str, optional
+            The storage format, one of `psbd.formats.FORMAT_NAMES`.
+
+        Returns
+        -------
+        Format
+            The rows and columns `indices`, in that order, as a matrix on this rank's device.
+        """
         A, halo, backend, xp = self._A, self.halo, self._A.backend, self._A.backend.xp
         with A.ctx.comm.collective_errors():
             size, own = checked_width(self.indices.size), DistributedCSR.of(A)

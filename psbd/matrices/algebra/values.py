@@ -20,7 +20,23 @@ from psbd.vectors.vector import Vector
 
 
 class Updater(Distributed):
-    """Sets the same entries of a matrix again and again. Their indices travel once, and later only values."""
+    """Set the same entries of a matrix again and again. `Matrix.updater` makes one. Collective.
+
+    The entries may lie in any rank's rows. Their indices travel once, and later only values.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import psbd
+    >>> A, _ = psbd.gallery.problem("poisson3d:2", psbd.Context())
+    >>> rows = A.row_desc.owned
+    >>> updater = A.updater(rows, rows)
+    >>> for shift in (1.0, 2.0):
+    ...     updater.set(np.full(rows.size, 6 + shift))
+    ...     print(A.diagonal().max())
+    7.0
+    8.0
+    """
 
     def __init__(self, A: Blocks, rows: Any, columns: Any, duplicates: str) -> None:
         backend, xp, comm, link = A.backend, A.backend.xp, A.ctx.comm, A.ctx.link
@@ -57,7 +73,20 @@ class Updater(Distributed):
             self._transfer = link.transfer(Side(self._outgoing, runs_of(sent)), Side(self._incoming, runs_of(received)))
 
     def set(self, values: Any) -> None:
-        """Give the entries these values, in the order of the indices. Other entries keep theirs. Collective."""
+        """Give the entries new values, in place. Other entries keep theirs. Collective.
+
+        Parameters
+        ----------
+        values : array_like
+            One for each pair of indices that this rank gave, in their order. Several values for one entry are joined by
+            the updater's rule for duplicates.
+
+        Raises
+        ------
+        InputError
+            If a rank's values do not match its indices, are not finite, or are complex while the matrix is real.
+            Nothing has then changed on any rank.
+        """
         A = self._A
         with A.backend.phase(Phase.ASSEMBLY):
             with A.ctx.comm.collective_errors():
