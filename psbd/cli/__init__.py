@@ -46,7 +46,7 @@ class _PrintVersion(argparse.Action):
         parser.exit()
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None) -> int:
     """Run the command on this rank, and return its exit status."""
     # Open MPI gives each rank a terminal. Numba would write a colour code to it at exit, behind the JSON.
     os.environ.setdefault("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", "1")
@@ -55,10 +55,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         try:
             comm = connect_program()
         except InputError as error:
-            return _run_without_job(arguments, error)
+            return _run_without_job(argv, error)
         try:
             with comm.collective_errors():
-                options = _parse(arguments)
+                options = _parse(argv)
             status: int = options.run(options)
         except (InputError, MemoryError) as error:
             if comm.rank == 0:
@@ -68,20 +68,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return status
 
 
-def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _Parser(prog="psbd", description="Distributed sparse linear solves on GPUs.")
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="show psbd's version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (module, summary) in _COMMANDS.items():
         module.declare(commands.add_parser(name, help=summary, description=module.__doc__))
-    return parser.parse_args(arguments)
+    return parser.parse_args(argv)
 
 
-def _run_without_job(arguments: Sequence[str] | None, error: InputError) -> int:
+def _run_without_job(argv: Sequence[str] | None, error: InputError) -> int:
     """The launcher's processes cannot reach each other. Only `doctor` has more to say than the error."""
     rank, options = Launcher.current().rank, None
     with suppress(InputError):
-        options = _parse(arguments)
+        options = _parse(argv)
     if options and "run_without_job" in options:
         status: int = options.run_without_job(options, error)
     else:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from psbd import io
-from psbd.cli import interrupts, loading, outputs
+from psbd.cli import arguments, interrupts
 from psbd.cli.printing import counted, say
 from psbd.context import Context
 from psbd.io.source import opened
@@ -22,8 +22,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("matrix", metavar="IN", help="a file with a matrix or a vector, or a built-in problem")
     parser.add_argument("output", metavar="OUT", help="the file to write")
     parser.add_argument("--rhs-output", metavar="FILE", help="also write the right-hand side that IN holds")
-    loading.add_dtype(parser)
-    loading.add_json(parser)
+    arguments.add_dtype(parser)
+    arguments.add_json(parser)
     parser.set_defaults(run=run, partition="block")
 
 
@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
     ctx = Context(device="cpu")
     with ctx.comm.collective_errors():
         if ctx.rank == 0:
-            outputs.require_separate({"OUT": options.output, "--rhs-output": options.rhs_output}, [options.matrix])
+            arguments.require_separate({"OUT": options.output, "--rhs-output": options.rhs_output}, [options.matrix])
     size = _vector_size(options, ctx)
     kind = "matrix" if size is None else "vector"
     with ctx.comm.collective_errors():
@@ -42,7 +42,7 @@ def run(options: argparse.Namespace) -> int:
 
     content: Any
     if size is None:
-        content, b = loading.load(options, ctx, "csr")
+        content, b = arguments.load(options, ctx, "csr")
         (height, width), nonzeros = content.shape, content.nnz
     else:
         content, b = io.read_vector(options.matrix, Descriptor.block(size, ctx), options.dtype), None
@@ -72,7 +72,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _vector_size(options: argparse.Namespace, ctx: Context) -> int | None:
     """Return the length of the input if it is to be a vector. Collective."""
-    if loading.is_built_in(options.matrix, ctx):
+    if arguments.is_built_in(options.matrix, ctx):
         return None
     with opened(options.matrix, ctx, None, vector_size=sys.maxsize) as source:  # a plain column of any length
         (height, width), is_sparse = source.shape, source.nnz > 0

@@ -5,26 +5,55 @@ Run it as you would run a solve. The exit status is 1 if there is a problem, and
 
 import argparse
 import json
+import os
 import platform
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from importlib import import_module
-from typing import Any
+from itertools import groupby
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
-from psbd.cli import doctor_devices, doctor_mpi, doctor_transports, loading
-from psbd.cli.findings import Finding
-from psbd.cli.printing import counted, say
-from psbd.comm import Launcher, connect
-from psbd.context import DEVICES
-from psbd.halo import TRANSPORTS, open_transport
+import numpy as np
+
+from psbd.backend.gpus import are_gpus_hidden, has_cupy, has_nvidia_driver
+from psbd.cli import arguments
+from psbd.cli.printing import byte_size, counted, say
+from psbd.comm import Communicator, Launcher, connect
+from psbd.context import DEVICES, Context
+from psbd.halo import TRANSPORTS, Side, Transport, open_transport
 from psbd.utils import checks
 from psbd.utils.errors import InputError
 
 _MOST_PLACES = 16  # that are printed
 
+_TRIAL = "from mpi4py import MPI; print(f'<size {MPI.COMM_WORLD.allreduce(1)}>')"
+_TRIAL_SECONDS = 30
+
+_INSTALL = "`pip install 'cupy-cuda12x[ctk]'` or `pip install 'cupy-cuda13x[ctk]'`, for the version in nvidia-smi"
+
+_EXCHANGED = 1 << 17  # numbers in a trial of a transport
+_EXCHANGES = 4
+
+
+class Finding(NamedTuple):
+    """A `warning` is something that psbd works without, or works with but slowly. A `problem` stops it."""
+
+    topic: str
+    status: Literal["ok", "warning", "problem"]
+    detail: str
+    remedy: str | None = None
+
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    loading.add_choice(parser, "device", *DEVICES)
-    loading.add_choice(parser, "transport", *TRANSPORTS)
-    loading.add_json(parser)
+    arguments.add_choice(parser, "device", *DEVICES)
+    arguments.add_choice(parser, "transport", *TRANSPORTS)
+    arguments.add_json(parser)
     parser.set_defaults(run=run, run_without_job=run_without_job)
 
 
@@ -39,16 +68,16 @@ def run(options: argparse.Namespace) -> int:
     report.add(packages)
     if packages.status == "problem":
         return report.close(comm.size, None, None, [])
-    for finding in doctor_mpi.examine(comm):
+    for finding in examine_mpi(comm):
         report.add(finding)
-    ctx, finding = doctor_devices.open_device(options.device)
+    ctx, finding = open_device(options.device)
     report.add(finding)
-    places = doctor_devices.Place.of_all(ctx)
-    for finding in doctor_devices.examine_binding(places):
+    places = Place.of_all(ctx)
+    for finding in examine_binding(places):
         report.add(finding)
     for line in [*places[:_MOST_PLACES], *["..."] * (len(places) > _MOST_PLACES)]:
         report.line("", "", str(line))
-    for finding in doctor_transports.examine(ctx, options.transport):
+    for finding in examine_transports(ctx, options.transport):
         report.add(finding)
     transport = open_transport("auto", comm, ctx.backend).name if options.transport == "auto" else options.transport
     return report.close(comm.size, ctx.device, transport, [place._asdict() for place in places])
@@ -103,3 +132,184 @@ class _Report:
             summary = {"ok": not problems, "ranks": ranks, "device": device, "transport": transport}
             say(json.dumps({**summary, "binding": binding, "findings": findings}))
         return 1 if problems else 0
+
+
+def examine_mpi(comm: Communicator) -> Iterator[Finding]:
+    """Name the MPI library. Collective. Outside a launcher, it also tries the mpiexec that the user would get."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi is None:
+        remedy = "run `pip install 'mpich>=5'`, or on a cluster load its MPI module"
+        yield Finding("mpi", "warning", "mpi4py finds no MPI library, so psbd runs on one rank only", remedy)
+        return
+    vendor, version = mpi.get_vendor()
+    library, nodes = f"{vendor} {'.'.join(map(str, version))}", len(set(comm.allgather(comm.node)))
+    yield Finding("mpi", "ok", f"{library}, {counted(comm.size, 'rank')} on {counted(nodes, 'node')}")
+    if comm.size == 1 and Launcher.current().node_rank is None:
+        yield try_launcher(library)
+
+
+def try_launcher(library: str) -> Finding:
+    """Start two ranks with the mpiexec on PATH, and see whether they reach each other through this MPI library."""
+    launcher, beside = shutil.which("mpiexec"), shutil.which("mpiexec", path=Path(sys.executable).parent)
+    remedy = f"put the mpiexec of {library} first on PATH"
+    if beside and beside != launcher:
+        remedy += f"; there is one at {beside}"
+    if launcher is None:
+        return Finding("launcher", "warning", "there is no mpiexec on PATH", f"{remedy}. Under Slurm, srun serves too")
+    # Given explicitly, the environment lacks what Open MPI has added to it, which would stop its launcher.
+    environment = {**os.environ, "MPIEXEC_TIMEOUT": str(_TRIAL_SECONDS)}
+    try:
+        trial = subprocess.run(
+            [launcher, "-n", "2", sys.executable, "-c", _TRIAL],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_TRIAL_SECONDS + 5,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        cause = error.strerror if isinstance(error, OSError) else f"no answer in {error.timeout:.0f} s"
+        return Finding("launcher", "problem", f"{launcher} cannot start 2 ranks: {cause}", remedy)
+    if trial.returncode == 0 and trial.stdout.count("<size 2>") == 2:
+        return Finding("launcher", "ok", f"{launcher} starts 2 ranks that reach each other")
+    if "<size 1>" in trial.stdout or "unsupported PMI" in trial.stderr:
+        remedy += ". Or make mpi4py load the launcher's MPI: run `pip uninstall mpich` if pip installed one"
+        return Finding("launcher", "problem", f"{launcher} belongs to a different MPI than {library}", remedy)
+    words = [word for word in (trial.stderr or trial.stdout).split() if word.strip("-=")]
+    cause = " ".join(words[:30]) + " ..." * (len(words) > 30) or f"exit status {trial.returncode}"
+    remedy = f"run `mpiexec -n 2 psbd doctor` for the whole message. If the launcher is another MPI's, {remedy}"
+    # A sound launcher refuses too: on a login node, for root, or on one core.
+    return Finding("launcher", "warning", f"{launcher} does not start 2 ranks: {cause}", remedy)
+
+
+class Place(NamedTuple):
+    """Where a rank runs."""
+
+    rank: int
+    host: str
+    cores: list[int]
+    gpu: str | None  # its PCI address
+
+    @classmethod
+    def of_all(cls, ctx: Context) -> list["Place"]:
+        """Collective."""
+        gpu = str(ctx.backend.card) if ctx.device == "cuda" else None
+        return ctx.comm.allgather(cls(ctx.rank, socket.gethostname(), sorted(os.sched_getaffinity(0)), gpu))
+
+    def __str__(self) -> str:
+        runs = ([core for _, core in run] for _, run in groupby(enumerate(self.cores), lambda pair: pair[1] - pair[0]))
+        cores = ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+        return f"rank {self.rank} on {self.host}, cores {cores}" + (f", GPU {self.gpu}" if self.gpu else "")
+
+
+def open_device(device: str) -> tuple[Context, Finding]:
+    """Return a context on the device that a solve would take. Collective."""
+    cpu = Context(device="cpu")
+    if device == "cpu":
+        return cpu, Finding("gpu", "ok", f"not examined, since the device is the CPU ({cpu.device_name})")
+    try:
+        ctx = Context(device="cuda", transport="staged")
+    except InputError as error:
+        obstacles = cpu.comm.allgather(_obstacle(error))
+        rank, (cause, remedy) = next((rank, found) for rank, found in enumerate(obstacles) if found)
+        cause += f" on rank {rank}" * (len(set(obstacles)) > 1)
+        if device == "cuda":
+            return cpu, Finding("gpu", "problem", cause, remedy)
+        return cpu, Finding("gpu", "warning", f"{cause}, so psbd computes on the CPU", remedy)
+    cupy = ctx.backend.xp
+    runtime = cupy.cuda.runtime
+    (free, total), driver = runtime.memGetInfo(), runtime.driverGetVersion()
+    detail = (
+        f"{ctx.device_name}, {byte_size(free)} of {byte_size(total)} free, {runtime.getDeviceCount()} visible; "
+        f"CuPy {cupy.__version__}, driver for CUDA {driver // 1000}.{driver % 1000 // 10}"
+    )
+    return ctx, Finding("gpu", "ok", detail)
+
+
+def examine_binding(places: Sequence[Place]) -> Iterator[Finding]:
+    """Look for ranks that must take turns on a core or on a GPU."""
+    masks = Counter((place.host, frozenset(place.cores)) for place in places)
+    is_crowded = False
+    for host, cores in masks:
+        ranks = sum(count for (other, within), count in masks.items() if other == host and within <= cores)
+        if is_crowded := ranks > len(cores):
+            remedy = "start fewer ranks on a node, or give each its own core with `mpiexec --bind-to core`"
+            yield Finding("binding", "warning", f"{ranks} ranks share {counted(len(cores), 'core')} on {host}", remedy)
+            break
+    cards = Counter((place.host, place.gpu) for place in places if place.gpu)
+    if shared := [(card, ranks) for card, ranks in cards.most_common(1) if ranks > 1]:
+        (((host, gpu), ranks),) = shared
+        remedy = "start one rank for each GPU of a node, and check that CUDA_VISIBLE_DEVICES does not hide any"
+        yield Finding("binding", "warning", f"{ranks} ranks share GPU {gpu} on {host}, which is slow", remedy)
+    elif not is_crowded:
+        yield Finding("binding", "ok", "there is a core" + " and a GPU" * bool(cards) + " for each rank")
+
+
+def _obstacle(error: BaseException) -> tuple[str, str] | None:
+    """Return why this rank has no GPU and what to do, or None if only other ranks lack one."""
+    if error.__cause__ is None:
+        return None
+    while isinstance(error, InputError) and error.__cause__:
+        error = error.__cause__
+    if are_gpus_hidden():
+        return "CUDA_VISIBLE_DEVICES hides every GPU", "unset it, or ask the batch system for GPUs"
+    if not has_cupy() and not has_nvidia_driver():
+        remedy = f"on a machine with an NVIDIA GPU, install its driver and run {_INSTALL}"
+        return "there is neither CuPy nor an NVIDIA driver", remedy
+    if not has_cupy():
+        return "CuPy is not installed", f"run {_INSTALL}"
+    cause = str(error).strip().partition("\n")[0]
+    remedy = f"check that nvidia-smi lists a GPU with free memory. If so, keep one CuPy only: {_INSTALL}"
+    return f"CuPy cannot use a GPU ({cause})", remedy
+
+
+def examine_transports(ctx: Context, wanted: str) -> Iterator[Finding]:
+    """Try the transport that is wanted, or for `auto` all that suit the device. Collective."""
+    if wanted != "auto":
+        names = [wanted]
+    else:  # the safest first, so that its finding is out before another can crash
+        names = list(reversed(TRANSPORTS[1:])) if ctx.device == "cuda" and ctx.size > 1 else ["staged"]
+    for name in names:
+        try:
+            link = open_transport(name, ctx.comm, ctx.backend)
+        except InputError as error:
+            if wanted == "auto":
+                yield Finding("transport", "warning", str(error))
+            else:
+                yield Finding("transport", "problem", str(error), "mend that, or leave --transport out")
+            continue
+        yield try_exchange(link)
+
+
+def try_exchange(link: Transport) -> Finding:
+    """Each rank sends fresh numbers to the next, several times, and checks what it gets. Collective."""
+    comm, backend, xp = link.comm, link.backend, link.backend.xp
+    after, before, whole = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size, slice(0, _EXCHANGED)
+    outgoing, incoming, own, total = (xp.zeros(size, np.float64) for size in (_EXCHANGED, _EXCHANGED, 1, 1))
+    transfer = link.transfer(Side(outgoing, [(after, whole)]), Side(incoming, [(before, whole)]))
+
+    def message(rank: int, turn: int) -> np.ndarray:
+        return np.arange(_EXCHANGED, dtype=np.float64) + (1 + rank * _EXCHANGES + turn) * _EXCHANGED
+
+    is_right, seconds = True, []
+    for turn in range(_EXCHANGES):
+        outgoing[:] = backend.asarray(message(comm.rank, turn))
+        backend.synchronize()
+        comm.sum(0)  # all start together
+        began = time.perf_counter()
+        transfer.begin()
+        transfer.end()
+        backend.synchronize()
+        seconds.append(comm.max(time.perf_counter() - began))
+        is_right &= np.array_equal(backend.to_host(incoming), message(before, turn))
+    own.fill(comm.rank + 1)
+    link.allreduce(own, total).run()
+    is_right &= float(backend.to_host(total)[0]) == comm.size * (comm.size + 1) / 2
+    if wrong := comm.sum(not is_right):
+        remedy = "test the MPI installation" if link.name == "staged" else "solve with `--transport staged`"
+        return Finding("transport", "problem", f"{link.name} gave wrong numbers on {wrong} of the ranks", remedy)
+    route = "round the ranks" if comm.size > 1 else "to the rank itself"
+    detail = f"{link.name} passed {byte_size(outgoing.nbytes)} {route} in {1e3 * min(seconds):.2f} ms, and a sum"
+    return Finding("transport", "ok", detail)

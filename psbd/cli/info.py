@@ -4,15 +4,22 @@ import argparse
 import json
 from typing import Any
 
+import numpy as np
+
 from psbd import formats
-from psbd.cli import figures, loading, outputs, pattern, structure
+from psbd.cli import arguments, plots
 from psbd.cli.printing import byte_size, counted, say
 from psbd.context import Context
 from psbd.matrices import assembly
+from psbd.matrices.matrix import Matrix
+
+_ROUNDING = 100  # epsilons
+_MOST_PADDING = 4  # stored values a nonzero, up to which a format is built to be measured
+_ALWAYS_BUILT = 1 << 20  # stored values
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    loading.declare(parser)
+    arguments.declare(parser)
     parser.add_argument("--plot", metavar="FILE", help="draw the pattern and the partition, as .png, .svg or .pdf")
     parser.set_defaults(run=run)
 
@@ -21,9 +28,9 @@ def run(options: argparse.Namespace) -> int:
     ctx = Context(device=options.device, transport="staged")  # it multiplies nothing
     with ctx.comm.collective_errors():
         if options.plot is not None and ctx.rank == 0:
-            outputs.require_separate({"--plot": options.plot}, [options.matrix])
-            figures.check(options.plot)
-    A, b = loading.load(options, ctx, "csr")
+            arguments.require_separate({"--plot": options.plot}, [options.matrix])
+            plots.check(options.plot)
+    A, b = arguments.load(options, ctx, "csr")
     profile = assembly.profile(A.blocks.diag.to_csr(), "cuda", ctx.comm)
     choices = {device: formats.choose(device, profile) for device in ("cuda", "cpu")}
     with ctx.comm.collective_errors():
@@ -38,18 +45,18 @@ def run(options: argparse.Namespace) -> int:
         "ranks": ctx.size,
         "device": ctx.device,
         "partition": options.partition,
-        "row_lengths": structure.row_lengths(A, own),
-        "symmetry": structure.symmetry(A, own),
-        "diagonal": structure.diagonal(A, own),
-        **structure.halo(A),
-        **structure.storage(A),
+        "row_lengths": _row_lengths(A, own),
+        "symmetry": _symmetry(A, own),
+        "diagonal": _diagonal(A, own),
+        **_halo(A),
+        **_storage(A),
         "format": choices[ctx.device].format,
         "format_reason": choices[ctx.device].reason,
         "auto": {device: choice._asdict() for device, choice in choices.items()},
         "plot": options.plot,
     }
     if options.plot is not None:
-        pattern.draw(options.plot, options.matrix, A, options.partition)
+        plots.draw_pattern(options.plot, options.matrix, A, options.partition)
     if ctx.rank == 0:
         say(json.dumps(report) if options.json else _readable(report))
     return 0
@@ -61,8 +68,8 @@ def _readable(report: dict[str, Any]) -> str:
         "matrix   {matrix}: {rows:,} x {columns:,}, {nonzeros:,} nonzeros, {dtype}".format_map(report)
         + ", with a right-hand side" * report["has_rhs"],
         "rows     {min:,} to {max:,} entries, {mean:.1f} on average".format_map(report["row_lengths"]),
-        f"symmetry {_symmetry(report['symmetry'])}",
-        *([f"diagonal {_diagonal(report['diagonal'])}"] if report["diagonal"] and report["rows"] else []),
+        f"symmetry {_symmetry_in_words(report['symmetry'])}",
+        *([f"diagonal {_diagonal_in_words(report['diagonal'])}"] if report["diagonal"] and report["rows"] else []),
         f"device   {report['device']}, on {counted(report['ranks'], 'rank')}",
         "halo     {halo_entries:,} entries a product, with partition {partition}".format_map(report),
     ]
@@ -82,7 +89,7 @@ def _readable(report: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _symmetry(found: dict[str, bool] | None) -> str:
+def _symmetry_in_words(found: dict[str, bool] | None) -> str:
     if found is None:
         return "none, since it is not square"
     if found["symmetric"]:
@@ -92,7 +99,111 @@ def _symmetry(found: dict[str, bool] | None) -> str:
     return "in the pattern only" if found["pattern"] else "none"
 
 
-def _diagonal(found: dict[str, Any]) -> str:
+def _diagonal_in_words(found: dict[str, Any]) -> str:
     signs = ", ".join(f"{found[kind]:,} {kind}" for kind in ("positive", "negative", "complex", "zero") if found[kind])
     sizes = "magnitudes {min_magnitude:.3g} to {max_magnitude:.3g}".format_map(found)
     return f"{signs}; {sizes}; dominant in {counted(found['dominant_rows'], 'row')}"
+
+
+# The measurements are collective, and each rank looks at its own rows.
+
+
+def _row_lengths(A: Matrix, own: Any) -> dict[str, Any]:
+    """`own` is `A.local_rows()`, here and below."""
+    lengths = np.diff(own.indptr)
+    ends = [int(lengths.min()), int(lengths.max())] if lengths.size else []
+    ends = [end for pair in A.ctx.comm.allgather(ends) for end in pair] or [0]
+    return {"min": min(ends), "mean": A.nnz / max(1, A.shape[0]), "max": max(ends)}
+
+
+def _symmetry(A: Matrix, own: Any) -> dict[str, bool] | None:
+    """Compare each row with its column. They count as equal if they differ by rounding, against their own size."""
+    if A.shape[0] != A.shape[1]:
+        return None
+    comm, transpose = A.ctx.comm, A.transpose(format="csr")
+    with comm.collective_errors():
+        mirror = transpose.local_rows()
+        del transpose
+        same_pattern = np.array_equal(own.indptr, mirror.indptr) and np.array_equal(own.indices, mirror.indices)
+        tolerance = _ROUNDING * float(np.finfo(A.dtype).eps)
+        own, mirror = (S.astype(np.promote_types(A.dtype, np.float64)) / 4 for S in (own, mirror))  # no overflow
+        allowed = _row_sums(tolerance * own) + _row_sums(tolerance * mirror)
+
+        def equals(other: Any) -> bool:
+            return bool((_row_sums(own - other) <= allowed).all())
+
+        symmetric = equals(mirror)
+        found = {
+            "symmetric": symmetric,
+            "hermitian": equals(mirror.conj()) if A.dtype.kind == "c" else symmetric,
+            "skew_symmetric": equals(-mirror),
+            "pattern": same_pattern,
+        }
+    return {kind: not comm.sum(not holds) for kind, holds in found.items()}
+
+
+def _diagonal(A: Matrix, own: Any) -> dict[str, Any] | None:
+    """Count the diagonal's entries by sign, and the rows that it dominates. A missing entry is a zero."""
+    if A.shape[0] != A.shape[1]:
+        return None
+    comm = A.ctx.comm
+    with comm.collective_errors(), np.errstate(over="ignore"):
+        entries = own.astype(np.promote_types(A.dtype, np.float64)).tocoo()
+        on_it = entries.col == A.row_desc.owned[entries.row]
+        values = np.zeros(own.shape[0], entries.dtype)
+        values[entries.row[on_it]] = entries.data[on_it]
+        sizes, rest = abs(values), np.bincount(entries.row[~on_it], abs(entries.data[~on_it]), values.size)
+        kinds = {
+            "positive": (values.real > 0) & (values.imag == 0),
+            "negative": (values.real < 0) & (values.imag == 0),
+            "zero": values == 0,
+            "complex": values.imag != 0,
+            "dominant_rows": (sizes > 0) & (sizes >= rest * (1 - _ROUNDING * float(np.finfo(A.dtype).eps))),
+        }
+    return {
+        **{kind: comm.sum(int(found.sum())) for kind, found in kinds.items()},
+        "min_magnitude": -comm.max(-float(sizes.min(initial=np.inf))) if A.shape[0] else 0.0,
+        "max_magnitude": comm.max(float(sizes.max(initial=0))),
+    }
+
+
+def _storage(A: Matrix) -> dict[str, Any]:
+    """Return the values and bytes that each format would store on all ranks. `A` is in CSR.
+
+    A format that would be mostly padding is not built, and its bytes are those of its values alone.
+    """
+    comm, ghost, parts = A.ctx.comm, A.blocks.offdiag, {}
+    with comm.collective_errors():
+        owned = A.blocks.diag.to_csr()
+        for name, kind in formats.FORMATS.items():
+            entries = kind.allocation(owned)
+            size = entries * A.dtype.itemsize
+            is_built = entries <= max(_MOST_PADDING * owned.nnz, _ALWAYS_BUILT)
+            is_built = is_built and 8 * size < A.ctx.backend.free_memory()
+            parts[name] = entries + ghost.nnz, (kind.from_csr(owned).nbytes if is_built else size), is_built
+    return {
+        "stored_entries": {name: comm.sum(entries) for name, (entries, _, _) in parts.items()},
+        "bytes": {name: comm.sum(size + ghost.nbytes) for name, (_, size, _) in parts.items()},
+        "bytes_are_lower_bounds": [name for name, (_, _, is_built) in parts.items() if comm.sum(not is_built)],
+    }
+
+
+def _halo(A: Matrix) -> dict[str, Any]:
+    """Return what one product sends, and how evenly the entries are divided."""
+    comm, ghosts, neighbours = A.ctx.comm, A.halo.indices.size, len(A.halo.plan.receives)
+    most = comm.max(A.blocks.diag.nnz + A.blocks.offdiag.nnz)
+    return {
+        "halo_entries": comm.sum(ghosts),
+        "halo": {
+            "bytes": comm.sum(ghosts) * A.dtype.itemsize,
+            "messages": comm.sum(neighbours),
+            "max_entries": int(comm.max(ghosts)),
+            "max_neighbours": int(comm.max(neighbours)),
+        },
+        "imbalance": most * comm.size / A.nnz if A.nnz else 1.0,
+    }
+
+
+def _row_sums(S: Any) -> Any:
+    with np.errstate(over="ignore"):
+        return abs(S).sum(axis=1)

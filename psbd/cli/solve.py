@@ -12,7 +12,7 @@ from dataclasses import asdict
 from typing import Any
 
 from psbd import io
-from psbd.cli import choices, convergence, figures, interrupts, loading, outputs, progress
+from psbd.cli import arguments, choices, interrupts, plots, progress
 from psbd.cli.printing import say
 from psbd.context import Context
 from psbd.formats import FORMAT_NAMES
@@ -27,15 +27,15 @@ from psbd.vectors.vector import Vector
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    loading.declare(parser)
+    arguments.declare(parser)
     parser.add_argument("--rhs", metavar="FILE", help="b (default: the file's or the problem's own, or ones)")
-    loading.add_choice(parser, "method", "auto", *METHODS)
-    loading.add_choice(parser, "preconditioner", "auto", *PRECONDITIONERS)
-    loading.add_choice(parser, "format", *FORMAT_NAMES, "hll:HACK_SIZE")
-    loading.add_choice(parser, "transport", *TRANSPORTS)
+    arguments.add_choice(parser, "method", "auto", *METHODS)
+    arguments.add_choice(parser, "preconditioner", "auto", *PRECONDITIONERS)
+    arguments.add_choice(parser, "format", *FORMAT_NAMES, "hll:HACK_SIZE")
+    arguments.add_choice(parser, "transport", *TRANSPORTS)
     parser.add_argument("--rtol", type=float, help="stop at |b - Ax| <= RTOL |b| (default: 1e-8, or 1e-5 in single)")
     parser.add_argument("--atol", type=float, help="also stop at |b - Ax| <= ATOL (default: 0)")
-    loading.add_choice(parser, "criterion", *CRITERIA)
+    arguments.add_choice(parser, "criterion", *CRITERIA)
     parser.add_argument("--maxiter", type=int, help=f"the most iterations (default: {DEFAULT_MAXITER})")
     parser.add_argument("--output", metavar="FILE", help="write x if the solve converges; the suffix names the format")
     parser.add_argument("--plot", metavar="FILE", help="draw the convergence, as .png, .svg or .pdf")
@@ -75,7 +75,7 @@ def run(options: argparse.Namespace) -> int:
             io.write_vector(options.output, result.x)
     with ctx.comm.collective_errors():
         if options.plot is not None and ctx.rank == 0:
-            convergence.draw(options.plot, options.matrix, result)
+            plots.draw_convergence(options.plot, options.matrix, result)
 
     report = {
         "matrix": options.matrix,
@@ -119,20 +119,20 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _check_outputs(options: argparse.Namespace) -> None:
-    outputs.require_separate({"--output": options.output, "--plot": options.plot}, [options.matrix, options.rhs])
+    arguments.require_separate({"--output": options.output, "--plot": options.plot}, [options.matrix, options.rhs])
     if options.output is not None:
         io.check_output_path(options.output)
     if options.plot is not None:
-        figures.check(options.plot)
+        plots.check(options.plot)
 
 
 def _load(options: argparse.Namespace, ctx: Context) -> tuple[Matrix, Vector, str]:
     """Return A, b, and where b came from."""
-    A, b = loading.load(options, ctx, options.format, with_rhs=options.rhs is None)
+    A, b = arguments.load(options, ctx, options.format, with_rhs=options.rhs is None)
     if options.rhs is not None:
         return A, io.read_vector(options.rhs, A.row_desc, options.dtype), options.rhs
     if b is not None:
-        return A, b, "the problem's own" if loading.is_built_in(options.matrix, ctx) else "the file's own"
+        return A, b, "the problem's own" if arguments.is_built_in(options.matrix, ctx) else "the file's own"
     return A, Vector(ctx.backend.xp.ones(A.row_desc.local_size, A.dtype), A.row_desc), "all ones"
 
 

@@ -7,17 +7,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.io.cards import Cards
-from psbd.io.stored import Mirror, Stored, dense_entries, require_indices, spans
-from psbd.io.text import Text
+from psbd.io.stored import Mirror, Stored, dense_entries, require_finite, require_indices, spans
+from psbd.io.text import Lines, Text
 from psbd.matrices.assembly import Triplets
 
 # A title, a line of counts, and the type with the sizes.
 HEADER = re.compile(rb"[^\r\n]*(?:\r\n?|\n)[ \t]*\d[^\r\n]*(?:\r\n?|\n)[ \t]*[A-Za-z]{3}[ \t]+-?\d")
 
 _TYPE = re.compile("[RCIPQ][URSHZ][AE]")
-_FORMATS = re.compile(r"\((?:[^()]|\([^()]*\))*\)")
+_PARENTHESISED = re.compile(r"\((?:[^()]|\([^()]*\))*\)")
 _SYMMETRIES = {"U": "general", "R": "general", "S": "symmetric", "H": "hermitian", "Z": "skew-symmetric"}
+
+_FORMAT = re.compile(
+    r"\((?:(?P<scale>[+-]?\d)P,?)?(?P<repeat>[1-9]\d{0,3})?\(?(?:(?P<inner_scale>[+-]?\d)P,?)?(?:(?P<skip>\d)X,)?"
+    r"(?P<letter>I|F|D|G|E[SN]?)(?P<width>[1-9]\d{0,2})(?:\.(?P<decimals>\d{1,3})(?:E\d)?)?\)?\)"
+)
+_LABELLED = 72  # columns, behind which a punched card may have a label
+_BLANK_SIGN = re.compile(r"(?<=[DEde]) (?=\d)")  # old compilers wrote 1.0E 00
 
 
 def read(text: Text) -> Iterator[Stored]:
@@ -46,7 +52,7 @@ class _Parser:
         self.shape = rows, columns
         if self._symmetry != "general" and rows != columns:
             text.refuse(f"a {self._symmetry} matrix must be square, but this one is {rows} x {columns}")
-        self._formats = [*_FORMATS.findall(text.read_line()), "", "", "", ""]
+        self._formats = [*_PARENTHESISED.findall(text.read_line()), "", "", "", ""]
         self._rhs_kind, self._rhs_count, self._rhs_entries = "", 0, 0
         if self._rhs_lines:
             self._rhs_kind, sizes = self._labelled_line()
@@ -78,16 +84,16 @@ class _Parser:
             first_line = text.line
         needed_line = first_line
         if self._rhs_count:
-            needed_line += full_sets * Cards(text, format, "values").lines_for(parts * height * self._rhs_count)
+            needed_line += full_sets * _Cards(text, format, "values").lines_for(parts * height * self._rhs_count)
         while line := text.read_line():
             if text.line > last_line and line.strip():
                 text.refuse(f"the header promises nothing more, but here is {line.strip()[:60]!r}")
         if text.line <= (needed_line := min(needed_line, last_line)):
             text.refuse(f"the file ends, but its header promises right-hand sides up to line {needed_line}")
 
-    def _pattern(self, width: int, count: int) -> tuple[NDArray[Any], NDArray[Any], Cards]:
+    def _pattern(self, width: int, count: int) -> tuple[NDArray[Any], NDArray[Any], "_Cards"]:
         """Read column pointers and row indices. Return the rows and columns from 0, and where the rows stand."""
-        cards = Cards(self._text, self._formats[0], "column pointers", is_index=True)
+        cards = _Cards(self._text, self._formats[0], "column pointers", is_index=True)
         pointers = cards.read(width + 1)
         cards.refuse(pointers[:1] != 1, "the first column pointer must be 1")
         cards.refuse(np.append(False, pointers[1:] < pointers[:-1]), "the column pointers decrease")
@@ -95,13 +101,13 @@ class _Parser:
             np.append(np.zeros(width, bool), pointers[-1] != count + 1),
             f"the column pointers give {pointers[-1] - 1} entries, but the header promises {count}",
         )
-        cards = Cards(self._text, self._formats[1], "row indices", is_index=True)
+        cards = _Cards(self._text, self._formats[1], "row indices", is_index=True)
         rows = cards.read(count)
         require_indices(rows, 1, self.shape[0], "row", cards.refuse)
         return rows - 1, np.repeat(np.arange(width), np.diff(pointers)), cards
 
     def _values(self, format: str, count: int) -> NDArray[Any]:
-        cards = Cards(self._text, format, "values")
+        cards = _Cards(self._text, format, "values")
         return cards.read(2 * count).view(complex) if self.field == "C" else cards.read(count)
 
     def _labelled_line(self) -> tuple[str, str]:
@@ -114,3 +120,76 @@ class _Parser:
         if len(words) < fewest or not all(word.isdecimal() and len(word) < 19 for word in words):
             self._text.refuse(f"expected {what}, each of at most 18 digits, but found {line.strip()[:80]!r}")
         return [int(word) for word in words]
+
+
+class _Cards:
+    """A run of numbers in the fixed columns of a Fortran format, such as (1P,4E20.12).
+
+    It begins on a new line, and remembers where, so that it can name the line of any of its numbers.
+    """
+
+    def __init__(self, text: Text, format: str, what: str, is_index: bool = False) -> None:
+        found = _FORMAT.fullmatch(format.upper().replace(" ", ""))
+        if not found or (is_index and found["letter"] != "I"):
+            text.refuse(f"the {what} need a format like {'(16I5)' if is_index else '(4E20.12)'}, not {format!r}", 4)
+        self._text, self._format, self._what, self._first_line = text, format, what, text.line + 1
+        self._per_line, self._width = int(found["repeat"] or 1), int(found["width"]) + int(found["skip"] or 0)
+        self._record = np.dtype([("number", "int64" if is_index else "float64")])
+        self._implies_point = found["letter"] != "I" and int(found["decimals"] or 0) > 0
+        self._is_scaled = found["letter"] != "I" and int(found["scale"] or found["inner_scale"] or 0) != 0
+
+    def read(self, count: int) -> NDArray[Any]:
+        """Return `count` numbers. As in Fortran, the fields behind them on their last line are ignored."""
+        return np.concatenate([np.empty(0, self._record["number"]), *self._pieces(count)])
+
+    def lines_for(self, count: int) -> int:
+        """Return how many lines `count` numbers fill."""
+        return -(-count // self._per_line)
+
+    def refuse(self, faulty: NDArray[np.bool_], cause: str) -> None:
+        if faulty.any():
+            line, place = divmod(int(faulty.argmax()), self._per_line)
+            self._text.refuse(f"at number {place + 1} of the line, {cause}", self._first_line + line)
+
+    def _pieces(self, count: int) -> Iterator[NDArray[Any]]:
+        per_line = self._per_line
+        for start, stop in spans(self.lines_for(count)):
+            first_line, fields = self._text.line + 1, []
+            for done in range(start * per_line, stop * per_line, per_line):
+                if not (line := self._text.read_line()):
+                    self._text.refuse(f"the file ends after {done} {self._what}, but its header promises {count}")
+                fields += self._fields(line, min(per_line, count - done))
+            lines = Lines("\n".join(fields).encode(), self._text.name, first_line, per_line)
+            numbers = lines.parse(self._record, f"one of the {self._what}, in the format {self._format}")["number"]
+            require_finite(numbers, lines.refuse)
+            self._require_explicit(fields, numbers, lines)
+            yield numbers
+
+    def _fields(self, line: str, count: int) -> list[str]:
+        """Cut a line at its blanks if that gives the right count, since some programs miss their format's columns."""
+        line, width = _BLANK_SIGN.sub("+", line) if self._record["number"].kind == "f" else line, self._width
+        words = line.split()
+        if not line.endswith("\n") and len(line) < count * width:
+            self._text.refuse(f"the file ends in the middle of a line of {self._what}, without a line end")
+        if len(words) == count:
+            return words
+        fields = [line[start : start + width].strip() for start in range(0, count * width, width)]
+        full = self._per_line * width
+        if not all(fields) or (full != _LABELLED and line[full : full + 1].strip()):
+            self._text.refuse(
+                f"by the header, this line has {count} {self._what} in the format {self._format}, "
+                f"but it is {line.rstrip()[:100]!r}"
+            )
+        return fields
+
+    def _require_explicit(self, fields: list[str], numbers: NDArray[Any], lines: Lines) -> None:
+        """Refuse the numbers that Fortran would scale, and other readers would not."""
+        if self._implies_point and lines.text.count(".") < len(fields):
+            bare = np.array(["." not in field for field in fields]) & (numbers != 0)
+            lines.refuse(bare, f"without a decimal point, a number is ambiguous in the format {self._format}: add one")
+        if self._is_scaled and sum(map(lines.text.count, "DEde")) < len(fields):
+            bare = np.array([field.lstrip("+-").replace(".", "").isdigit() for field in fields])
+            lines.refuse(
+                bare & (numbers != 0),
+                f"without an exponent, a number is ambiguous in the format {self._format}: take out the scale factor P",
+            )

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd.backend import cpu_backend
-from psbd.io.binary import Numbers
-from psbd.io.stored import Stored, dense_entries, require_finite, spans
+from psbd.io.stored import Numbers, Stored, dense_entries, require_finite, spans
 from psbd.matrices.assembly import Triplets
 from psbd.utils.errors import InputError
 

@@ -12,8 +12,7 @@ from typing import IO, Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.io.binary import Numbers
-from psbd.io.stored import Stored, dense_entries, require_indices, spans
+from psbd.io.stored import Numbers, Stored, dense_entries, require_indices, spans
 from psbd.io.streams import Stream
 from psbd.matrices.assembly import Triplets
 from psbd.utils.errors import InputError

@@ -1,13 +1,12 @@
 """Makes distributed matrices and vectors of a file's entries."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import DTypeLike
 
 from psbd.backend import Phase, cpu_backend
 from psbd.context import Context
 from psbd.formats import CSR
-from psbd.io.compressing import compressed
+from psbd.io.sorting import compressed
 from psbd.io.source import Source, opened
 from psbd.io.streams import FilePath
 from psbd.matrices.algebra.partitions import checked_partition, partitioned
@@ -24,12 +23,43 @@ _BYTES_PER_ENTRY = 24  # the least that the host needs to sort them
 
 
 def read_matrix(
-    path: FilePath, ctx: Context, format: str = "auto", partition: str = "block", dtype: Any = None
+    path: FilePath, ctx: Context, format: str = "auto", partition: str = "block", dtype: DTypeLike | None = None
 ) -> Matrix:
-    """Read a matrix from a file in any format that psbd knows, which its content tells. Collective.
+    """Read a matrix from a file, and divide it among the ranks. Collective.
 
-    Those are Matrix Market, Harwell-Boeing, Rutherford-Boeing, PETSc binary, .npz, .npy and SuiteSparse's archives,
-    also under gzip or bzip2. The default type is float64, or complex128 for a complex file.
+    The content tells the file's format: Matrix Market, Harwell-Boeing, Rutherford-Boeing, PETSc binary, .npz, .npy or
+    one of SuiteSparse's archives, also under gzip or bzip2. Duplicates are summed, and the other triangle of a
+    symmetric file is filled in.
+
+    Parameters
+    ----------
+    path : str or os.PathLike
+        Only rank 0 opens it.
+    ctx : Context
+        The ranks and their device.
+    format : str, optional
+        The storage format, one of `psbd.formats.FORMAT_NAMES`.
+    partition : {"block", "nonzeros", "metis"}, optional
+        How the rows are divided among the ranks. The numbering stays the file's.
+    dtype : dtype_like, optional
+        float32, float64, complex64 or complex128. The default is float64, or complex128 for a complex file.
+
+    Raises
+    ------
+    InputError
+        If the file cannot be read, is damaged, holds NaN or infinity, or is too large for the memory. The message names
+        the file, the cause, and the line or byte.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import psbd
+    >>> ctx = psbd.Context()
+    >>> if ctx.rank == 0:
+    ...     np.save("A.npy", [[2.0, 0.0], [1.0, 3.0]])
+    >>> A = psbd.read_matrix("A.npy", ctx)
+    >>> A.shape, A.nnz
+    ((2, 2), 3)
     """
     _check_options(ctx, format, partition)
     with opened(path, ctx, dtype) as source:
@@ -37,17 +67,89 @@ def read_matrix(
 
 
 def read_system(
-    path: FilePath, ctx: Context, format: str = "auto", partition: str = "block", dtype: Any = None
+    path: FilePath, ctx: Context, format: str = "auto", partition: str = "block", dtype: DTypeLike | None = None
 ) -> tuple[Matrix, Vector | None]:
-    """Read a matrix as `read_matrix` does, and the first right-hand side in its file, if there is one. Collective."""
+    """Read a matrix as `read_matrix` does, and the first right-hand side in its file. Collective.
+
+    Harwell-Boeing files, PETSc binary files and SuiteSparse's archives can hold one.
+
+    Parameters
+    ----------
+    path : str or os.PathLike
+        Only rank 0 opens it.
+    ctx : Context
+        The ranks and their device.
+    format : str, optional
+        The storage format, one of `psbd.formats.FORMAT_NAMES`.
+    partition : {"block", "nonzeros", "metis"}, optional
+        How the rows are divided among the ranks. The numbering stays the file's.
+    dtype : dtype_like, optional
+        float32, float64, complex64 or complex128. The default is float64, or complex128 for a complex file.
+
+    Returns
+    -------
+    A : Matrix
+        The matrix.
+    b : Vector or None
+        The right-hand side, divided as A's rows are. None if the file has none.
+
+    Raises
+    ------
+    InputError
+        As `read_matrix` does, or if the right-hand side does not fit the matrix.
+
+    Examples
+    --------
+    A PETSc file with a right-hand side is a Mat with a Vec behind it:
+
+    >>> from pathlib import Path
+    >>> import psbd
+    >>> ctx = psbd.Context()
+    >>> A, b = psbd.gallery.problem("poisson3d:2", ctx)
+    >>> psbd.write_matrix("A.petsc", A)
+    >>> psbd.write_vector("b.petsc", b)
+    >>> if ctx.rank == 0:
+    ...     _ = Path("system.petsc").write_bytes(Path("A.petsc").read_bytes() + Path("b.petsc").read_bytes())
+    >>> A, b = psbd.read_system("system.petsc", ctx)
+    >>> A.shape, b.sum()
+    ((8, 8), 8.0)
+    """
     _check_options(ctx, format, partition)
     with opened(path, ctx, dtype) as source:
         A = _matrix(source, ctx, format, partition)
         return A, _vector(source, A.row_desc, is_rhs=True) if source.advance() else None
 
 
-def read_vector(path: FilePath, desc: Descriptor, dtype: Any = None) -> Vector:
-    """Read one column or row in any format, a plain column of numbers, or a matrix's right-hand side. Collective."""
+def read_vector(path: FilePath, desc: Descriptor, dtype: DTypeLike | None = None) -> Vector:
+    """Read a vector from a file, and divide it among the ranks. Collective.
+
+    The file holds one column or one row in any format that `read_matrix` takes, or a plain column of numbers. Of a
+    matrix with a right-hand side, the latter is read.
+
+    Parameters
+    ----------
+    path : str or os.PathLike
+        Only rank 0 opens it.
+    desc : Descriptor
+        Divides the entries.
+    dtype : dtype_like, optional
+        float32, float64, complex64 or complex128. The default is float64, or complex128 for a complex file.
+
+    Raises
+    ------
+    InputError
+        As `read_matrix` does, or if the vector has not `desc.size` entries.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import psbd
+    >>> ctx = psbd.Context()
+    >>> if ctx.rank == 0:
+    ...     np.savetxt("b.txt", [1.5, 2.5, 3.5])
+    >>> psbd.read_vector("b.txt", psbd.Descriptor.block(3, ctx)).gather(root=None)
+    array([1.5, 2.5, 3.5])
+    """
     with opened(path, checks.instance(desc, Descriptor, "desc").ctx, dtype, desc.size) as source:
         is_rhs = 1 not in source.shape and source.shape[0] == desc.size and source.advance()
         return _vector(source, desc, is_rhs)

@@ -1,12 +1,13 @@
-"""What every format's reader yields: matrices and vectors whose entries come in pieces."""
+"""What the formats' readers share: matrices and vectors whose entries come in pieces, and the checks of them."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from psbd.matrices.assembly import Triplets
+from psbd.utils.errors import InputError
 
 PIECE = 1 << 23  # bytes that are read at a time
 
@@ -70,3 +71,29 @@ class Mirror:
         )
         images = {"skew-symmetric": np.negative, "hermitian": np.conj}.get(self._symmetry, np.positive)(values[off])
         return Triplets(*map(np.concatenate, ((rows, columns[off]), (columns, rows[off]), (values, images))))
+
+
+class Numbers:
+    """Binary numbers of one type, which can say at which byte a fault lies.
+
+    They begin where a stream stands, which is `offset` bytes into its file.
+    """
+
+    def __init__(self, stream: IO[bytes], name: str, dtype: np.dtype[Any], offset: int) -> None:
+        self._stream, self._name, self._dtype = stream, name, dtype
+        self._last = self._next = offset  # where the last `read` began, and where the next one will
+
+    def read(self, count: int) -> NDArray[Any]:
+        """Return the next numbers, all finite, in this machine's byte order."""
+        data = self._stream.read(count * self._dtype.itemsize)
+        self._last, self._next = self._next, self._next + len(data)
+        if len(data) < count * self._dtype.itemsize:
+            raise InputError(f"{self._name}, byte {self._next}: the file ends before all that its header promises")
+        numbers = np.frombuffer(data, self._dtype).astype(self._dtype.newbyteorder("="))
+        require_finite(numbers, self.refuse)
+        return numbers
+
+    def refuse(self, faulty: NDArray[np.bool_], cause: str) -> None:
+        """Raise for the first number of the last `read` that is marked in `faulty`, if any is."""
+        if faulty.any():
+            raise InputError(f"{self._name}, byte {self._last + int(faulty.argmax()) * self._dtype.itemsize}: {cause}")

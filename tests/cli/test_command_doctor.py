@@ -5,22 +5,35 @@ import os
 
 import pytest
 
-from psbd.cli import doctor_devices, doctor_mpi, doctor_transports
-from psbd.cli.doctor_devices import Place
-from psbd.cli.findings import Finding
+from psbd.cli import doctor
+from psbd.cli.doctor import Place
 from psbd.halo.mpi import Staged
 from tests.cli import test_command
 from tests.support import launch
 
 command = test_command.command
 
+SOUND_LAUNCHER = "echo '<size 2>'; echo '<size 2>'"
+
 
 def by_topic(out):
     return {finding["topic"]: finding for finding in json.loads(out)["findings"]}
 
 
-def test_a_sound_job_passes(ctx, command, monkeypatch):
-    monkeypatch.setattr(doctor_mpi, "_launcher", lambda library: Finding("launcher", "ok", "tested below"))
+@pytest.fixture
+def put_launcher(tmp_path, monkeypatch):
+    """Make a shell script the first mpiexec on the path."""
+
+    def put(script):
+        (tmp_path / "mpiexec").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "mpiexec").chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+
+    return put
+
+
+def test_a_sound_job_passes(ctx, command, put_launcher):
+    put_launcher(SOUND_LAUNCHER)
     status, out, _ = command("--json", name="doctor")
     report = json.loads(out)
     assert (status, report["ok"], report["ranks"], report["device"]) == (0, True, ctx.size, ctx.device)
@@ -38,8 +51,8 @@ def test_an_exchange_that_sends_stale_numbers_is_noticed(ctx):
         def transfer(self, outgoing, incoming):
             return super().transfer(outgoing._replace(array=outgoing.array.copy()), incoming)
 
-    assert doctor_transports.try_exchange(ctx.link).status == "ok"
-    assert doctor_transports.try_exchange(Stale(ctx.comm, ctx.backend)).status == "problem"
+    assert doctor.try_exchange(ctx.link).status == "ok"
+    assert doctor.try_exchange(Stale(ctx.comm, ctx.backend)).status == "problem"
 
 
 @pytest.mark.parametrize(
@@ -51,7 +64,7 @@ def test_an_exchange_that_sends_stale_numbers_is_noticed(ctx):
     ],
 )
 def test_shared_cores_and_cards_are_noticed(places, expected):
-    findings = doctor_devices.examine_binding([Place(rank, *place) for rank, place in enumerate(places)])
+    findings = doctor.examine_binding([Place(rank, *place) for rank, place in enumerate(places)])
     assert all(words in finding.detail for finding, words in zip(findings, expected, strict=True))
 
 
@@ -59,16 +72,14 @@ def test_shared_cores_and_cards_are_noticed(places, expected):
 @pytest.mark.parametrize(
     ("script", "status", "words"),
     [
-        ("echo '<size 2>'; echo '<size 2>'", "ok", "reach each other"),
+        (SOUND_LAUNCHER, "ok", "reach each other"),
         ('shift 2; "$@"', "problem", "belongs to a different MPI"),
         ("echo not on a login node >&2; exit 1", "warning", "not on a login node"),
     ],
 )
-def test_the_launcher_on_the_path_is_tried(tmp_path, monkeypatch, script, status, words):
-    (tmp_path / "mpiexec").write_text(f"#!/bin/sh\n{script}\n")
-    (tmp_path / "mpiexec").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    finding = doctor_mpi._launcher("some MPI")
+def test_the_launcher_on_the_path_is_tried(put_launcher, script, status, words):
+    put_launcher(script)
+    finding = doctor.try_launcher("some MPI")
     assert (finding.status, words in finding.detail) == (status, True)
 
 

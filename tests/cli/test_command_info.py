@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import psbd
-from psbd.cli import pattern
+from psbd.cli import plots
 from tests.cli import test_command
 from tests.support import distributed, laplacian, random_descriptor, random_matrix
 
@@ -68,10 +68,10 @@ def test_memory_and_halo_are_those_of_the_real_matrix(ctx, info):
 
 @pytest.mark.parametrize("cells", [400, 7])
 def test_the_picture_counts_every_entry_in_its_cell(ctx, rng, monkeypatch, cells):
-    monkeypatch.setattr(pattern, "CELLS", cells)
+    monkeypatch.setattr(plots, "CELLS", cells)
     for _ in range(4):
         S, descs = random_matrix(rng, (21, 35), 90, float), [random_descriptor(ctx, n, rng) for n in (21, 35)]
-        whole, own, ghost = pattern.cell_counts(distributed(S, *descs, format="csr"))
+        whole, own, ghost = plots.cell_counts(distributed(S, *descs, format="csr"))
         rows, columns = (ctx.comm.allgather(np.array(desc.owned)) for desc in descs)
         filled = S.toarray() != 0
         by_rank = filled[np.concatenate(rows)][:, np.concatenate(columns)]

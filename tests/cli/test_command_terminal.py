@@ -74,7 +74,7 @@ from psbd import cli
 def wait(*arguments, **options):
     print("waiting", flush=True)
     MPI.COMM_WORLD.recv()
-cli.loading.load = wait
+cli.arguments.load = wait
 sys.exit(cli.main({SOLVE}))
 """
     status, text = on_a_terminal("exec " + python("-c", script, ranks=2))

@@ -6,6 +6,7 @@ import io
 import pickle
 import struct
 import tarfile
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ import scipy.io
 import scipy.sparse as sp
 
 import psbd
-from psbd.io import check_output_path, plain_lines, read_system, stored
+from psbd.io import check_output_path, matrix_market, read_system, stored
 from tests.support import DATA, collection, random_matrix, random_values, whole
 
 DENSE, RHS = np.array([[1.5, 0, 4], [-2.5, 300, 0], [0, 0, -1e-100]]), np.array([7.0, 0, -9])
@@ -344,9 +345,9 @@ def test_the_check_refuses_what_the_write_refuses(ctx, folder, name, what, messa
 
 @pytest.mark.serial
 def test_the_fast_parser_agrees_with_python_or_leaves_a_line_to_the_strict_one(ctx, saved, rng, monkeypatch):
-    monkeypatch.setattr(plain_lines, "SMALLEST", 0)
-    by_scipy, calls = plain_lines._by_scipy, []
-    monkeypatch.setattr(plain_lines, "_by_scipy", lambda *arguments: calls.append(1) or by_scipy(*arguments))
+    monkeypatch.setattr(matrix_market, "SMALLEST_FAST", 0)
+    fast_parser = mock.Mock(wraps=scipy.io.mmread)
+    monkeypatch.setattr(scipy.io, "mmread", fast_parser)
     words = ["".join(rng.choice(list("1205..eE+- \t"), rng.integers(1, 6))) for _ in range(200)]
     for word in [*words, "1e999", "1e-999", "-.5e+1", "5.", "1,5", "0x1", "2 ", "4.9e-324", "1" * 40]:
         lines = ["1 1 1"] * 7
@@ -361,7 +362,7 @@ def test_the_fast_parser_agrees_with_python_or_leaves_a_line_to_the_strict_one(c
         elif not any(sign in word.strip()[1:] for sign in "+-"):  # Fortran's 1.+100 is tested elsewhere
             with pytest.raises(psbd.InputError, match=f"line {line + 3} "):
                 dense_of(path, ctx)
-    assert len(calls) > 30
+    assert fast_parser.call_count > 30
 
 
 @pytest.mark.parametrize("row", collection("files", lambda row: "RHS" in row["exercises"] or "Vec" in row["exercises"]))

@@ -5,7 +5,7 @@ import pytest
 import scipy.io
 
 import psbd
-from psbd.io import compressing, plain_lines, stored, text
+from psbd.io import matrix_market, sorting, stored, text
 from tests.support import DATA, assert_same_matrix, collection, random_matrix, random_triplets, random_values, whole
 
 BANNER = "%%MatrixMarket matrix coordinate real general\n"
@@ -16,7 +16,7 @@ PLAIN = BANNER + "2 2 3\n1 1 1.5\n2 1 -2.5\n2 2 300\n"
 def saved(ctx, folder, request, monkeypatch):
     monkeypatch.setattr(stored, "PIECE", request.param)
     if request.param == 40:
-        monkeypatch.setattr(plain_lines, "SMALLEST", 0)
+        monkeypatch.setattr(matrix_market, "SMALLEST_FAST", 0)
 
     def save(content, name="a.mtx"):
         if ctx.rank == 0:
@@ -41,7 +41,7 @@ def test_what_is_written_reads_back_exactly_here_and_in_scipy(ctx, folder, dtype
 
 @pytest.mark.parametrize("order", ["random", "by rows", "by columns"])
 def test_many_entries_are_sorted_in_bands(ctx, folder, order, rng, monkeypatch):
-    monkeypatch.setattr(compressing, "BAND", 4)
+    monkeypatch.setattr(sorting, "BAND", 4)
     for case, shape in enumerate([(1, 300), (7, 5), (64, 64), (65, 40), (3000, 9), (200, 2000)]):
         rows, columns, values = random_triplets(rng, shape, 900, float)
         rows = np.where(rng.random(900) < 0.5, rows, rows // 10) if case % 2 else rows  # uneven bands

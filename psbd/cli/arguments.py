@@ -1,14 +1,16 @@
-"""The arguments that all commands share, and the matrix that they name."""
+"""The arguments that all commands share, the matrix that they name, and the paths that they may write to."""
 
 import argparse
 import os.path
 import re
+from collections.abc import Iterable, Mapping
 
 from psbd import gallery, io
 from psbd.context import DEVICES, Context
 from psbd.matrices.algebra.partitions import PARTITIONS
 from psbd.matrices.matrix import Matrix
 from psbd.utils.dtypes import SCALAR_TYPES
+from psbd.utils.errors import InputError
 from psbd.vectors.vector import Vector
 
 
@@ -39,11 +41,25 @@ def load(options: argparse.Namespace, ctx: Context, format: str, with_rhs: bool 
     name = options.matrix
     if is_built_in(name, ctx):
         return gallery.problem(name, ctx, format, options.dtype or "float64", options.partition)
-    arguments = name, ctx, format, options.partition, options.dtype
-    return io.read_system(*arguments) if with_rhs else (io.read_matrix(*arguments), None)
+    request = name, ctx, format, options.partition, options.dtype
+    return io.read_system(*request) if with_rhs else (io.read_matrix(*request), None)
 
 
 def is_built_in(name: str, ctx: Context) -> bool:
     """Whether a name is meant as a built-in problem. A file of that name goes first. Collective."""
     looks_so = name.partition(":")[0] in gallery.PROBLEMS or re.fullmatch(r"\w+:\d+", name)
     return ctx.comm.broadcast(bool(looks_so) and not os.path.isfile(name))  # noqa: PTH113 (it never raises)
+
+
+def require_separate(outputs: Mapping[str, str | None], inputs: Iterable[str | None]) -> None:
+    """Keep a command from writing over its inputs, or twice to one file.
+
+    `outputs` holds each argument's name and its path. None stands for a file that was not asked for.
+    """
+    taken = {path: f"the input file {path}" for path in inputs if path is not None}
+    for argument, output in outputs.items():
+        if output is not None:
+            for path, what in taken.items():
+                if os.path.realpath(path) == os.path.realpath(output):
+                    raise InputError(f"{argument} would overwrite {what}")
+            taken[output] = f"the file of {argument}"
