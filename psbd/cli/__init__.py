@@ -80,7 +80,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 def _run_without_job(argv: Sequence[str] | None, error: InputError) -> int:
     """The launcher's processes cannot reach each other. Only `doctor` has more to say than the error."""
     rank, options = Launcher.current().rank, None
-    with suppress(InputError):
+    with suppress(InputError):  # a fault in the arguments is the lesser one
         options = _parse(argv)
     if options and "run_without_job" in options:
         status: int = options.run_without_job(options, error)

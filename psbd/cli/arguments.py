@@ -36,13 +36,16 @@ def add_choice(parser: argparse.ArgumentParser, option: str, default: str, *othe
     parser.add_argument(f"--{option}", default=default, help=f"{', '.join([default, *others])} (default: {default})")
 
 
-def load(options: argparse.Namespace, ctx: Context, format: str, with_rhs: bool = True) -> tuple[Matrix, Vector | None]:
+def load(
+    options: argparse.Namespace, ctx: Context, format: str, *, with_rhs: bool = True
+) -> tuple[Matrix, Vector | None]:
     """Return the matrix and its own right-hand side, if it has one. A file's is read only `with_rhs`."""
     name = options.matrix
     if is_built_in(name, ctx):
         return gallery.problem(name, ctx, format, options.dtype or "float64", options.partition)
-    request = name, ctx, format, options.partition, options.dtype
-    return io.read_system(*request) if with_rhs else (io.read_matrix(*request), None)
+    if with_rhs:
+        return io.read_system(name, ctx, format, options.partition, options.dtype)
+    return io.read_matrix(name, ctx, format, options.partition, options.dtype), None
 
 
 def is_built_in(name: str, ctx: Context) -> bool:

@@ -24,12 +24,14 @@ def parse(text: str, table: Table, what: str) -> Any:
     table = {"auto": Auto, **table}
     name, colon, rest = text.partition(":")
     kind, settings = table[checks.known_name(name, table, what)], {}
+    given = re.split(r",(?=[^,]*=)", rest) if colon else []  # other commas are a tuple's
     try:
-        for setting in re.split(r",(?=[^,]*=)", rest) if colon else ():  # other commas are a tuple's
+        for setting in given:
             option, equals, value = (part.strip() for part in setting.partition("="))
             if not equals:
                 raise InputError(f"{setting!r} is not of the form OPTION=VALUE; {_offer(kind())}")
-            if (option := option.replace("-", "_")) in settings:
+            option = option.replace("-", "_")
+            if option in settings:
                 raise InputError(f"option {option!r} is given twice")
             settings[option] = value
         return _changed(kind(), settings, table)
@@ -39,7 +41,8 @@ def parse(text: str, table: Table, what: str) -> Any:
 
 def spelled(choice: Any) -> str:
     """Return the text that `parse` reads as this object, with all its options."""
-    return ":".join(filter(None, (_name(choice), ",".join(_settings(choice)))))
+    settings = ",".join(_settings(choice))
+    return f"{_name(choice)}:{settings}" if settings else _name(choice)
 
 
 def listing(table: Table) -> list[str]:
@@ -83,7 +86,9 @@ def _value(text: str, hint: Any, table: Table) -> Any:
         return _WORDS[hint][text.lower()]
     if hint is int:
         return int(float(text)) if "e" in text.lower() and float(text).is_integer() else int(text)
-    return hint(text) if hint in (float, str) else _subclasses(hint, table)[text]()
+    if hint in (float, str):
+        return hint(text)
+    return _subclasses(hint, table)[text]()
 
 
 def _wanted(hint: Any, table: Table) -> str:

@@ -50,7 +50,10 @@ def run(options: argparse.Namespace) -> int:
     if options.rhs_output is not None and b is None:
         raise InputError(f"{options.matrix} holds no right-hand side for --rhs-output")
     with interrupts.cleaning_up():
-        (io.write_matrix if size is None else io.write_vector)(options.output, content)
+        if size is None:
+            io.write_matrix(options.output, content)
+        else:
+            io.write_vector(options.output, content)
         if options.rhs_output is not None and b is not None:
             io.write_vector(options.rhs_output, b)
 

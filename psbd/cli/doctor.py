@@ -15,9 +15,8 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib import import_module
-from itertools import groupby
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -34,6 +33,7 @@ _MOST_PLACES = 16  # that are printed
 
 _TRIAL = "from mpi4py import MPI; print(f'<size {MPI.COMM_WORLD.allreduce(1)}>')"
 _TRIAL_SECONDS = 30
+_MOST_WORDS = 30  # that are quoted from a launcher's complaint
 
 _INSTALL = "`pip install 'cupy-cuda12x[ctk]'` or `pip install 'cupy-cuda13x[ctk]'`, for the version in nvidia-smi"
 
@@ -63,11 +63,11 @@ def run(options: argparse.Namespace) -> int:
         checks.known_name(options.device, DEVICES, "device")
         checks.known_name(options.transport, TRANSPORTS, "transport")
     comm.same((options.device, options.transport), "device and transport")
-    report = _Report(options.json, comm.rank)
+    report = _Report(as_json=options.json, rank=comm.rank)
     packages = max(comm.allgather(_packages()), key=lambda finding: finding.status == "problem")
     report.add(packages)
     if packages.status == "problem":
-        return report.close(comm.size, None, None, [])
+        return report.close(comm.size)
     for finding in examine_mpi(comm):
         report.add(finding)
     ctx, finding = open_device(options.device)
@@ -75,21 +75,23 @@ def run(options: argparse.Namespace) -> int:
     places = Place.of_all(ctx)
     for finding in examine_binding(places):
         report.add(finding)
-    for line in [*places[:_MOST_PLACES], *["..."] * (len(places) > _MOST_PLACES)]:
-        report.line("", "", str(line))
+    for place in places[:_MOST_PLACES]:
+        report.line("", "", str(place))
+    if len(places) > _MOST_PLACES:
+        report.line("", "", "...")
     for finding in examine_transports(ctx, options.transport):
         report.add(finding)
     transport = open_transport("auto", comm, ctx.backend).name if options.transport == "auto" else options.transport
-    return report.close(comm.size, ctx.device, transport, [place._asdict() for place in places])
+    return report.close(comm.size, ctx.device, transport, places)
 
 
 def run_without_job(options: argparse.Namespace, error: InputError) -> int:
     """Report why the processes could not form a job. Not collective."""
     launch = Launcher.current()
-    report = _Report(options.json, launch.rank)
+    report = _Report(as_json=options.json, rank=launch.rank)
     cause, _, remedy = str(error).partition(". ")
     report.add(Finding("mpi", "problem", cause, remedy))
-    return report.close(launch.size, None, None, [])
+    return report.close(launch.size)
 
 
 def _packages() -> Finding:
@@ -119,7 +121,9 @@ class _Report:
         if self._prints and not self._as_json:
             say(f"{topic:<10}{status:<9}{text}")
 
-    def close(self, ranks: int, device: str | None, transport: str | None, binding: list[dict[str, Any]]) -> int:
+    def close(
+        self, ranks: int, device: str | None = None, transport: str | None = None, places: Sequence["Place"] = ()
+    ) -> int:
         """Print the verdict, and return the exit status."""
         statuses = [finding.status for finding in self._findings]
         problems, warnings = statuses.count("problem"), statuses.count("warning")
@@ -129,6 +133,7 @@ class _Report:
         self.line("result", "problem" if problems else "ok", verdict)
         if self._prints and self._as_json:
             findings = [finding._asdict() for finding in self._findings]
+            binding = [place._asdict() for place in places]
             summary = {"ok": not problems, "ranks": ranks, "device": device, "transport": transport}
             say(json.dumps({**summary, "binding": binding, "findings": findings}))
         return 1 if problems else 0
@@ -178,7 +183,9 @@ def try_launcher(library: str) -> Finding:
         remedy += ". Or make mpi4py load the launcher's MPI: run `pip uninstall mpich` if pip installed one"
         return Finding("launcher", "problem", f"{launcher} belongs to a different MPI than {library}", remedy)
     words = [word for word in (trial.stderr or trial.stdout).split() if word.strip("-=")]
-    cause = " ".join(words[:30]) + " ..." * (len(words) > 30) or f"exit status {trial.returncode}"
+    if len(words) > _MOST_WORDS:
+        words[_MOST_WORDS:] = ["..."]
+    cause = " ".join(words) if words else f"exit status {trial.returncode}"
     remedy = f"run `mpiexec -n 2 psbd doctor` for the whole message. If the launcher is another MPI's, {remedy}"
     # A sound launcher refuses too: on a login node, for root, or on one core.
     return Finding("launcher", "warning", f"{launcher} does not start 2 ranks: {cause}", remedy)
@@ -199,7 +206,12 @@ class Place(NamedTuple):
         return ctx.comm.allgather(cls(ctx.rank, socket.gethostname(), sorted(os.sched_getaffinity(0)), gpu))
 
     def __str__(self) -> str:
-        runs = ([core for _, core in run] for _, run in groupby(enumerate(self.cores), lambda pair: pair[1] - pair[0]))
+        runs: list[list[int]] = []  # of consecutive cores
+        for core in self.cores:
+            if runs and core == runs[-1][-1] + 1:
+                runs[-1].append(core)
+            else:
+                runs.append([core])
         cores = ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
         return f"rank {self.rank} on {self.host}, cores {cores}" + (f", GPU {self.gpu}" if self.gpu else "")
 
@@ -214,7 +226,8 @@ def open_device(device: str) -> tuple[Context, Finding]:
     except InputError as error:
         obstacles = cpu.comm.allgather(_obstacle(error))
         rank, (cause, remedy) = next((rank, found) for rank, found in enumerate(obstacles) if found)
-        cause += f" on rank {rank}" * (len(set(obstacles)) > 1)
+        if len(set(obstacles)) > 1:
+            cause += f" on rank {rank}"
         if device == "cuda":
             return cpu, Finding("gpu", "problem", cause, remedy)
         return cpu, Finding("gpu", "warning", f"{cause}, so psbd computes on the CPU", remedy)
@@ -228,23 +241,32 @@ def open_device(device: str) -> tuple[Context, Finding]:
     return ctx, Finding("gpu", "ok", detail)
 
 
-def examine_binding(places: Sequence[Place]) -> Iterator[Finding]:
+def examine_binding(places: Sequence[Place]) -> list[Finding]:
     """Look for ranks that must take turns on a core or on a GPU."""
+    warnings = [finding for finding in (_shared_cores(places), _shared_gpu(places)) if finding]
+    if warnings:
+        return warnings
+    resources = "a core and a GPU" if any(place.gpu for place in places) else "a core"
+    return [Finding("binding", "ok", f"there is {resources} for each rank")]
+
+
+def _shared_cores(places: Sequence[Place]) -> Finding | None:
     masks = Counter((place.host, frozenset(place.cores)) for place in places)
-    is_crowded = False
     for host, cores in masks:
         ranks = sum(count for (other, within), count in masks.items() if other == host and within <= cores)
-        if is_crowded := ranks > len(cores):
+        if ranks > len(cores):
             remedy = "start fewer ranks on a node, or give each its own core with `mpiexec --bind-to core`"
-            yield Finding("binding", "warning", f"{ranks} ranks share {counted(len(cores), 'core')} on {host}", remedy)
-            break
+            return Finding("binding", "warning", f"{ranks} ranks share {counted(len(cores), 'core')} on {host}", remedy)
+    return None
+
+
+def _shared_gpu(places: Sequence[Place]) -> Finding | None:
     cards = Counter((place.host, place.gpu) for place in places if place.gpu)
-    if shared := [(card, ranks) for card, ranks in cards.most_common(1) if ranks > 1]:
-        (((host, gpu), ranks),) = shared
-        remedy = "start one rank for each GPU of a node, and check that CUDA_VISIBLE_DEVICES does not hide any"
-        yield Finding("binding", "warning", f"{ranks} ranks share GPU {gpu} on {host}, which is slow", remedy)
-    elif not is_crowded:
-        yield Finding("binding", "ok", "there is a core" + " and a GPU" * bool(cards) + " for each rank")
+    for (host, gpu), ranks in cards.most_common(1):
+        if ranks > 1:
+            remedy = "start one rank for each GPU of a node, and check that CUDA_VISIBLE_DEVICES does not hide any"
+            return Finding("binding", "warning", f"{ranks} ranks share GPU {gpu} on {host}, which is slow", remedy)
+    return None
 
 
 def _obstacle(error: BaseException) -> tuple[str, str] | None:

@@ -64,12 +64,17 @@ def run(options: argparse.Namespace) -> int:
 
 def _readable(report: dict[str, Any]) -> str:
     halo = report["halo"]
+    matrix = "{matrix}: {rows:,} x {columns:,}, {nonzeros:,} nonzeros, {dtype}".format_map(report)
+    if report["has_rhs"]:
+        matrix += ", with a right-hand side"
     lines = [
-        "matrix   {matrix}: {rows:,} x {columns:,}, {nonzeros:,} nonzeros, {dtype}".format_map(report)
-        + ", with a right-hand side" * report["has_rhs"],
+        f"matrix   {matrix}",
         "rows     {min:,} to {max:,} entries, {mean:.1f} on average".format_map(report["row_lengths"]),
         f"symmetry {_symmetry_in_words(report['symmetry'])}",
-        *([f"diagonal {_diagonal_in_words(report['diagonal'])}"] if report["diagonal"] and report["rows"] else []),
+    ]
+    if report["diagonal"] and report["rows"]:
+        lines.append(f"diagonal {_diagonal_in_words(report['diagonal'])}")
+    lines += [
         f"device   {report['device']}, on {counted(report['ranks'], 'rank')}",
         "halo     {halo_entries:,} entries a product, with partition {partition}".format_map(report),
     ]
@@ -84,7 +89,9 @@ def _readable(report: dict[str, Any]) -> str:
         lines.append(f"plot     written to {report['plot']}")
     lines += ["", f"{'format':<12}{'values a nonzero':>18}{'memory':>18}"]
     for name, entries in report["stored_entries"].items():
-        memory = "over " * (name in report["bytes_are_lower_bounds"]) + byte_size(report["bytes"][name])
+        memory = byte_size(report["bytes"][name])
+        if name in report["bytes_are_lower_bounds"]:
+            memory = f"over {memory}"
         lines.append(f"{name:<12}{entries / max(1, report['nonzeros']):>18,.2f}{memory:>18}")
     return "\n".join(lines)
 
@@ -94,8 +101,10 @@ def _symmetry_in_words(found: dict[str, bool] | None) -> str:
         return "none, since it is not square"
     if found["symmetric"]:
         return "symmetric" if found["hermitian"] else "complex symmetric, not Hermitian"
-    if found["hermitian"] or found["skew_symmetric"]:
-        return "Hermitian" if found["hermitian"] else "skew-symmetric"
+    if found["hermitian"]:
+        return "Hermitian"
+    if found["skew_symmetric"]:
+        return "skew-symmetric"
     return "in the pattern only" if found["pattern"] else "none"
 
 

@@ -17,7 +17,7 @@ def say(text: str, stream: TextIO | None = None) -> None:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * (number != 1)
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def byte_size(size: float) -> str:
@@ -25,4 +25,4 @@ def byte_size(size: float) -> str:
         if size < 1024 or unit == "TiB":
             break
         size /= 1024
-    return f"{size:,.{int(unit != 'B')}f} {unit}"
+    return f"{size:,.0f} B" if unit == "B" else f"{size:,.1f} {unit}"

@@ -61,7 +61,8 @@ def run(options: argparse.Namespace) -> int:
             _check_outputs(options)
 
     wants_progress = False if options.json and options.progress is None else options.progress
-    with progress.shown(ctx, wants_progress) as display, ctx.profile() if options.profile else nullcontext() as profile:
+    profiling = ctx.profile() if options.profile else nullcontext()
+    with progress.shown(ctx, wants_progress) as display, profiling as profile:
         display.show("loading")
         began = time.perf_counter()
         A, b, rhs = _load(options, ctx)
@@ -103,7 +104,7 @@ def run(options: argparse.Namespace) -> int:
         "error": result.error,
         "message": result.message,
         "attempts": [asdict(attempt) for attempt in result.attempts],
-        "hierarchy": result.hierarchy and asdict(result.hierarchy),
+        "hierarchy": asdict(result.hierarchy) if result.hierarchy else None,
         "load_seconds": load_seconds,
         "setup_seconds": result.setup_seconds,
         "solve_seconds": result.solve_seconds,
@@ -111,10 +112,13 @@ def run(options: argparse.Namespace) -> int:
         "plot": options.plot,
         "profile": profile.phases if profile else None,
     }
-    if ctx.rank == 0:
-        say(json.dumps(report) if options.json else _readable(report, result.attempts, options))
-        for table in filter(None, () if options.json else (result.hierarchy, profile)):
-            say(f"\n{table}")
+    if ctx.rank == 0 and options.json:
+        say(json.dumps(report))
+    elif ctx.rank == 0:
+        say(_readable(report, result.attempts, options))
+        for table in (result.hierarchy, profile):
+            if table:
+                say(f"\n{table}")
     return 0 if result.converged else 1
 
 
@@ -137,21 +141,22 @@ def _load(options: argparse.Namespace, ctx: Context) -> tuple[Matrix, Vector, st
 
 
 def _readable(report: dict[str, Any], attempts: Sequence[Attempt], options: argparse.Namespace) -> str:
+    ranks = "1 rank" if report["ranks"] == 1 else f"{report['ranks']} ranks"
     lines = [
-        "matrix   {matrix}: {rows:,} rows, {nonzeros:,} nonzeros, {dtype}, format {format}",
-        "b        {rhs}",
-        "device   {device} ({device_name}), {ranks} rank" + "s" * (report["ranks"] > 1),
-        "halo     partition {partition}, transport {transport}",
-        "method   {method}, preconditioner {preconditioner}, rtol {rtol:g}",
-        "time     load {load_seconds:.3f} s, set-up {setup_seconds:.3f} s, solve {solve_seconds:.3f} s",
-        "result   {message}",
+        "matrix   {matrix}: {rows:,} rows, {nonzeros:,} nonzeros, {dtype}, format {format}".format_map(report),
+        f"b        {report['rhs']}",
+        f"device   {report['device']} ({report['device_name']}), {ranks}",
+        "halo     partition {partition}, transport {transport}".format_map(report),
+        "method   {method}, preconditioner {preconditioner}, rtol {rtol:g}".format_map(report),
     ]
+    if len(attempts) > 1:
+        lines += [f"tried    {attempt}" for attempt in attempts]
+    elif ":" in options.method or ":" in options.preconditioner:
+        lines.append(f"options  {attempts[0].options}")
+    times = "load {load_seconds:.3f} s, set-up {setup_seconds:.3f} s, solve {solve_seconds:.3f} s".format_map(report)
+    lines += [f"time     {times}", f"result   {report['message']}"]
     if options.output is not None:
-        lines.append("x        " + ("written to {output}" if report["converged"] else "not written"))
+        lines.append(f"x        written to {options.output}" if report["converged"] else "x        not written")
     if options.plot is not None:
-        lines.append("plot     written to {plot}")
-    tried = [f"tried    {attempt}" for attempt in attempts if len(attempts) > 1]
-    if not tried and ":" in options.method + options.preconditioner:
-        tried = [f"options  {attempts[0].options}"]
-    lines = [line.format_map(report) for line in lines]
-    return "\n".join([*lines[:5], *tried, *lines[5:]])
+        lines.append(f"plot     written to {options.plot}")
+    return "\n".join(lines)

@@ -40,7 +40,8 @@ class _Parser:
         self._text = text
         self.rhs: Triplets | None = None
         text.read_line()
-        self._rhs_lines = [*self._sizes(text.read_line(), 4, "the numbers of lines"), 0][4]
+        line_counts = self._sizes(text.read_line(), 4, "the numbers of lines")
+        self._rhs_lines = line_counts[4] if len(line_counts) > 4 else 0  # Rutherford-Boeing has no such count
         kind, sizes = self._labelled_line()
         if not _TYPE.fullmatch(kind):
             text.refuse(f"unknown matrix type {kind!r}: expected one like RUA, RSA, CHA or PSA")
@@ -56,7 +57,8 @@ class _Parser:
         self._rhs_kind, self._rhs_count, self._rhs_entries = "", 0, 0
         if self._rhs_lines:
             self._rhs_kind, sizes = self._labelled_line()
-            self._rhs_count, self._rhs_entries = [*self._sizes(sizes, 1, "the number of right-hand sides"), 0][:2]
+            self._rhs_count, *entries = self._sizes(sizes, 1, "the number of right-hand sides")
+            self._rhs_entries = entries[0] if entries else 0
             if self._rhs_kind[:1] not in ("F", "M"):
                 text.refuse(f"unknown type {self._rhs_kind!r} of the right-hand sides: it begins with F or M")
 
@@ -71,9 +73,10 @@ class _Parser:
 
     def _read_rest(self) -> None:
         """Real files overstate their lines of right-hand sides. So that count is only an upper bound."""
-        text, height, parts = self._text, self.shape[0], 1 + (self.field == "C")
+        text, height = self._text, self.shape[0]
+        parts = 2 if self.field == "C" else 1
         last_line, first_line = text.line + self._rhs_lines, text.line
-        format = next((format for format in self._formats[3:1:-1] if format), "")
+        format = self._formats[3] or self._formats[2]  # that of the right-hand sides, or else that of the values
         full_sets = sum(letter in self._rhs_kind for letter in "FGX")  # right-hand sides, guesses and solutions
         if self._rhs_count and self._rhs_kind[0] == "F":
             self.rhs = dense_entries(self._values(format, height), 0, (height, 1))
@@ -88,7 +91,8 @@ class _Parser:
         while line := text.read_line():
             if text.line > last_line and line.strip():
                 text.refuse(f"the header promises nothing more, but here is {line.strip()[:60]!r}")
-        if text.line <= (needed_line := min(needed_line, last_line)):
+        needed_line = min(needed_line, last_line)
+        if text.line <= needed_line:
             text.refuse(f"the file ends, but its header promises right-hand sides up to line {needed_line}")
 
     def _pattern(self, width: int, count: int) -> tuple[NDArray[Any], NDArray[Any], "_Cards"]:
@@ -96,7 +100,7 @@ class _Parser:
         cards = _Cards(self._text, self._formats[0], "column pointers", is_index=True)
         pointers = cards.read(width + 1)
         cards.refuse(pointers[:1] != 1, "the first column pointer must be 1")
-        cards.refuse(np.append(False, pointers[1:] < pointers[:-1]), "the column pointers decrease")
+        cards.refuse(np.concatenate(([False], pointers[1:] < pointers[:-1])), "the column pointers decrease")
         cards.refuse(
             np.append(np.zeros(width, bool), pointers[-1] != count + 1),
             f"the column pointers give {pointers[-1] - 1} entries, but the header promises {count}",
@@ -128,7 +132,7 @@ class _Cards:
     It begins on a new line, and remembers where, so that it can name the line of any of its numbers.
     """
 
-    def __init__(self, text: Text, format: str, what: str, is_index: bool = False) -> None:
+    def __init__(self, text: Text, format: str, what: str, *, is_index: bool = False) -> None:
         found = _FORMAT.fullmatch(format.upper().replace(" ", ""))
         if not found or (is_index and found["letter"] != "I"):
             text.refuse(f"the {what} need a format like {'(16I5)' if is_index else '(4E20.12)'}, not {format!r}", 4)
@@ -167,8 +171,9 @@ class _Cards:
 
     def _fields(self, line: str, count: int) -> list[str]:
         """Cut a line at its blanks if that gives the right count, since some programs miss their format's columns."""
-        line, width = _BLANK_SIGN.sub("+", line) if self._record["number"].kind == "f" else line, self._width
-        words = line.split()
+        if self._record["number"].kind == "f":
+            line = _BLANK_SIGN.sub("+", line)
+        words, width = line.split(), self._width
         if not line.endswith("\n") and len(line) < count * width:
             self._text.refuse(f"the file ends in the middle of a line of {self._what}, without a line end")
         if len(words) == count:

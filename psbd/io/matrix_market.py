@@ -91,7 +91,9 @@ class _Parser:
     def __init__(self, text: Text) -> None:
         self._text = text
         kind, self.layout, self.field, self._symmetry = self._read_banner()
-        self._index_names = ("row", "column")[: 1 + (kind == "matrix")] if self.layout == "coordinate" else ()
+        self._index_names: tuple[str, ...] = ()
+        if self.layout == "coordinate":
+            self._index_names = ("row", "column") if kind == "matrix" else ("row",)
         self._value_names = {"pattern": (), "complex": ("real", "imaginary")}.get(self.field, ("value",))
         self.shape, self.count = self._read_sizes(kind)
 
@@ -126,10 +128,10 @@ class _Parser:
         return words[1:5]
 
     def _read_sizes(self, kind: str) -> tuple[tuple[int, int], int]:
-        while not (words := (line := self._text.read_line()).partition("%")[0].split()) and line:
-            if line.startswith(_LAST_LINE):
-                self._text.promised_last_line = line.removeprefix(_LAST_LINE).strip()
-        names = ["rows", *["columns"] * (kind == "matrix"), *["entries"] * (self.layout == "coordinate")]
+        line, words = self._size_line()
+        names = ["rows", "columns"] if kind == "matrix" else ["rows"]
+        if self.layout == "coordinate":
+            names.append("entries")
         if len(words) != len(names) or not all(word.isdecimal() for word in words):
             self._text.refuse(f"expected the numbers of {', '.join(names)}, but found {line.strip()[:60]!r}")
         if max(map(len, words)) > 18:
@@ -140,8 +142,21 @@ class _Parser:
             return (rows, columns), sizes.get("entries", rows * columns)
         if rows != columns:
             self._text.refuse(f"a {self._symmetry} matrix must be square, but this one is {rows} x {columns}")
-        side = rows - (self._symmetry == "skew-symmetric")
+        side = self._longest_column(rows)
         return (rows, columns), sizes.get("entries", side * (side + 1) // 2)
+
+    def _size_line(self) -> tuple[str, list[str]]:
+        """Return the first line that is more than a comment, and its words. Both are empty at the file's end."""
+        while line := self._text.read_line():
+            if words := line.partition("%")[0].split():
+                return line, words
+            if line.startswith(_LAST_LINE):
+                self._text.promised_last_line = line.removeprefix(_LAST_LINE).strip()
+        return "", []
+
+    def _longest_column(self, height: int) -> int:
+        """Return how many entries the first column of a triangle has. A skew-symmetric one lacks the diagonal."""
+        return height - 1 if self._symmetry == "skew-symmetric" else height
 
     def _parsed(self) -> Iterator[tuple[Lines, tuple[list[NDArray[Any]], NDArray[Any]]]]:
         pieces = self._text.pieces()
@@ -151,8 +166,10 @@ class _Parser:
         for lines, found in _parsed_fast(pieces, self.layout, len(self._value_names), self.shape):
             if found is None:
                 yield lines, self._parse(lines)
+            elif self._index_names:
+                yield lines, ([found.row, found.col], found.data)
             else:
-                yield lines, ([found.row, found.col], found.data) if self._index_names else ([], found.ravel())
+                yield lines, ([], found.ravel())
 
     def _parse(self, lines: Lines) -> tuple[list[NDArray[Any]], NDArray[Any]]:
         """Return the rows and columns from 0, if the layout has them, and the values."""
@@ -173,7 +190,7 @@ class _Parser:
         if self._symmetry == "general":
             return dense_entries(values, done, self.shape)
         kept, height = np.flatnonzero(values), self.shape[0]
-        stops = np.cumsum(np.arange(height - (self._symmetry == "skew-symmetric"), 0, -1))
+        stops = np.cumsum(np.arange(self._longest_column(height), 0, -1))
         columns = np.searchsorted(stops, done + kept, side="right")
         return Triplets(height - (stops[columns] - done - kept), columns, values[kept])
 
@@ -182,16 +199,15 @@ def _parsed_fast(
     pieces: Iterator[Lines], layout: str, reals: int, shape: tuple[int, int]
 ) -> Iterator[tuple[Lines, Any]]:
     """Yield each piece with its entries, as a COO matrix or one column. They are None unless plain and in range."""
-    scratch, indices = io.BytesIO(), 2 * (layout == "coordinate")
+    scratch = io.BytesIO()
+    indices = 2 if layout == "coordinate" else 0
     banner = f"%%MatrixMarket matrix {layout} {('pattern', 'real', 'complex')[reals]} general"
     with ThreadPoolExecutor(1) as checker:
         lines = next(pieces, None)
         while lines:
-            check = (
-                checker.submit(_is_plain, lines.encoded, indices, reals)
-                if len(lines.encoded) >= SMALLEST_FAST
-                else None
-            )
+            check = None
+            if len(lines.encoded) >= SMALLEST_FAST:
+                check = checker.submit(_is_plain, lines.encoded, indices, reals)
             following = next(pieces, None)  # while the check runs
             found = None
             if check and check.result():

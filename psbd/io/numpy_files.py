@@ -18,10 +18,18 @@ from psbd.utils.errors import InputError
 NPY_SIGNATURE, NPZ_SIGNATURES = b"\x93NUMPY", (b"PK\x03\x04", b"PK\x05\x06")
 
 _INDEX_ARRAYS = ("indices", "indptr", "row", "col", "coords", "offsets", "shape")
+_NOT_NPZ = "not a valid .npz file"
 # What NumPy, SciPy and zipfile raise for damaged input.
 _DAMAGE = (
-    *(ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RuntimeError),
-    *(SyntaxError, tokenize.TokenError, zipfile.BadZipFile),
+    ValueError,
+    TypeError,
+    LookupError,
+    ArithmeticError,
+    AttributeError,
+    RuntimeError,
+    SyntaxError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
 )
 
 
@@ -43,12 +51,16 @@ def read_npy(stream: IO[bytes], name: str) -> Iterator[Stored]:
 def read_npz(stream: IO[bytes], name: str) -> Iterator[Stored]:
     import scipy.sparse
 
-    with _refusing_damage(name, "not a valid .npz file"), zipfile.ZipFile(stream) as archive:
+    with _refusing_damage(name):
+        archive = zipfile.ZipFile(stream)
+    with archive:
         members = archive.namelist()
         if len(members) == 1 and members[0].endswith(".npy"):
-            with archive.open(members[0]) as member:
+            with _refusing_damage(name):
+                member = archive.open(members[0])
+            with member:
                 for item in read_npy(member, name):
-                    yield item._replace(pieces=_guarded(item.pieces, name))
+                    yield item._replace(pieces=_checksummed(item.pieces, name))
             return
         if "format.npy" not in members:
             raise InputError(
@@ -56,12 +68,13 @@ def read_npz(stream: IO[bytes], name: str) -> Iterator[Stored]:
                 f"but has: {', '.join(members)[:200] or 'nothing'}"
             )
         _check_members(archive, name)
+    with _refusing_damage(name):
         stream.seek(0)
         matrix = scipy.sparse.load_npz(stream)
-        if matrix.ndim > 2:
-            raise InputError(f"{name} has {matrix.ndim} dimensions, but a matrix has two")
-        shape = int(matrix.shape[0]), int(math.prod(matrix.shape[1:]))
-    yield Stored(name, shape, matrix.dtype.kind == "c", matrix.data.size, _guarded(_entries(matrix, name), name))
+    if matrix.ndim > 2:
+        raise InputError(f"{name} has {matrix.ndim} dimensions, but a matrix has two")
+    shape = int(matrix.shape[0]), int(math.prod(matrix.shape[1:]))
+    yield Stored(name, shape, matrix.dtype.kind == "c", matrix.data.size, _entries(matrix, name))
 
 
 def write_vector(file: IO[bytes], values: NDArray[Any]) -> None:
@@ -93,7 +106,9 @@ def _check_members(archive: zipfile.ZipFile, name: str) -> None:
     cpu_backend().require_memory(3 * sum(info.file_size for info in archive.infolist()), f"{name} is too large: it")
     for info in archive.infolist():
         where = f"{name}:{info.filename}"
-        with archive.open(info) as member:
+        with _refusing_damage(name):
+            member = archive.open(info)
+        with member:
             shape, _, dtype, offset = _header(member, where)
         if offset + math.prod(shape) * dtype.itemsize != info.file_size:
             raise InputError(f"{where} has {info.file_size} bytes, but its header promises {dtype} of shape {shape}")
@@ -103,11 +118,13 @@ def _check_members(archive: zipfile.ZipFile, name: str) -> None:
 
 
 def _entries(matrix: Any, name: str) -> Iterator[Triplets]:
-    if hasattr(matrix, "indptr"):  # SciPy's conversions trust the indices
-        if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
-            raise InputError(f"{name}: the offsets in indptr decrease")
-        matrix.check_format(full_check=True)
-    coo = matrix.tocoo()
+    is_compressed = hasattr(matrix, "indptr")
+    if is_compressed and (matrix.indptr[1:] < matrix.indptr[:-1]).any():
+        raise InputError(f"{name}: the offsets in indptr decrease")
+    with _refusing_damage(name):
+        if is_compressed:
+            matrix.check_format(full_check=True)  # SciPy's conversions trust the indices
+        coo = matrix.tocoo()
     rows, columns = coo.coords if coo.ndim == 2 else (coo.coords[0], np.zeros_like(coo.coords[0]))
 
     def refuse(faulty: NDArray[np.bool_], cause: str) -> None:
@@ -119,16 +136,18 @@ def _entries(matrix: Any, name: str) -> Iterator[Triplets]:
         yield Triplets(rows[start:stop], columns[start:stop], coo.data[start:stop])
 
 
-def _guarded(pieces: Iterator[Triplets], name: str) -> Iterator[Triplets]:
-    with _refusing_damage(name, "not a valid .npz file"):
+def _checksummed(pieces: Iterator[Triplets], name: str) -> Iterator[Triplets]:
+    """zipfile compares a member's checksum when its end is read."""
+    try:
         yield from pieces
+    except zipfile.BadZipFile as error:
+        raise InputError(f"{name}: {_NOT_NPZ}: {error}") from None
 
 
 @contextmanager
-def _refusing_damage(name: str, verdict: str) -> Iterator[None]:
+def _refusing_damage(name: str, verdict: str = _NOT_NPZ) -> Iterator[None]:
+    """Enclose only calls of other libraries. An InputError of ours is a ValueError too, and would be reworded."""
     try:
         yield
-    except InputError:
-        raise
     except _DAMAGE as error:
         raise InputError(f"{name}: {verdict}: {error}") from None

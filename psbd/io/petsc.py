@@ -64,8 +64,10 @@ def write_matrix(file: IO[bytes], matrix: Any) -> None:
 
 def _write(file: IO[bytes], header: list[int], indices: list[NDArray[Any]], values: NDArray[Any]) -> None:
     """Write for PETSc's usual builds: double precision, and 32-bit integers where they suffice."""
-    integer, scalar = ">i4" if max(header) < 2**31 else ">i8", ">c16" if values.dtype.kind == "c" else ">f8"
-    for array, dtype in [*((array, integer) for array in (np.array(header), *indices)), (values, scalar)]:
+    integer = ">i4" if max(header) < 2**31 else ">i8"
+    scalar = ">c16" if values.dtype.kind == "c" else ">f8"
+    sections = [(array, integer) for array in (np.array(header), *indices)]
+    for array, dtype in [*sections, (values, scalar)]:
         for start, stop in spans(array.size):
             file.write(array[start:stop].astype(dtype).tobytes())
 
@@ -102,8 +104,10 @@ class _File:
             self._refuse(offset, f"the header has a negative size: {', '.join(map(str, header[1:]))}")
         start = offset + len(header) * width
         if count == _DENSE:
-            return _Object((rows, columns), rows * columns, True, start, start, start)
-        return _Object((rows, columns), count, False, start, start + rows * width, start + (rows + count) * width)
+            return _Object((rows, columns), rows * columns, is_dense=True, lengths=start, columns=start, values=start)
+        indices = start + rows * width
+        values = indices + count * width
+        return _Object((rows, columns), count, is_dense=False, lengths=start, columns=indices, values=values)
 
     def scalar_of(self, item: _Object) -> np.dtype[Any]:
         """Return the type with which the object ends at another one or, failing that, at the end of the file."""
@@ -117,7 +121,8 @@ class _File:
         return scalar
 
     def require_end(self, item: _Object, scalar: np.dtype[Any]) -> None:
-        if (end := item.end(scalar)) != self._size and self.class_at(end) not in _CLASS_IDS:
+        end = item.end(scalar)
+        if end != self._size and self.class_at(end) not in _CLASS_IDS:
             self._refuse(
                 min(end, self._size),
                 f"the header promises {item.shape[0]} x {item.shape[1]} with {item.nnz} entries, which in "

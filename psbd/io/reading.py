@@ -117,7 +117,8 @@ def read_system(
     _check_options(ctx, format, partition)
     with opened(path, ctx, dtype) as source:
         A = _matrix(source, ctx, format, partition)
-        return A, _vector(source, A.row_desc, is_rhs=True) if source.advance() else None
+        b = _vector(source, A.row_desc, is_rhs=True) if source.advance() else None
+        return A, b
 
 
 def read_vector(path: FilePath, desc: Descriptor, dtype: DTypeLike | None = None) -> Vector:
@@ -151,8 +152,10 @@ def read_vector(path: FilePath, desc: Descriptor, dtype: DTypeLike | None = None
     array([1.5, 2.5, 3.5])
     """
     with opened(path, checks.instance(desc, Descriptor, "desc").ctx, dtype, desc.size) as source:
-        is_rhs = 1 not in source.shape and source.shape[0] == desc.size and source.advance()
-        return _vector(source, desc, is_rhs)
+        is_matrix = 1 not in source.shape and source.shape[0] == desc.size
+        if is_matrix and source.advance():
+            return _vector(source, desc, is_rhs=True)
+        return _vector(source, desc, is_rhs=False)
 
 
 def _check_options(ctx: Context, format: str, partition: str) -> None:
@@ -160,7 +163,7 @@ def _check_options(ctx: Context, format: str, partition: str) -> None:
     checked_format(format, ctx)
 
 
-def _vector(source: Source, desc: Descriptor, is_rhs: bool) -> Vector:
+def _vector(source: Source, desc: Descriptor, *, is_rhs: bool) -> Vector:
     height, width = source.shape
     is_column = height == desc.size and (width == 1 or (is_rhs and width > 1))
     if not is_column and source.shape != (1, desc.size):
@@ -172,13 +175,7 @@ def _vector(source: Source, desc: Descriptor, is_rhs: bool) -> Vector:
 
 
 def _matrix(source: Source, ctx: Context, format: str, partition: str) -> Matrix:
-    try:
-        row_desc, col_desc = (Descriptor.block(size, ctx) for size in source.shape)
-        with ctx.comm.collective_errors():
-            ctx.backend.require_memory(_BYTES_PER_ROW * max(row_desc.local_size, col_desc.local_size), "it")
-    except InputError as error:
-        height, width = source.shape
-        raise InputError(f"{source.name} is {height} x {width}, which is too large: {error}") from None
+    row_desc, col_desc = _descriptors(source, ctx)
     _require_room(source, row_desc)
     with ctx.backend.phase(Phase.ASSEMBLY):
         if partition == "block":
@@ -186,6 +183,23 @@ def _matrix(source: Source, ctx: Context, format: str, partition: str) -> Matrix
         return Matrix(
             partitioned(_on_device(source.owned_entries(row_desc), ctx), row_desc, col_desc, format, partition)
         )
+
+
+def _descriptors(source: Source, ctx: Context) -> tuple[Descriptor, Descriptor]:
+    """Divide the rows and the columns into blocks, if those fit the ranks."""
+    height, width = source.shape
+    too_large = f"{source.name} is {height} x {width}, which is too large"
+    for size in source.shape:
+        largest_block = -(-size // ctx.size)
+        if largest_block > checks.LOCAL_LIMIT:
+            raise InputError(
+                f"{too_large}: {largest_block:,} indices on one rank are above the limit of {checks.LOCAL_LIMIT:,}: "
+                "use more ranks"
+            )
+    row_desc, col_desc = Descriptor.block(height, ctx), Descriptor.block(width, ctx)
+    with ctx.comm.collective_errors():
+        ctx.backend.require_memory(_BYTES_PER_ROW * max(row_desc.local_size, col_desc.local_size), f"{too_large}: it")
+    return row_desc, col_desc
 
 
 def _require_room(source: Source, desc: Descriptor) -> None:

@@ -48,13 +48,17 @@ class Source:
             for _ in self._pieces:
                 pass
             item = next(self._items, None)
-        self._pieces = item.pieces if item else iter(())
-        if header := self._ctx.comm.broadcast(item and (item.name, item.shape, item.is_complex, item.nnz)):
-            self.name, self.shape, is_complex, self.nnz = header
-            self.dtype = np.dtype(complex if is_complex else float) if self._dtype is None else self._dtype
-        return bool(header)
+        self._pieces, header = iter(()), None
+        if item is not None:
+            self._pieces, header = item.pieces, (item.name, item.shape, item.is_complex, item.nnz)
+        header = self._ctx.comm.broadcast(header)
+        if header is None:
+            return False
+        self.name, self.shape, is_complex, self.nnz = header
+        self.dtype = np.dtype(complex if is_complex else float) if self._dtype is None else self._dtype
+        return True
 
-    def owned_entries(self, desc: Descriptor, transposed: bool = False, only_first_column: bool = False) -> Triplets:
+    def owned_entries(self, desc: Descriptor, *, transposed: bool = False, only_first_column: bool = False) -> Triplets:
         """Return the entries of this rank's rows, on the host, with indices of any integer type."""
         comm = self._ctx.comm
         index = np.int32 if max(self.shape) <= checks.LOCAL_LIMIT else np.int64
@@ -66,7 +70,8 @@ class Source:
                 if piece := next(self._pieces, None):
                     indices = (piece.columns, piece.rows) if transposed else (piece.rows, piece.columns)
                     arrays = [*(array.astype(index, copy=False) for array in indices), self._converted(piece.values)]
-                    arrays = [array[indices[1] == 0] for array in arrays] if only_first_column else arrays
+                    if only_first_column:
+                        arrays = [array[indices[1] == 0] for array in arrays]
             if comm.broadcast(piece is None):
                 break
             if comm.size > 1:

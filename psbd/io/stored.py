@@ -30,11 +30,14 @@ def spans(count: int) -> Iterator[tuple[int, int]]:
     return ((start, min(start + step, count)) for start in range(0, count, step))
 
 
-def dense_entries(values: NDArray[Any], start: int, shape: tuple[int, int], by_rows: bool = False) -> Triplets:
+def dense_entries(values: NDArray[Any], start: int, shape: tuple[int, int], *, by_rows: bool = False) -> Triplets:
     """Return the nonzeros among consecutive values of a dense matrix, the first of which is at position `start`."""
     kept = np.flatnonzero(values)
-    slow, fast = np.divmod(kept + start, max(1, shape[by_rows]))
-    return Triplets(slow, fast, values[kept]) if by_rows else Triplets(fast, slow, values[kept])
+    if by_rows:
+        rows, columns = np.divmod(kept + start, max(1, shape[1]))
+    else:
+        columns, rows = np.divmod(kept + start, max(1, shape[0]))
+    return Triplets(rows, columns, values[kept])
 
 
 def require_finite(values: NDArray[Any], refuse: Refusal) -> None:
@@ -63,7 +66,8 @@ class Mirror:
         off = sides != 0
         if self._symmetry == "skew-symmetric":
             refuse(~off & (values != 0), "a skew-symmetric matrix has a zero diagonal")
-        self._triangle = self._triangle or (int(sides[off.argmax()]) if off.any() else 0)
+        if not self._triangle and off.any():
+            self._triangle = int(sides[off.argmax()])
         refuse(
             off & (sides != self._triangle),
             f"a {self._symmetry} file holds one triangle, but this one has entries on both sides of the diagonal. "

@@ -31,7 +31,8 @@ def reading(path: FilePath) -> Iterator[Stream]:
     with naming(path, "read"), ExitStack() as stack:
         file = stack.enter_context(checked_path(path).open("rb", _HEAD))
         stream: Any = file
-        if opener := COMPRESSIONS.get(_SIGNATURES.get(stream.peek()[:3], Path(path).suffix.lower())):
+        suffix = _SIGNATURES.get(stream.peek()[:3], Path(path).suffix.lower())
+        if opener := COMPRESSIONS.get(suffix):
             stream = io.BufferedReader(stack.enter_context(opener(file, "rb")), _HEAD)
         yield stream
         while opener and stream.read(_HEAD):  # the checksum is at the end

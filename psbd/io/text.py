@@ -63,7 +63,7 @@ class Text:
                     self.line + lines.count + 1,
                 )
             yield lines
-            self.line += lines.count + is_open
+            self.line += lines.count + 1 if is_open else lines.count
             earlier = (earlier + block[-_LOOK_BACK:])[-_LOOK_BACK:]
 
     def _whole_lines(self, stream: Stream) -> Iterator[bytes]:
@@ -71,10 +71,11 @@ class Text:
         rest, block = b"", bytearray(min(_FIRST_BLOCK, stored.PIECE))
         while size := stream.readinto(block):
             end = block.rfind(b"\n", 0, size) + 1
-            end = block.rfind(b"\r", end, size - 1) + 1 or end  # a last CR may be half of a CR LF
+            end = max(end, block.rfind(b"\r", end, size - 1) + 1)  # a last CR may be half of a CR LF
             if end:
                 yield _with_line_feeds(b"".join((rest, memoryview(block)[:end])))
-            rest = (b"" if end else rest) + block[end:size]
+                rest = b""
+            rest += block[end:size]
             if size == len(block) < stored.PIECE:
                 block = bytearray(stored.PIECE)
             if len(rest) > LONGEST_LINE:
@@ -118,7 +119,10 @@ class Lines:
         good, bad = 0, len(lines)  # the first faulty line is in lines[good:bad]
         while bad - good > 1:
             middle = (good + bad) // 2
-            good, bad = (good, middle) if self._load(lines[good:middle], record) is None else (middle, bad)
+            if self._load(lines[good:middle], record) is None:
+                bad = middle
+            else:
+                good = middle
         hint = ", with a decimal point and no commas" if "," in self.content(lines[good]) else ""
         self._refuse_line(good, f"expected {expected}{hint}")
 
@@ -145,7 +149,9 @@ class Lines:
 
 def _is_cut(line: bytes, earlier: bytes) -> bool:
     """Whether a last number is shorter than a fixed format gives. Decimals that end in zero show such a format."""
-    last, above = _LAST_NUMBER.fullmatch(line), earlier.splitlines()[len(earlier) == _LOOK_BACK :]
+    last, above = _LAST_NUMBER.fullmatch(line), earlier.splitlines()
+    if len(earlier) == _LOOK_BACK:
+        del above[0]  # it may lack its beginning
     numbers = [number for number in map(_FIXED_NUMBER.fullmatch, above) if number]
     is_padded = any(number["decimals"].endswith(b"0") for number in numbers)
     if not (last and is_padded and len(numbers) == len(above) > 1):
@@ -170,7 +176,7 @@ def read_column(text: Text, size: int) -> Iterator[Stored]:
             text.refuse(f"{error[0]} is a spreadsheet's error, not a number", line)
         if any(mark in lines.text for mark in '",;'):
             lines.text = "\n".join(map(_cell, lines.text.split("\n")))
-        is_complex = "j" in lines.text and _IMAGINARY.search(lines.text)
+        is_complex = "j" in lines.text and _IMAGINARY.search(lines.text) is not None
         record = np.dtype([("value", complex if is_complex else float)])
         values = lines.parse(record, "a Matrix Market banner at the top, or else one number on each line")["value"]
         lines.refuse(np.arange(done, done + values.size) >= size, f"there are more numbers than the {size} needed")

@@ -27,7 +27,8 @@ def command(ctx, capsys):
     """Run a command on all ranks, and return its status and what they all printed."""
 
     def run(*arguments, name="solve"):
-        status = main([name, *map(str, arguments), *["--device", ctx.device] * (name != "convert")])
+        device = [] if name == "convert" else ["--device", ctx.device]
+        status = main([name, *map(str, arguments), *device])
         printed = ctx.comm.allgather(capsys.readouterr())
         return status, "".join(text.out for text in printed), "".join(text.err for text in printed)
 
