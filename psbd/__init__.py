@@ -50,6 +50,7 @@ from psbd.solvers.result import Result
 from psbd.solvers.solve import solve
 from psbd.solvers.solver import Solver
 from psbd.utils.errors import ConvergenceError, InputError, PerformanceWarning
+from psbd.utils.version import __version__
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.ghosts import Halo
 from psbd.vectors.multivector import MultiVector
@@ -103,6 +104,7 @@ __all__ = [
     "Vector",
     "VectorBuilder",
     "Workspace",
+    "__version__",
     "dots",
     "formats",
     "gallery",

@@ -22,7 +22,7 @@ from psbd.matrices.matrix import Matrix
 from psbd.precond import PRECONDITIONERS
 from psbd.solvers.attempts import Attempt
 from psbd.solvers.options import DEFAULT_MAXITER, Limits
-from psbd.solvers.solver import solve
+from psbd.solvers.solve import solve
 from psbd.vectors.vector import Vector
 
 
