@@ -102,8 +102,8 @@ def convection(n, speed=0.5):
 
 def dense_form(M):
     """The matrix of a preconditioner that is set up, on every rank."""
-    units = np.eye(M.desc.size, dtype=M.dtype)
-    return np.column_stack([whole(M @ psbd.Vector.from_global(unit, M.desc)) for unit in units])
+    units = np.eye(M.row_desc.size, dtype=M.dtype)
+    return np.column_stack([whole(M @ psbd.Vector.from_global(unit, M.row_desc)) for unit in units])
 
 
 def assert_honest(S, b, result):

@@ -23,7 +23,7 @@ _SHIFTS = [1e-4 * 4**k for k in range(12)]  # of the diagonal, against its row
 
 # From this many rows on, memory traffic decides the time. So sweeps are few and in single precision, although that
 # takes some more iterations. Below it they are cheap, and must be nearly exact.
-_LARGE = 100_000
+LARGE = 100_000
 _ROUGH, _FINE = 0.1, 0.002
 
 
@@ -94,7 +94,7 @@ class IncompleteFactoriser:
         if shift:
             values[elimination.diagonals] += shift * sizes * signs
 
-        sweeps, tolerance = self._recipe.sweeps, _ROUGH if A.shape[0] >= _LARGE else _FINE
+        sweeps, tolerance = self._recipe.sweeps, _ROUGH if A.shape[0] >= LARGE else _FINE
         may_sweep = A.backend.asynchronous if sweeps is None else sweeps > 0
         factors = elimination.parilu(values, tolerance / 5) if may_sweep else None
         factors = elimination.exactly(values) if factors is None else factors

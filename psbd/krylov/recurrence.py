@@ -15,7 +15,7 @@ from psbd.krylov.workspace import HISTORY, Equilibration, Operators, Stop, Works
 from psbd.matrices.operators import Operator
 from psbd.utils.dtypes import DType, real_type, widened
 
-_BETWEEN_GLANCES = 0.1  # seconds, between the calls of a context's watcher
+BETWEEN_GLANCES = 0.1  # seconds, between the calls of a context's watcher
 _BETWEEN_READINGS = 20  # iterations, where a stall is to be expected
 
 
@@ -169,7 +169,7 @@ class Recurrence:
                 if self._ctx.size == 1:
                     raise
                 progress.watchers_error = error
-            self._next_glance = time.monotonic() + _BETWEEN_GLANCES
+            self._next_glance = time.monotonic() + BETWEEN_GLANCES
 
     def _iterate(self, progress: Progress) -> Array:
         """Return a new array with the x that the cycle has reached, and leave the method's vectors alone."""

@@ -51,8 +51,11 @@ class Preconditioner(ABC):
 
     name: ClassVar[str] = "custom"
     can_be_definite: ClassVar[bool] = True
-    is_variable: ClassVar[bool] = False
     is_optimal: ClassVar[bool] = False
+
+    @property
+    def is_variable(self) -> bool:
+        return False
 
     @abstractmethod
     def analyse(self, A: Matrix, definite: bool) -> Refresh:

@@ -57,7 +57,7 @@ class Schwarz(Preconditioner):
         object.__setattr__(self, "solver", named(self.solver, "subdomain solver"))
 
     @property
-    def is_variable(self) -> bool:  # type: ignore[override]
+    def is_variable(self) -> bool:
         return self.solver.is_variable
 
     def entries(self, nonzeros: int) -> float:

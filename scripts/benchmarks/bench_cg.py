@@ -1,7 +1,7 @@
 """Time whole, warm CG solves on one rank beside CuPy's (on a GPU) or SciPy's (on the CPU), to 1e-8.
 
-psbd's time is that of `psbd.solve`, with its check of the true residual. A small matrix keeps its set-up for the next
-solve, so the first solve with a new matrix, which records the method and captures its graph, is timed as well.
+psbd's time is that of a `Solver` that is kept, with its check of the true residual. `psbd.solve` also looks at the
+matrix, records the method and captures its graph, and is timed as well.
 """
 
 import argparse
@@ -24,20 +24,23 @@ def compare(ctx: psbd.Context, name: str, preconditioner: str, runs: int) -> Non
     (A, b), S = psbd.gallery.problem(name, ctx), peer_matrix(name, ctx)
     M = importlib.import_module(package).diags(1 / S.diagonal()) if preconditioner == "jacobi" else None
 
-    def ours(matrix: psbd.Matrix = A) -> psbd.Result:
-        return psbd.solve(matrix, b, "cg", preconditioner, rtol=1e-8)
+    solver = psbd.Solver(A, "cg", preconditioner, rtol=1e-8)
+
+    def kept() -> psbd.Result:
+        return solver.solve(b)
+
+    def one_call() -> psbd.Result:
+        return psbd.solve(A, b, "cg", preconditioner, rtol=1e-8)
 
     def peers(callback: Any = None) -> Any:
         return cg(S, b.local, rtol=1e-8, M=M, callback=callback)[0]
 
     steps: list[None] = []
-    result = ours()
+    result = kept()
     for x in (result.x.local, peers(lambda x: steps.append(None))):
         if not xp.linalg.norm(b.local - S @ x) <= 1.01e-8 * xp.linalg.norm(b.local):
             raise SystemExit(f"a solution of {name} misses the tolerance")
-    unused = [psbd.gallery.problem(name, ctx).A for _ in range(runs)]
-    matrices = iter(unused)
-    our_time, peer_time, first_time = wall_seconds([ours, peers, lambda: ours(next(matrices))], ctx, runs)
+    our_time, peer_time, first_time = wall_seconds([kept, peers, one_call], ctx, runs)
     times = f"{peer_time * 1e3:,.1f} ({len(steps)})", f"{our_time * 1e3:,.1f} ({result.iterations})"
     print_row(name, preconditioner, *times, f"{peer_time / our_time:.2f}", f"{first_time * 1e3:,.1f}")
 
@@ -50,7 +53,7 @@ def main() -> None:
     ctx = psbd.Context(device=options.device)
     peer = "CuPy" if ctx.device == "cuda" else "SciPy"
     times = f"{peer}, ms (iterations)", "psbd, ms (iterations)"
-    print_head(ctx, "Problem", "Preconditioner", *times, "Speed-up", "psbd with a new matrix, ms")
+    print_head(ctx, "Problem", "Preconditioner", *times, "Speed-up", "`psbd.solve`, ms")
     for name, preconditioner in CASES[ctx.device]:
         compare(ctx, name, preconditioner, options.runs)
 

@@ -12,7 +12,7 @@ from tests.support import definite_matrix, host
 
 def recorded_iteration(ctx, method, rng, format="csr"):
     A = psbd.Matrix.from_global(definite_matrix(rng, 40, float), ctx, format)
-    operators = Operators(A.record, psbd.Jacobi().set_up(A).stage().record)
+    operators = Operators(A, psbd.Jacobi().set_up(A))
     work = Workspace(A.row_desc, A.dtype, operators, operators)
     psbd.krylov.METHODS[method]().record(work)
     return work.steps["iteration"]

@@ -170,20 +170,14 @@ def test_a_solver_is_reused_and_repeats_bit_for_bit(ctx, method, rng):
     assert np.array_equal(whole(first.x), kept)
 
 
-def test_only_a_small_set_up_is_kept_for_the_next_solve_with_the_same_options(ctx, monkeypatch):
+def test_a_solver_records_its_method_once(ctx, monkeypatch):
     recorded, record = [], psbd.CG.record
     monkeypatch.setattr(psbd.CG, "record", lambda self, work: recorded.append(work.size) or record(self, work))
     A, b = system(ctx, laplacian(10), np.ones(10))
-    results = [psbd.solve(A, factor * b, "cg", name) for factor, name in enumerate(["jacobi", "none", "none"], 1)]
-    assert len(recorded) == 2
-    for factor, result in enumerate(results, 1):
-        np.testing.assert_allclose(laplacian(10) @ whole(result.x), factor)
-
-    n = 1_100_000 * (ctx.rank == 0)  # large on one rank only
-    A = psbd.Matrix.from_local(sp.eye_array(n, 1_100_000), ctx)
-    for _ in range(2):
-        psbd.Solver(A, "cg", "none")
-    assert len(recorded) == 4
+    solver = psbd.Solver(A, "cg", "jacobi")
+    for factor in (1, 2, 3):
+        np.testing.assert_allclose(laplacian(10) @ whole(solver.solve(factor * b).x), factor)
+    assert recorded == [10]
 
 
 @pytest.mark.serial
@@ -202,8 +196,9 @@ def test_values_changed_between_solves_are_used(ctx, method):
     first = whole(solver.solve(b).x)
     b.local *= -3
     np.testing.assert_allclose(whole(solver.solve(b).x), -3 * first)
-    A, b = system(ctx, 2 * laplacian(10), np.ones(10))
-    np.testing.assert_allclose(whole(psbd.solve(A, b, method).x), first / 2)
+    changed = (laplacian(10) + sp.diags_array(np.arange(10.0))).tocoo()
+    A.updater(changed.row, changed.col, "overwrite").set(changed.data)
+    np.testing.assert_allclose(whole(solver.solve(b).x), np.linalg.solve(changed.toarray(), np.full(10, -3.0)))
 
 
 def test_several_right_hand_sides_share_one_set_up(ctx, rng, monkeypatch):

@@ -72,7 +72,7 @@ def test_a_callback_may_solve_too_and_may_raise(ctx):
 
 
 def test_a_watcher_on_one_rank_sees_the_history(ctx, monkeypatch):
-    monkeypatch.setattr(psbd.krylov.recurrence, "_BETWEEN_GLANCES", -1)
+    monkeypatch.setattr(psbd.krylov.recurrence, "BETWEEN_GLANCES", -1)
     seen = []
     ctx.watcher = None if ctx.rank else lambda *pair: seen.append(pair)
     result = psbd.solve(*psbd.gallery.problem("poisson3d:16", ctx, "csr"), "cg", "jacobi")

@@ -248,10 +248,11 @@ def test_memory_is_freed_without_the_garbage_collector(ctx, choices):
         A, b = system(ctx, laplacian(30), np.ones(30))
         solver = psbd.Solver(A, *choices)
         x = solver.solve(A @ b).x
-        (driver,) = solver._runner._standing[1]._idle.values()
-        return [weakref.ref(item) for item in (A.blocks.diag, A.blocks, driver._work, driver._work.program, x)]
+        held = [item for item in gc.get_objects() if type(item) is psbd.Workspace and item.size == 30]
+        return [weakref.ref(item) for item in (A.blocks.diag, A.blocks, held[-1], held[-1].program, x)]
 
     use()  # compilers leave cycles of their own, which hold their callers' frames
+    gc.collect()
     gc.disable()
     try:
         assert [reference() for reference in use()] == [None] * 5

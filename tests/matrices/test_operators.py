@@ -1,4 +1,4 @@
-"""Users' own operators and preconditioners."""
+"""Sums, multiples and products of operators, against the same of their dense forms."""
 
 import numpy as np
 import pytest
@@ -7,96 +7,99 @@ import scipy.sparse as sp
 import psbd
 from tests.support import (
     assert_refused,
-    convection,
     definite_matrix,
+    dense_form,
     general_matrix,
     laplacian,
-    matrix_for,
+    random_matrix,
     random_values,
     system,
-    true_residual,
     whole,
 )
 
-
-def careless(function):
-    """The function, for finite vectors, which it then destroys."""
-
-    def call(x):
-        assert np.isfinite(whole(x)).all()
-        result = function(x)
-        x.local[:] = np.nan
-        return result
-
-    return call
+EXPRESSIONS = {
+    "sum": lambda A, M, F: A + 2 * M - F,
+    "product": lambda A, M, F: M @ A @ F,
+    "repeated": lambda A, M, F: 2 * M - M @ A @ M + (F @ F) * 0.5,
+    "complex factor": lambda A, M, F: np.complex128(1 + 0.5j) * (F + M) @ (A - M) - (-F),
+}
 
 
-def test_functions_give_the_iterates_of_their_matrices(ctx, method, rng):
-    A, b = system(ctx, matrix_for(method, rng, 50, float), rng.random(50))
-    diagonal = A.diagonal()
-    operator = psbd.LinearOperator(A.row_desc, careless(A.apply), adjoint=careless(A.H.apply))
-    M = psbd.LinearOperator(A.row_desc, *[careless(lambda r: r.local / diagonal.local), float, lambda r: r / diagonal])
-    free, stored = psbd.solve(operator, b, method, M, rtol=1e-4), psbd.solve(A, b, method, "jacobi", rtol=1e-4)
-    np.testing.assert_allclose(free.history, stored.history, rtol=1e-6)
-    np.testing.assert_allclose(whole(free.x), whole(stored.x), atol=1e-10)
+def parts(ctx, rng, dtype):
+    """A matrix, a preconditioner and a function, and their dense forms."""
+    S, T = general_matrix(rng, 24, dtype), general_matrix(rng, 24, dtype)
+    A, B = psbd.Matrix.from_global(S, ctx), psbd.Matrix.from_global(T, ctx)
+    M, F = psbd.ILU().set_up(A), psbd.LinearOperator(A.row_desc, B.apply, dtype, B.H.apply, variable=False)
+    return (A, M, F), (S.toarray(), dense_form(M), T.toarray())
 
 
-@pytest.mark.parametrize(("make", "method"), [(definite_matrix, "cg"), (general_matrix, "gmres")])
-def test_auto_probes_an_operator(ctx, make, method, rng):
-    S, b = make(rng, 40, "complex64"), random_values(rng, 40, "complex64")
+@pytest.mark.parametrize("name", EXPRESSIONS)
+def test_an_expression_is_applied_and_solved_with(ctx, name, rng):
+    operators, dense = parts(ctx, rng, float)
+    E, expected, b = EXPRESSIONS[name](*operators), EXPRESSIONS[name](*dense), rng.random(24)
+    B = psbd.Vector.from_global(b, E.row_desc)
+    assert E.dtype == expected.dtype
+    np.testing.assert_allclose(whole(E @ B), expected @ b, rtol=1e-11)
+    result = psbd.solve(E, B, "gmres", rtol=1e-12)
+    np.testing.assert_allclose(whole(result.x), np.linalg.solve(expected, b), rtol=1e-7)
+
+
+@pytest.mark.serial
+@pytest.mark.parametrize("name", EXPRESSIONS)
+def test_an_expression_has_an_adjoint(ctx, name, rng):
+    operators, dense = parts(ctx, rng, complex)
+    E, x = EXPRESSIONS[name](*operators), random_values(rng, 24, complex)
+    np.testing.assert_allclose(
+        whole(E.H @ psbd.Vector.from_global(x, E.row_desc)), x @ EXPRESSIONS[name](*dense).conj()
+    )
+
+
+def test_an_expression_follows_the_values_of_its_parts(ctx, rng):
+    S, b = definite_matrix(rng, 30, float), rng.random(30)
     A, B = system(ctx, S, b)
-    result = psbd.solve(psbd.LinearOperator(A.row_desc, A.apply, A.dtype), B)
-    assert (result.method, result.preconditioner, result.x.dtype) == (method, "none", A.dtype)
-    assert true_residual(S, b, result.x) <= 2e-5
+    solver = psbd.Solver(A + psbd.Jacobi().set_up(A), rtol=1e-12)
+    for factor in (1, 3):
+        A.scale(factor)
+        expected = np.linalg.solve(factor * S.toarray() + np.diag(1 / S.diagonal() / factor), b)
+        np.testing.assert_allclose(whole(solver.solve(B).x), expected)
 
 
-@pytest.mark.parametrize("method", ["auto", "fcg", "fgmres", "gcr"])
-def test_flexible_methods_take_an_inner_solve_as_their_preconditioner(ctx, method, rng):
-    S, b = convection(8, speed=0), rng.random(64)
-    A, B = system(ctx, S, b)
-    result = psbd.solve(A, B, method, lambda r: psbd.solve(A, r, "cg", "jacobi", rtol=0.05).x, rtol=1e-6)
-    assert (result.method, result.preconditioner) == (method.replace("auto", "fgmres"), "function")
-    assert true_residual(S, b, result.x) <= 1e-6
-    assert result.iterations <= 5
+@pytest.mark.parametrize("maxiter", [None, 30])
+def test_a_schur_complement_holds_a_solver(ctx, maxiter, rng):
+    S, T = laplacian(40) + 2 * sp.eye_array(40), random_matrix(rng, (12, 40), 30, float) + sp.eye_array(12, 40)
+    A, B, g = psbd.Matrix.from_global(S, ctx), psbd.Matrix.from_global(T, ctx), rng.random(12)
+    schur = B @ psbd.Solver(A, "cg", "jacobi", rtol=1e-14, maxiter=maxiter) @ B.T
+    result = psbd.solve(schur, psbd.Vector.from_global(g, B.row_desc), rtol=1e-10)
+    assert result.method == "cg"
+    np.testing.assert_allclose(whole(result.x), np.linalg.solve(T @ np.linalg.solve(S.toarray(), T.T.toarray()), g))
 
 
-def test_a_matrix_as_the_preconditioner_is_followed(ctx, rng):
-    S, b = general_matrix(rng, 20, float), rng.random(20)
-    A, B = system(ctx, S, b)
-    M = psbd.Matrix.from_global(np.linalg.inv(S.toarray()), ctx, "csr")
-    solver = psbd.Solver(A, "bicg", M)
-    assert solver.solve(B).iterations == 1
-    M.scale(psbd.Vector.from_global(np.resize([1.0, 2], 20), M.row_desc))
-    assert solver.solve(B).iterations == 2  # two distinct eigenvalues
+def test_auto_asks_a_preconditioner_for_its_properties(ctx, rng):
+    S = definite_matrix(rng, 30, float)
+    A, b = system(ctx, S, rng.random(30))
+    D, skewed = psbd.Matrix.from_global(sp.diags_array(1 / S.diagonal()), ctx), general_matrix(rng, 30, float)
+    expected = [
+        (D, "cg"),
+        (D + psbd.IC().set_up(A), "cg"),
+        (psbd.Matrix.from_global(skewed, ctx), "gmres"),
+        (D.apply, "fgmres"),
+        (psbd.LinearOperator(A.row_desc, D.apply, definite=True), "fcg"),
+        (psbd.LinearOperator(A.row_desc, D.apply, definite=True, variable=False), "cg"),
+    ]
+    for M, method in expected:
+        result = psbd.solve(A, b, preconditioner=M, rtol=1e-10)
+        assert [attempt.method for attempt in result.attempts] == [method]
+        np.testing.assert_allclose(whole(result.x), np.linalg.solve(S.toarray(), whole(b)), atol=1e-8)
 
 
-def test_an_operator_takes_a_preconditioner_that_was_set_up_on_a_matrix(ctx, rng):
-    S, b = convection(6), rng.random(36)
-    A, B = system(ctx, S, b)
-    shifted = psbd.LinearOperator(A.row_desc, lambda x: A @ x + 0.01 * x)
-    result = psbd.solve(shifted, B, preconditioner=psbd.LU().set_up(A))
-    assert (result.preconditioner, result.iterations < 6) == ("lu", True)
-    assert true_residual(S + 0.01 * sp.eye_array(36), b, result.x) <= 1e-8
-
-
-def test_a_function_that_gives_nan_ends_the_solve_with_a_finite_x(ctx):
-    A, b = system(ctx, laplacian(6), np.ones(6))
-    result = psbd.solve(A, b, "bicgstab", lambda r: r.local * (np.nan if ctx.rank == 0 else 1), check=False)
-    assert (result.reason, whole(result.x).tolist()) == ("diverged", [0] * 6)
-
-
-def test_bad_functions_are_refused_on_every_rank(ctx):
-    A, b = system(ctx, laplacian(6), np.ones(6))
-    operator, last = psbd.LinearOperator(A.row_desc, A.apply), ctx.rank == ctx.size - 1
+def test_operators_that_do_not_fit_are_refused(ctx):
+    M, N = (psbd.Jacobi().set_up(psbd.Matrix.from_global(laplacian(n), ctx)) for n in (8, 9))
     assert_refused(
         [
-            (lambda: psbd.LinearOperator(A.row_desc, A if last else A.apply), "must be functions"),
-            (lambda: psbd.solve(A, b, "cg", lambda r: r.local[1:] if last else r), "has shape"),
-            (lambda: psbd.solve(A, b, "cg", lambda r: None), "must be an array of numbers, not NoneType"),
-            (lambda: psbd.solve(A, b, "cg", lambda r: 1j * r), "is complex, but the system is real"),
-            (lambda: psbd.solve(operator, b, "bicg"), "needs the adjoint"),
-            (lambda: psbd.solve(operator, b, preconditioner="ilu"), r"psbd.ILU\(\).set_up\(B\)"),
-            (lambda: psbd.solve(operator, b, criterion="backward"), "needs the norm of a matrix"),
-            (lambda: psbd.solve(psbd.LinearOperator(A.row_desc, lambda x: np.nan * x), b), "operator gave NaN"),
+            (lambda: M + N, "second operator"),
+            (lambda: M @ N, "second operator"),
+            (lambda: M + 1, "second operand"),
+            (lambda: M * M, "factor"),
+            (lambda: M @ psbd.Vector.from_global(np.ones(9), N.row_desc), "x"),
         ]
     )

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 import psbd
 from psbd.formats import spgemm
-from psbd.precond.amg import aggregation, coarsening
+from psbd.precond.amg import aggregation, smoothed_aggregation
 from tests.support import (
     assert_honest,
     assert_refused,
@@ -47,8 +47,13 @@ def dense_levels(M):
         return blocks and whole(psbd.Matrix(blocks)).toarray()
 
     return [
-        (dense(level.A), whole(psbd.Vector(level.right, level.A.row_desc)), dense(level.P), level.steps)
-        for level in M.stage().levels
+        (
+            dense(level.A),
+            whole(psbd.Vector(level.right, level.A.row_desc)),
+            dense(level.P),
+            level.smoothing and level.smoothing.weights,
+        )
+        for level in M.linear_map.levels
     ]
 
 
@@ -86,7 +91,7 @@ def test_a_cycle_is_the_textbooks(ctx, smoother, degree, cycle, rng):
 
 def test_the_prolongator_smooths_aggregates_that_cross_the_ranks(ctx, rng, monkeypatch):
     found, aggregate = [], aggregation.aggregate
-    monkeypatch.setattr(coarsening, "aggregate", lambda *given: found.append(aggregate(*given)) or found[-1])
+    monkeypatch.setattr(smoothed_aggregation, "aggregate", lambda *given: found.append(aggregate(*given)) or found[-1])
     S = plane(12)
     A = distributed(S, psbd.Descriptor.from_owned(rng.permutation(144)[ctx.rank :: ctx.size], ctx), format="csr")
     B, _, P, steps = dense_levels(psbd.AMG(precision="double", coarsest=40).set_up(A))[0]
@@ -239,8 +244,8 @@ def test_new_values_reuse_the_aggregates_the_patterns_and_the_recording(ctx, rng
     A, b = system(ctx, S, rng.random(576), "csr")
     solver, M, updater = psbd.Solver(A, "cg", options), options.set_up(A), A.updater(S.row, S.col, "overwrite")
     before = whole(M @ b)
-    monkeypatch.delattr(coarsening, "aggregate")
-    monkeypatch.delattr(spgemm, "_unfilled")
+    monkeypatch.delattr(smoothed_aggregation, "aggregate")
+    monkeypatch.delattr(spgemm, "multiply")
     shifted = S.data * 7 + (S.row == S.col) * rng.random(S.nnz)
     for values, is_recorded_again in [(shifted, False), (S.data * 1e40, True)]:
         with monkeypatch.context() as patch:
@@ -289,7 +294,7 @@ def test_levels_gather_onto_fewer_ranks_and_print_as_a_table(ctx):
     levels, (head, *rows, summary) = M.hierarchy.levels, str(M).splitlines()
     assert [level.ranks for level in levels[-2:]] == [1, 1]
     assert levels[1].ranks == ctx.size or ctx.size > 3
-    assert [level.nonzeros for level in levels] == [psbd.Matrix(level.A).nnz for level in M.stage().levels]
+    assert [level.nonzeros for level in levels] == [psbd.Matrix(level.A).nnz for level in M.linear_map.levels]
     assert (head.split()[:3], rows[0].split()[:3]) == (["level", "rows", "nonzeros"], ["0", "2,500", "12,300"])
     assert f"operator complexity {sum(level.nonzeros for level in levels) / 12300:.2f}" in summary
 

@@ -6,8 +6,7 @@ import scipy.linalg
 import scipy.sparse as sp
 
 import psbd
-from psbd.factorization import complete, incomplete
-from psbd.fusion import Routines
+from psbd.factorization import incomplete
 from tests.support import (
     assert_honest,
     assert_refused,
@@ -88,9 +87,9 @@ def test_a_gpu_sweeps_only_where_that_is_provably_enough(ctx, monkeypatch, large
     easy, hard = (psbd.Matrix.from_global(S, ctx) for S in (convection(9) + 2 * sp.eye_array(81), laplacian(300)))
     r = psbd.Vector.from_global(rng.random(81), easy.row_desc)
     monkeypatch.setattr(ctx.backend, "asynchronous", True)
-    monkeypatch.setattr(incomplete, "_LARGE", large)
+    monkeypatch.setattr(incomplete, "LARGE", large)
     swept, exact = (psbd.ILU().set_up(A) for A in (easy, hard))
-    assert [type(M.stage().maps[0]).__name__ for M in (swept, exact)] == ["Sweeps", "Substitution"]
+    assert [type(M.linear_map.maps[0]).__name__ for M in (swept, exact)] == ["Sweeps", "Substitution"]
     expected = by_blocks(easy, ilu_inverse) @ whole(r)
     assert abs(whole(swept @ r) - expected).max() <= 2 * tolerance * expected.max()
     ones = psbd.Vector.from_global(np.ones(300), hard.row_desc)
@@ -160,7 +159,7 @@ def test_lu_is_the_inverse(ctx, dtype, rng):
 
 
 def test_lu_refuses_what_is_past_its_limits_before_it_factorises(ctx, monkeypatch):
-    monkeypatch.delattr(complete, "_factorised")
+    monkeypatch.delattr("scipy.sparse.linalg.splu")
     A, wide = psbd.gallery.problem("poisson3d:12", ctx).A, psbd.Matrix.from_global(sp.eye_array(200_001), ctx)
     assert_refused(
         [
@@ -186,17 +185,18 @@ def test_chebyshev_leaves_the_chebyshev_polynomial_of_the_error(ctx, rng):
 
 def test_chebyshevs_estimate_covers_the_spectrum(ctx):
     A, b = psbd.gallery.problem("poisson3d:12", ctx, "csr")
-    low, high = psbd.Chebyshev().set_up(A).stage()._bounds
-    assert low < 0.2 < 1 + np.cos(np.pi / 13) <= high < 2.2
+    line = np.sin(12 * np.pi * np.arange(1, 13) / 13)
+    roughest = psbd.Vector.from_global(np.kron(line, np.kron(line, line)), A.row_desc)  # of the largest eigenvalue
+    error = roughest - psbd.Chebyshev().set_up(A) @ (A @ roughest)
+    assert error.norm() < 0.3 * roughest.norm()
     assert 2.5 * psbd.solve(A, b, "cg", "chebyshev").iterations < psbd.solve(A, b, "cg", "jacobi").iterations
 
 
 def test_adjoints(ctx, preconditioner, rng):
     A = psbd.Matrix.from_global(general_matrix(rng, 30, complex), ctx)
     u, v = (psbd.Vector.from_global(random_values(rng, 30, complex), A.row_desc) for _ in range(2))
-    M, out = psbd.precond.PRECONDITIONERS[preconditioner]().set_up(A), v.copy()
-    Routines(ctx.backend).run(M.stage().adjoint().record, v.local, out.local)
-    assert out.dot(u) == pytest.approx(v.dot(M @ u), rel=1e-12)
+    M = psbd.precond.PRECONDITIONERS[preconditioner]().set_up(A)
+    assert (M.H @ v).dot(u) == pytest.approx(v.dot(M @ u), rel=1e-12)
 
 
 def test_cg_gets_a_definite_preconditioner_where_plain_cholesky_fails(ctx, preconditioner):
@@ -219,9 +219,10 @@ def test_new_values_refresh_a_preconditioner_on_its_analysis(ctx, preconditioner
     expected, fresh = whole(options.set_up(B) @ b), psbd.solve(B, b, "gmres", options)
     A.updater(changed.row, changed.col, "overwrite").set(changed.data)
 
-    for analysis in (kind, incomplete.IncompleteFactoriser, complete.CompleteFactoriser):
-        for name in {"analyse", "_analyse", "_column_order"} & set(dir(analysis)):
-            monkeypatch.setattr(analysis, name, None)
+    monkeypatch.setattr(kind, "analyse", None)
+    monkeypatch.setattr(psbd.factorization.patterns, "with_levels_of_fill", None)
+    monkeypatch.setattr(psbd.factorization.patterns, "by_threshold", None)
+    monkeypatch.setattr("scipy.sparse.linalg.spilu", None)  # which orders the columns for lu
     np.testing.assert_allclose(whole(M @ b), expected, rtol=1e-3 if kind is psbd.ILUT else 1e-12)
     result = solver.solve(b)
     assert true_residual(changed, whole(b), result.x) <= 1e-8

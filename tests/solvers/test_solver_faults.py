@@ -228,7 +228,7 @@ def test_bad_arguments_are_refused_on_every_rank(ctx):
         (psbd.ILU, {"sweeps": -1}, "sweeps must be"),
         (psbd.ILUT, {"drop": float("nan")}, "drop must be"),
         (psbd.AINV, {"power": 0}, "power must be"),
-        (psbd.Schwarz, {"solver": psbd.Jacobi()}, "solver must be a psbd.ILU"),
+        (psbd.Schwarz, {"solver": psbd.CG()}, "subdomain solver"),
         (psbd.LU, {"max_entries": 0}, "max_entries must be"),
         (psbd.Auto, {"lu": "no"}, "lu must be True or False"),
     ],

@@ -77,6 +77,11 @@ class AMG(Preconditioner):
         most = _MOST_DENSE_ROWS if self._coarse_solver() is None else checks.LOCAL_LIMIT
         checks.whole_number(self.coarsest, "coarsest", least=1, most=most)
 
+    @property
+    def is_variable(self) -> bool:
+        parts = self.smoother, self.coarse_solver
+        return any(isinstance(part, Preconditioner) and part.is_variable for part in parts)
+
     def entries(self, nonzeros: int) -> float:
         return 0.55 * nonzeros
 
