@@ -145,6 +145,10 @@ class Backend(ABC):
             return array
         return array.get() if array.size else np.empty(array.shape, array.dtype)
 
+    def peek(self, array: Array) -> NDArray[np.float64]:
+        """`to_host` for a contiguous array of a few doubles, with less latency. The next call may reuse the result."""
+        return self.to_host(array)
+
     @abstractmethod
     def free_memory(self) -> int:
         """Return the bytes that could be allocated now."""

@@ -1,13 +1,16 @@
 """The CUDA back end: CuPy arrays, and kernels compiled by NVRTC. All work goes to CuPy's current stream."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import cupy
+import cupyx
 import numpy as np
 from cupy.cuda import nvtx
+from numpy.typing import NDArray
 
 from psbd.backend.base import Array, Backend, SideStream, Staging
 from psbd.backend.codegen.cuda_cache import guard_kernel_cache
@@ -33,6 +36,7 @@ class CudaBackend(Backend):
         self.shared_memory = properties["sharedMemPerBlockOptin"]
         self._multiprocessors = properties["multiProcessorCount"]
         self.card = cupy.cuda.Device().pci_bus_id
+        self._of_thread = threading.local()
         self._graphs = Graphs()
         self._side_stream = cupy.cuda.Stream(non_blocking=True, priority=-1)
         guard_kernel_cache()
@@ -113,6 +117,15 @@ class CudaBackend(Backend):
         handle, operation = cupy.cuda.get_cublas_handle(), getattr(cublas, f"CUBLAS_OP_{transpose}")
         sizes = *c.shape, b.shape[0]
         function(handle, operation, cublas.CUBLAS_OP_N, *sizes, first, *matrix(a), *matrix(b), second, *matrix(c))
+
+    def peek(self, array: Array) -> NDArray[np.float64]:
+        pinned = getattr(self._of_thread, "pinned", None)
+        if pinned is None or pinned.size < array.size:
+            pinned = self._of_thread.pinned = cupyx.empty_pinned(array.size)
+        stream = cupy.cuda.get_current_stream()
+        array.data.copy_to_host_async(pinned.ctypes.data, array.nbytes, stream)
+        stream.synchronize()
+        return pinned[: array.size]
 
     def free_memory(self) -> int:
         return cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()

@@ -86,7 +86,7 @@ class Program:
 
     def read(self, *variables: Variable) -> list[Any]:
         """Wait for the steps that were run, and return the values of the variables."""
-        state = self.backend.to_host(self._state.data)
+        state = self.backend.peek(self._state.data)
         return [complex(*state[v.slot : v.slot + 2]) if v.is_complex else float(state[v.slot]) for v in variables]
 
     @contextmanager
@@ -177,7 +177,7 @@ class Program:
         backend, state, slot = self.backend, self._state.data, None if self._guard is None else self._guard.slot
 
         def run() -> None:
-            if slot is None or not backend.to_host(state)[slot]:
+            if slot is None or not backend.peek(state)[slot]:
                 function()
 
         self.add_step(Step(run, capturable=False, phase=phase))

@@ -82,20 +82,21 @@ class Recurrence:
         self._start()
         iterate = self._step if progress.is_stepwise else self._replay
         unread = _BETWEEN_READINGS if system.is_singular and system.inconsistency is None else HISTORY // 2
-        seen, next_trial = 0, max(0.1 * state.norms.plain, state.goals.plain)
+        seen, is_look_due, next_trial = 0, False, max(0.1 * state.norms.plain, state.goals.plain)
         while True:
             iterate()
+            has_stalled, is_look_due = is_look_due and progress.has_stalled(), False  # while the device works
             status, count = map(int, work.program.read(work.status, work.iterations))
             if progress.observer.iterate and count > seen:
                 x = self._iterate(progress)
                 with self._ctx.comm.users_code():
                     progress.observer.iterate(x)
             self._glance(progress, progress.iterations - seen, count)
-            if status or progress.is_due(count - seen) or count - seen >= unread:
+            if status or has_stalled or progress.is_due(count - seen) or count - seen >= unread:
                 progress.extend(*self._estimates(seen, count))
                 is_look_due, seen = count // unread > seen // unread, count
-                if not status and is_look_due and progress.has_stalled() and on_stall():
-                    return Stop.RESTART
+            if has_stalled and status != Stop.TARGET and on_stall():
+                return Stop(status or Stop.RESTART)
             if status or progress.ending:
                 return Stop(status)
             if progress.criterion.needs_x and progress.latest_sizes(1)[0] <= next_trial:
@@ -154,7 +155,7 @@ class Recurrence:
 
     def _estimates(self, begin: int, end: int) -> tuple[Array, Array]:
         """Return the recurrence's plain and scaled norms after a range of the cycle's iterations."""
-        rings = self._work.program.backend.to_host(self._work.history.cell.data).reshape(-1, HISTORY)
+        rings = self._work.program.backend.peek(self._work.history.cell.data).reshape(-1, HISTORY)
         norms = rings[:, np.arange(begin, end) % HISTORY]
         with np.errstate(over="ignore"):
             return norms[-1] / self._scales.plain, norms[0] / self._scales.scaled

@@ -24,9 +24,9 @@ def compare(ctx: psbd.Context, name: str, preconditioner: str, maxiter: int, run
     def anew(r: psbd.Vector) -> psbd.Vector:
         return psbd.solve(A, r, "cg", preconditioner, maxiter=maxiter, check=False).x
 
-    solves = [partial(psbd.Solver(A, "fcg", M).solve, b) for M in (inner, by_host, anew)]
-    iterations = [solve().iterations for solve in solves]
-    times = wall_seconds(solves, ctx, runs)
+    solvers = [psbd.Solver(A, "fcg", M) for M in (inner, by_host, anew)]
+    iterations = [solver.solve(b).iterations for solver in solvers]
+    times = wall_seconds([partial(solver.solve, b) for solver in solvers], ctx, runs)
     cells = (f"{seconds * 1e3:,.1f} ({count})" for seconds, count in zip(times, iterations, strict=True))
     print_row(name, f"{maxiter} with `{preconditioner}`", *cells)
 

@@ -54,7 +54,7 @@ def test_every_option_of_every_choice_can_be_set(name):
         ("auto:lu=maybe", "lu must be true or false"),
         ("chebyshev:bounds=1", "bounds must be a number and a number joined by a comma, or none"),
         ("amg:cycle=F", "choose from V, W"),
-        ("schwarz:solver=jacobi", "solver must be one of ilu, ic, ilut, ainv, lu, not 'jacobi'"),
+        ("schwarz:solver=cg", "solver must be one of none, jacobi, l1-jacobi, chebyshev, ilu, ic,"),
         ("schwarz:solver=lu,solver.fill=1", "lu has the options max_entries"),
     ],
 )

@@ -62,6 +62,6 @@ def test_ilut_keeps_to_its_fill(ctx):
 def test_lus_bound_holds_whatever_the_pivots(ctx, rng):
     for n in rng.integers(20, 80, 10):
         A = from_matrix(general_matrix(rng, n, float)[rng.permutation(n)], "csr", ctx.device)
-        stages = complete.CompleteFactoriser(int(2 * n * n), None)(A).stages
+        stages = complete.CompleteFactoriser(int(2 * n * n), None)(A).maps
         with pytest.raises(psbd.InputError, match="could have more"):
             complete.CompleteFactoriser(int(stages[2]._N.nnz + stages[3]._N.nnz + n), None)(A)
