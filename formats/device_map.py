@@ -56,9 +56,10 @@ class DeviceMap(ProductMap):
         if not _is_contiguous(x) or xp.may_share_memory(x, out):
             x = x.copy()
         result = out if _is_contiguous(out) else out.copy()
-        wide = widened(out.dtype)
-        alpha, beta = (wide.type(factor if wide.kind == "c" else factor.real) for factor in (alpha, beta))
-        multiply(x, result, alpha, beta if beta != 0 else None)
+        if out.dtype.kind != "c":
+            alpha, beta = alpha.real, beta.real
+        scalar = widened(out.dtype).type
+        multiply(x, result, scalar(alpha), scalar(beta) if beta != 0 else None)
         if result is not out:
             out[:] = result
         return out
