@@ -87,7 +87,8 @@ class Progress:
             self._best = self.x.copy(), self.state
         elif self._best and self.is_better(state, self._best[1]):
             self._best = None
-        self.x[:], self._has_moved = x, True
+        self.system.ctx.backend.xp.copyto(self.x, x)
+        self._has_moved = True
         self._note(state)
 
     def return_to_best(self, may_interpolate: bool = False) -> None:

@@ -82,19 +82,28 @@ class Recurrence:
         self._start()
         iterate = self._step if progress.is_stepwise else self._replay
         unread = _BETWEEN_READINGS if system.is_singular and system.inconsistency is None else HISTORY // 2
-        seen, is_look_due, next_trial = 0, False, max(0.1 * state.norms.plain, state.goals.plain)
+        next_trial = max(0.1 * state.norms.plain, state.goals.plain)
+        seen, is_look_due, unnoted = 0, False, None
         while True:
             iterate()
-            has_stalled, is_look_due = is_look_due and progress.has_stalled(), False  # while the device works
+            # What can wait is done here, while the device works.
+            if unnoted is not None:
+                progress.extend(*self._estimates(unnoted))
+            has_stalled, is_look_due, unnoted = is_look_due and progress.has_stalled(), False, None
+
             status, count = map(int, work.program.read(work.status, work.iterations))
             if progress.observer.iterate and count > seen:
                 x = self._iterate(progress)
                 with self._ctx.comm.users_code():
                     progress.observer.iterate(x)
             self._glance(progress, progress.iterations - seen, count)
-            if status or has_stalled or progress.is_due(count - seen) or count - seen >= unread:
-                progress.extend(*self._estimates(seen, count))
+            is_urgent = status or has_stalled or progress.is_due(count - seen)
+            if is_urgent or count - seen >= unread:
+                unnoted = self._history(seen, count)
                 is_look_due, seen = count // unread > seen // unread, count
+                if is_urgent:
+                    progress.extend(*self._estimates(unnoted))
+                    unnoted = None
             if has_stalled and status != Stop.TARGET and on_stall():
                 return Stop(status or Stop.RESTART)
             if status or progress.ending:
@@ -153,10 +162,13 @@ class Recurrence:
         xp.multiply(weights, _inverse_power_of_two(size) / scale, out=self._weights)
         return scale, size
 
-    def _estimates(self, begin: int, end: int) -> tuple[Array, Array]:
-        """Return the recurrence's plain and scaled norms after a range of the cycle's iterations."""
+    def _history(self, begin: int, end: int) -> Array:
+        """Return a copy of what the device has noted in a range of the cycle's iterations, with a row for each norm."""
         rings = self._work.program.backend.peek(self._work.history.cell.data).reshape(-1, HISTORY)
-        norms = rings[:, np.arange(begin, end) % HISTORY]
+        return rings.take(np.arange(begin, end) % HISTORY, axis=1)
+
+    def _estimates(self, norms: Array) -> tuple[Array, Array]:
+        """Return the recurrence's plain and scaled norms, given a part of its `_history`."""
         with np.errstate(over="ignore"):
             return norms[-1] / self._scales.plain, norms[0] / self._scales.scaled
 
@@ -164,7 +176,7 @@ class Recurrence:
         """Call this rank's watcher, if it is time. The other ranks go on, so its exception must wait for the end."""
         if self._ctx.watcher and count and time.monotonic() > self._next_glance and not progress.watchers_error:
             try:
-                plain, _ = self._estimates(count - 1, count)
+                plain, _ = self._estimates(self._history(count - 1, count))
                 self._ctx.watcher(earlier + count, progress.relative(plain).item())
             except Exception as error:
                 if self._ctx.size == 1:

@@ -72,7 +72,7 @@ class System:
     def first_guess(self) -> Array:
         """Return a new array with x0. It is zero if b is, and orthogonal to a null space that the user declared."""
         if self.x0 is None or self.b_norm == 0:
-            return self.ctx.backend.xp.zeros_like(self.b)
+            return self.ctx.backend.xp.zeros(self.b.size, self.b.dtype)
         x = self.x0.copy()
         self.remove_drift(x)
         return x
@@ -83,7 +83,7 @@ class System:
         An x of None is zero.
         """
         if x is None:
-            r[:] = self.b
+            self.ctx.backend.xp.copyto(r, self.b)
             return self.b_norm
         *sums, zero = residual_routine(self.A, x, r)(self.b, x, r)
         norm = SafeNorm.of(*sums) + zero

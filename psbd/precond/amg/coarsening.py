@@ -43,6 +43,7 @@ class GalerkinProduct:
     def __call__(self, problem: LevelProblem, transfers: Transfers) -> DistributedCSR:
         """Make the problem that of the next level, and return R."""
         P, R, problem.near_nullspace = transfers
+        problem.scaling = None
         if R is None and self._transposition is None:
             self._transposition = Transposition(P)
         problem.A = self.AP(problem.A, P)  # frees A, before the memory peaks
@@ -53,7 +54,7 @@ class GalerkinProduct:
         R.csr.each_row(_masses, R.csr.values, finer, problem.mass)
         del finer
         problem.A = self._RAP(R, problem.A)
-        problem.depth, problem.block_size, problem.scaling = problem.depth + 1, problem.near_nullspace.shape[1], None
+        problem.depth, problem.block_size = problem.depth + 1, problem.near_nullspace.shape[1]
         return R
 
 
