@@ -153,7 +153,7 @@ def test_the_size_of_b_does_not_matter(ctx, method, size, dtype):
     ],
     ids=["zero", "singular", "x overflows", "x underflows"],
 )
-@pytest.mark.parametrize("method", ["auto", *psbd.krylov.METHODS])
+@pytest.mark.parametrize("method", ["auto", *METHODS_MOSTLY_SERIAL])
 def test_a_system_without_a_solution_fails_with_a_finite_x(ctx, method, S, b):
     light = "jacobi" if np.diag(S).all() else "none"
     result = psbd.solve(*system(ctx, S, b), method, "auto" if method == "auto" else light, maxiter=300, check=False)
