@@ -1,7 +1,7 @@
 """Records NumPy-looking vector code, and fuses it into as few kernels as its dependences allow."""
 
 from psbd.fusion.basis import Basis
-from psbd.fusion.maps import Chain, LinearMap, Permutation, ProductMap, Scaling
+from psbd.fusion.maps import Chain, LinearMap, Permutation, ProductMap, Scaling, axpy
 from psbd.fusion.norms import SafeNorm, dot, norm, squared_norm
 from psbd.fusion.program import Allreduce, Program
 from psbd.fusion.routines import Routines, run_twin
@@ -46,6 +46,7 @@ __all__ = [
     "Variable",
     "as_argument",
     "as_value",
+    "axpy",
     "dot",
     "hypot",
     "norm",

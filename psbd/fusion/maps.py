@@ -10,6 +10,12 @@ from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError
 
 
+def axpy(alpha: Value | None, x: Value, plus: Value | None) -> Value:
+    """Return `alpha x + plus`, without the parts that are None."""
+    scaled = x if alpha is None else alpha * x
+    return scaled if plus is None else scaled + plus
+
+
 class LinearMap(ABC):
     """What a method or a cycle needs of an operator: to record its application, on a rank's own entries.
 
@@ -28,8 +34,7 @@ class LinearMap(ABC):
 
     def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
         """Record `out = alpha A x + plus`. `alpha` may be a vector."""
-        result = self.applied_to(x) if alpha is None else alpha * self.applied_to(x)
-        out[:] = result if plus is None else result + plus
+        out[:] = axpy(alpha, self.applied_to(x), plus)
 
     def adjoint(self) -> "LinearMap":
         """Return the conjugate transpose. Collective, if the map communicates."""

@@ -188,10 +188,8 @@ def _record_survey(totals: Buffer, tolerance: Value) -> list[Variable]:
 
 
 def _product(A: Operator) -> Callable[[Array], Array]:
-    """A matrix multiplies in double precision. A user's function may take its own type alone."""
-    if isinstance(A, Matrix):
-        return A.blocks.apply
-    return lambda x: (A @ Vector(x.astype(A.dtype), A.row_desc)).local
+    """A matrix multiplies in double precision."""
+    return A.blocks.apply if isinstance(A, Matrix) else A.probe
 
 
 def _null_vector(A: Matrix, guess: Array, solve: SolveSingular) -> Array | None:

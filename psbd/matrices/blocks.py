@@ -77,11 +77,7 @@ class Blocks(SeveralAtOnce):
 
     def require_square(self, what: str) -> None:
         """Refuse a matrix whose rows and columns are not the same indices on the same ranks. Not collective."""
-        height, width = self.row_desc.size, self.col_desc.size
-        if height != width:
-            raise InputError(f"{what} needs a square matrix, but this one is {height} x {width}")
-        if self.row_desc != self.col_desc:
-            raise InputError(f"{what} needs a matrix whose rows and columns are divided among the ranks alike")
+        require_square(self.row_desc, self.col_desc, what)
 
     def require_finite(self, block: Format, values: Array, places: Array = None) -> None:
         """Refuse NaN or infinity among values for all of a block's places, or for some. Not collective."""
@@ -149,6 +145,14 @@ def _places(program: Program, rows: Array, vectors: int, row_step: Value, vector
     entries = xp.arange(rows.size * vectors)
     each_row, each_vector = rows[entries // vectors], (entries % vectors).astype(np.int32)
     return program.constant(each_row) * row_step + program.constant(each_vector) * vector_step
+
+
+def require_square(row_desc: Descriptor, col_desc: Descriptor, what: str) -> None:
+    """Refuse rows and columns that are not the same indices on the same ranks. `what` needs them to be."""
+    if row_desc.size != col_desc.size:
+        raise InputError(f"{what} needs a square matrix, but this one is {row_desc.size} x {col_desc.size}")
+    if row_desc != col_desc:
+        raise InputError(f"{what} needs a matrix whose rows and columns are divided among the ranks alike")
 
 
 def _marks(rows: Indices, size: int) -> Any:

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from psbd.backend import Array, Phase
-from psbd.fusion import Buffer, Input, LinearMap, ProductMap, Routines, Temporary, Value
+from psbd.fusion import Buffer, Input, LinearMap, ProductMap, Routines, Temporary, Value, axpy
+from psbd.matrices.blocks import require_square
 from psbd.matrices.traits import Traits, is_hermitian
 from psbd.utils import arrays, checks
 from psbd.utils.copying import Distributed, Handle
@@ -83,7 +84,7 @@ class Operator(LinearMap, Distributed):
     @property
     def traits(self) -> Traits:
         """What two products tell of it. Without entries, the diagonal counts as positive. Collective."""
-        return Traits(is_hermitian(self._on_own_type, self.row_desc, self.dtype), True, True)
+        return Traits(is_hermitian(self.probe, self.row_desc, self.dtype), True, True)
 
     @property
     def is_hermitian(self) -> bool:
@@ -115,10 +116,7 @@ class Operator(LinearMap, Distributed):
 
     def require_square(self, what: str) -> None:
         """Refuse an operator whose operands and results are not divided alike. Not collective."""
-        if self.shape[0] != self.shape[1]:
-            raise InputError(f"{what} needs a square matrix, but this one is {self.shape[0]} x {self.shape[1]}")
-        if self.row_desc != self.col_desc:
-            raise InputError(f"{what} needs a matrix whose rows and columns are divided among the ranks alike")
+        require_square(self.row_desc, self.col_desc, what)
 
     def __matmul__(self, x: Any) -> Any:
         if isinstance(x, Operator):
@@ -176,8 +174,8 @@ class Operator(LinearMap, Distributed):
             out *= scale
         return Vector(out, self.row_desc)
 
-    def _on_own_type(self, x: Array) -> Array:
-        """A user's function may take its own type alone."""
+    def probe(self, x: Array) -> Array:
+        """Return the product with a rank's entries, in the operator's own type, as a user's function may need."""
         return (self @ Vector(x.astype(self.dtype), self.col_desc)).local
 
 
@@ -374,8 +372,7 @@ def record_call(
     x.program.add_function(run, Phase.PRODUCT)
     result.version += 1
     if alpha is not None or plus is not None:
-        product = result if alpha is None else alpha * result
-        out[:] = product if plus is None else product + plus
+        out[:] = axpy(alpha, result, plus)
 
 
 def _applied(function: Function, x: Vector, must_be_real: bool = False) -> Array:

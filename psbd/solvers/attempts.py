@@ -174,9 +174,7 @@ class FallbackRunner:
         began, has_worked = time.perf_counter(), True
         try:
             outcome = self._held[1] if self._held and self._held[0] == candidate else self._set_up(candidate)
-            if isinstance(outcome, Preparation) and variant is None:
-                outcome.refresh()
-            elif isinstance(outcome, Preparation) and variant is not None:
+            if isinstance(outcome, Preparation):
                 has_worked = outcome.update(variant)
         except (InputError, MemoryError) as error:  # the preconditioner refuses the matrix, or does not fit
             self._held = None

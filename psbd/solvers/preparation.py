@@ -53,20 +53,17 @@ class Preparation:
     def recording_version(self) -> int:
         return sum(part.recording_version for part in self._parts)
 
-    def refresh(self) -> None:
+    def update(self, variant: Variant | None) -> bool:
+        """Follow the present values, have a variant's recurrence ready, and return whether that took any work."""
         for part in self._parts:
             part.refresh()
-
-    def update(self, variant: Variant) -> bool:
-        """Have a recurrence ready for the present values, and return whether that took any work."""
-        self.refresh()
         now = sum(part.version for part in self._parts), self.recording_version
         has_new_values, is_stale = now[0] != self._seen[0], now[1] != self._seen[1]
         self._seen = now
         # A recording reads the arrays that new values are written to. Only adjoints are copies.
         if is_stale or (has_new_values and self.method.needs_adjoints):
             self._idle = {}
-        if variant in self._idle:
+        if variant is None or variant in self._idle:
             return has_new_values
         self._idle[variant] = self._new_recurrence(variant)
         return True

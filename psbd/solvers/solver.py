@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeAlias, overload
 import numpy as np
 
 from psbd.backend import Array, Phase
-from psbd.fusion import Buffer, Subprogram, Value, subprogram
+from psbd.fusion import Buffer, Subprogram, Value, axpy, subprogram
 from psbd.krylov import Callback, Method, NoFiniteStartError, Progress, Reason, StoppingCriterion, System, nested
 from psbd.krylov.progress import Observer
 from psbd.matrices.analysis import Analysis
@@ -205,8 +205,7 @@ class Solver(ProductOperator):
             return
         dtype = np.promote_types(self.dtype, x.dtype)
         solution = subprogram.call(x, id(self), lambda: self._subprogram(dtype))
-        product = solution if alpha is None else alpha * solution
-        out[:] = product if plus is None else product + plus
+        out[:] = axpy(alpha, solution, plus)
 
     def _subprogram(self, dtype: DType) -> Subprogram:
         preparation, limits = self._runner.held, self._limits.with_defaults(dtype)
