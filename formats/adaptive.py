@@ -8,7 +8,8 @@ from psbd.backend import Array
 from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.formats.base import CSR, Format
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import narrowed, offsets_of, run_of_each, runs_and_places, scattered
+from psbd.formats.runs import narrowed, run_of_each, runs_and_places, scattered
+from psbd.formats.scan import offsets_of
 from psbd.fusion import Buffer, Rows, Scratch, Several, Source
 from psbd.utils.dtypes import DType
 

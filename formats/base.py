@@ -16,13 +16,14 @@ import numpy as np
 from psbd.backend import Array, Backend
 from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.backend.codegen.rowwise import RowKernel
-from psbd.backend.codegen.teams import share
 from psbd.formats.grouping import Grouping
 from psbd.formats.raw import RawArrays, checked_base
-from psbd.formats.runs import lanes_for, narrowed, offsets_of, run_of_each, runs_and_places, spread
+from psbd.formats.runs import lanes_for, narrowed, run_of_each, runs_and_places, spread
+from psbd.formats.scan import offsets_of
 from psbd.formats.several import SeveralAtOnce
+from psbd.formats.transposition import transposed_pattern
 from psbd.formats.triangular import TriangularSolver
-from psbd.fusion import Buffer, Late, Rows, RowTotals, Scratch, Several, Source, Value, run_twin, select
+from psbd.fusion import Buffer, Late, Rows, RowTotals, Several, Source, Value, select
 from psbd.utils import checks
 from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError
@@ -504,18 +505,8 @@ class CSR(Format):
 
     def transposed_places(self) -> CSR:
         """Return the transpose, with each entry's place in `values` as its value."""
-        backend, xp, (height, width) = self.backend, self.backend.xp, self.shape
-        kind, rows = self.row_offsets.dtype, xp.empty(self.nnz, np.int32)
-        if xp is not np:  # the rows are in order already, so a stable sort is enough
-            places = xp.argsort(self.columns, kind="stable").astype(kind)
-            offsets = xp.searchsorted(self.columns[places], xp.arange(width + 1, dtype=np.int32))
-            self.each_row(_number_rows, rows)
-            rows = rows[places]
-        else:
-            offsets, places = xp.zeros(width + 1, kind), xp.empty(self.nnz, kind)
-            arguments = self.row_offsets, self.columns, Scratch(offsets), Scratch(rows)
-            run_twin(backend, Twin("psbd.formats.kernels.host", "transpose"), arguments, places)
-        return CSR(backend, (width, height), offsets, rows, places)
+        arrays = transposed_pattern(self.backend, self.row_offsets, self.columns, self.shape[1])
+        return CSR(self.backend, (self.shape[1], self.shape[0]), *arrays)
 
     def each_row(self, kernel: RowKernel, *arguments: Any) -> None:
         """Run a row kernel that takes the row offsets, the columns and then `arguments`."""
@@ -537,12 +528,6 @@ class CSR(Format):
 
     def _fill(self, csr: CSR) -> None:
         self.values[:] = csr.values
-
-
-@RowKernel
-def _number_rows(i: int, offsets: Array, columns: Array, rows: Array) -> None:
-    for k in share(offsets[i], offsets[i + 1]):
-        rows[k] = i
 
 
 class Sorting:

@@ -8,7 +8,8 @@ from psbd.backend import Array
 from psbd.backend.codegen.kernel import Twin
 from psbd.formats.base import CSR, Format
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import offsets_of, round_up, runs_and_places, spread
+from psbd.formats.runs import round_up, runs_and_places, spread
+from psbd.formats.scan import offsets_of
 from psbd.fusion import Rows, Source
 from psbd.utils.dtypes import DType
 

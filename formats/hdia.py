@@ -10,7 +10,8 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, team_max, team_sum
 from psbd.formats.base import CSR, Format
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import narrowed, offsets_of, round_up, run_of_each
+from psbd.formats.runs import narrowed, round_up, run_of_each
+from psbd.formats.scan import offsets_of
 from psbd.fusion import Rows, Source
 from psbd.utils.dtypes import DType
 

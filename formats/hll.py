@@ -11,7 +11,8 @@ from psbd.backend.codegen.teams import share
 from psbd.formats import hll_columns
 from psbd.formats.base import CSR, Format
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import lanes_for, offsets_of, round_up, runs_and_places, spread
+from psbd.formats.runs import lanes_for, round_up, runs_and_places, spread
+from psbd.formats.scan import offsets_of
 from psbd.fusion import Rows, Source
 from psbd.utils import checks
 from psbd.utils.dtypes import DType

@@ -13,7 +13,7 @@ import numpy as np
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.formats.base import CSR
-from psbd.formats.runs import offsets_of
+from psbd.formats.scan import offsets_of
 from psbd.utils.errors import InputError
 
 WIDE, IN_RUNS = 1, 2  # the bits of a kind; the kernels hold the same numbers

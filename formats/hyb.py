@@ -7,7 +7,8 @@ from psbd.formats.adaptive import AdaptiveCSR
 from psbd.formats.base import CSR, Format
 from psbd.formats.ell import ELL
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import offsets_of, round_up
+from psbd.formats.runs import round_up
+from psbd.formats.scan import offsets_of
 from psbd.fusion import Buffer, Late, Rows, RowTotals, Several, Source, Value
 from psbd.utils.dtypes import DType
 

@@ -7,13 +7,6 @@ from psbd.backend import Array, Backend
 LARGEST_NARROW_INDEX = 2**31 - 1  # beyond it, offsets and places take 64 bits
 
 
-def offsets_of(backend: Backend, lengths: Array) -> Array:
-    """Return where each of consecutive runs starts, and last where they end."""
-    offsets = backend.xp.zeros(lengths.size + 1, np.int64)
-    offsets[1:] = backend.xp.cumsum(lengths, dtype=np.int64)
-    return offsets
-
-
 def run_of_each(backend: Backend, offsets: Array) -> Array:
     """For each position that the runs cover, return the k with `offsets[k] <= position < offsets[k + 1]`."""
     xp = backend.xp

@@ -8,7 +8,8 @@ import numpy as np
 from psbd.backend import Array, Backend
 from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.formats.device_map import DeviceMap
-from psbd.formats.runs import lanes_for, narrowed, offsets_of, runs_and_places
+from psbd.formats.runs import lanes_for, narrowed, runs_and_places
+from psbd.formats.scan import offsets_of
 from psbd.fusion import Buffer, Program, Scratch, Value, as_value
 from psbd.utils import checks
 from psbd.utils.dtypes import DType

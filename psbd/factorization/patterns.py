@@ -8,7 +8,8 @@ from psbd import formats
 from psbd.backend import Array, cpu_backend
 from psbd.backend.codegen.kernel import Twin
 from psbd.formats import CSR
-from psbd.formats.runs import distinct, narrowed, offsets_of, run_of_each
+from psbd.formats.runs import distinct, narrowed, run_of_each
+from psbd.formats.scan import offsets_of
 from psbd.fusion import Scratch, run_twin
 
 

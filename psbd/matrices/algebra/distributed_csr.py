@@ -9,7 +9,8 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, team_sum
 from psbd.context import Context
 from psbd.formats import CSR
-from psbd.formats.runs import offsets_of, spread
+from psbd.formats.runs import spread
+from psbd.formats.scan import offsets_of
 from psbd.matrices.blocks import Blocks
 from psbd.matrices.columns import Columns, checked_width
 from psbd.utils.dtypes import DType

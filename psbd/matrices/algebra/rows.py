@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psbd.backend import Array
-from psbd.formats.runs import offsets_of, run_of_each
+from psbd.formats.runs import run_of_each
+from psbd.formats.scan import offsets_of
 from psbd.halo import Transport
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.assembly import Triplets

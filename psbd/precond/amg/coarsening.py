@@ -8,7 +8,8 @@ from psbd.backend import Array, Backend
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, team_sum
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
-from psbd.matrices.algebra.products import SpGEMM, Transposition
+from psbd.matrices.algebra.spgemm import SpGEMM
+from psbd.matrices.algebra.transposition import Transposition
 from psbd.precond.amg.scaling import UnitDiagonal
 from psbd.utils.dtypes import DType
 

@@ -9,7 +9,8 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, zero
 from psbd.formats import CSR
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
-from psbd.matrices.algebra.products import SpGEMM, Transposition
+from psbd.matrices.algebra.spgemm import SpGEMM
+from psbd.matrices.algebra.transposition import Transposition
 from psbd.precond.amg.aggregation import aggregate, strengths
 from psbd.precond.amg.coarsening import Coarsener, Coarsening, GalerkinProduct, LevelProblem, Transfers
 from psbd.precond.amg.tentative import Tentative, incidence

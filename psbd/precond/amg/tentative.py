@@ -3,10 +3,10 @@
 import numpy as np
 
 from psbd.backend import Array
-from psbd.formats.runs import offsets_of
+from psbd.formats.scan import offsets_of
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.algebra.gram_schmidt import orthonormalise
-from psbd.matrices.algebra.products import Transposition
+from psbd.matrices.algebra.transposition import Transposition
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.index_maps import Ranges
 
