@@ -5,12 +5,17 @@ import hashlib
 import os
 import pwd
 import stat
+import time
 import uuid
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from psbd.utils.errors import PerformanceWarning
+
+PATIENCE = 20.0  # seconds for which a claim on a file holds
+_PAUSE = 0.004  # seconds between two looks at a claim
 
 
 class CacheFolder:
@@ -19,6 +24,9 @@ class CacheFolder:
     A file starts with the SHA-1 of its content in hexadecimal, as in CuPy's cache, so damage shows. Any number of
     processes can share the folder: each writes by an atomic rename, which needs no lock, since cluster file systems
     may have none. `variable` is the environment variable that names the folder, for the warning.
+
+    The processes and threads of a node share the work of making files. One that makes a file leaves a claim beside
+    it: a symbolic link to its process number. A claim only saves work, so nothing is wrong if two make the same file.
     """
 
     def __init__(self, path: str, variable: str) -> None:
@@ -38,6 +46,40 @@ class CacheFolder:
                 PerformanceWarning,
                 stacklevel=2,
             )
+
+    def fetch(self, name: str, make: Callable[[], bytes]) -> bytes:
+        """Return a file's content. If it is missing, wait for whoever is making it, or else make and store it."""
+        deadline = time.monotonic() + PATIENCE
+        while time.monotonic() < deadline:
+            if (content := self.try_fetch(name, make)) is not None:
+                return content
+            time.sleep(_PAUSE)
+        return self._store(name, make)
+
+    def try_fetch(self, name: str, make: Callable[[], bytes]) -> bytes | None:
+        """Like `fetch`, but return None in place of waiting, so that the caller can make another file meanwhile."""
+        if self._path is None:
+            return make()
+        if (content := self.read(name)) is not None:
+            return content
+        claim = self._path / f"{name}.{os.uname().nodename}.claim"
+        try:
+            claim.symlink_to(str(os.getpid()))
+        except FileExistsError:
+            if not _is_stale(claim) or _remove(claim):
+                return None
+        except OSError:  # the folder is read-only, or cannot hold links
+            pass
+        try:
+            content = self.read(name)  # the last holder of the claim may have just ended
+            return self._store(name, make) if content is None else content
+        finally:
+            _remove(claim)
+
+    def _store(self, name: str, make: Callable[[], bytes]) -> bytes:
+        content = make()
+        self.write(name, content)
+        return content
 
     def read(self, name: str) -> bytes | None:
         """Return a file's content, or None if it is missing, unreadable, damaged or open to other users."""
@@ -59,8 +101,27 @@ class CacheFolder:
             draft.write_bytes(_checksum(content) + content)
             draft.replace(self._path / name)
         except OSError:
-            with suppress(OSError):
-                draft.unlink()
+            _remove(draft)
+
+
+def _remove(path: Path) -> bool:
+    """Remove a file if that can be done, and return whether it is gone."""
+    try:
+        path.unlink(missing_ok=True)
+    except OSError:
+        return False
+    return True
+
+
+def _is_stale(claim: Path) -> bool:
+    """Whether a claim is too old, or its process has ended."""
+    try:
+        os.kill(int(claim.readlink().name), 0)  # signal 0 only asks whether the process exists
+        return abs(time.time() - claim.lstat().st_mtime) > PATIENCE
+    except FileNotFoundError:  # it was given up, and the name may be another's by now
+        return False
+    except (OSError, ValueError, OverflowError):
+        return True
 
 
 def _checksum(content: bytes) -> bytes:

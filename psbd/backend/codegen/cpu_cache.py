@@ -34,16 +34,17 @@ def compiled(kernel: Kernel) -> Any:
     module = sys.modules[name] = ModuleType(name)
     exec(compile(source, f"<{name}>", "exec"), module.__dict__)
     function = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(module.kernel)
+
+    def make() -> bytes:
+        function.compile(signature)
+        return bytes(serialize.dumps(function.overloads[signature.args]._reduce()))
+
     # Numba has no public call that turns a compiled function into bytes and back.
     with global_compiler_lock:
-        label, _, stored = (_folder().read(name) or b"").partition(b"\n")
-        if label == name.encode():
+        stored = _folder().fetch(name, make)
+        if not function.overloads:
             function.targetctx.refresh()
             function.add_overload(CompileResult._rebuild(function.targetctx, *pickle.loads(stored)))
-        else:
-            function.compile(signature)
-            stored = serialize.dumps(function.overloads[signature.args]._reduce())
-            _folder().write(name, name.encode() + b"\n" + stored)
     function.disable_compile()
     return function
 
