@@ -1,9 +1,10 @@
 """Sparse matrices on one device. Nothing here communicates."""
 
 from psbd.formats.adaptive import AdaptiveCSR
-from psbd.formats.auto import Choice, Profile, choose
-from psbd.formats.base import CSR, Format, Sorting
+from psbd.formats.auto import Choice, Profile, Survey, choose
+from psbd.formats.base import Format
 from psbd.formats.convert import FORMAT_NAMES, FORMATS, build, check_name, from_arrays, from_matrix, from_triplets
+from psbd.formats.csr import CSR, Sorting
 from psbd.formats.dense import Dense
 from psbd.formats.device_map import DeviceMap
 from psbd.formats.ell import ELL
@@ -30,6 +31,7 @@ __all__ = [
     "Grouping",
     "Profile",
     "Sorting",
+    "Survey",
     "TriangularSolver",
     "build",
     "check_name",

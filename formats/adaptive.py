@@ -6,20 +6,17 @@ import numpy as np
 
 from psbd.backend import Array
 from psbd.backend.codegen.kernel import Grid, Twin
-from psbd.formats.base import CSR, Format
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.formats.adaptive_tasks import PIECE, TILE, popular_columns, tasks_of
+from psbd.formats.base import Format
+from psbd.formats.csr import CSR
+from psbd.formats.elementwise import assign
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import narrowed, run_of_each, runs_and_places, scattered
-from psbd.formats.scan import offsets_of
 from psbd.fusion import Buffer, Rows, Scratch, Several, Source
 from psbd.utils.dtypes import DType
 
 _BLOCK = 1024  # threads, which share one table of popular entries of x
-_TILE = 256  # the most entries of a block of short rows, whose products a warp sums in shared memory
-_SHORT = 64  # the most entries of a short row
-_PIECE = 2048  # the most entries of a long row that one warp takes
-_GROUP = 4096  # tasks of one size that stay together
 _SHARED_BYTES = 160 * 1024  # for tiles and table; more would leave the L1 cache too little for the loads in flight
-_POPULAR = 256  # uses of a column that repay loading it on every multiprocessor
 
 
 class AdaptiveCSR(Format):
@@ -55,23 +52,28 @@ class AdaptiveCSR(Format):
     def __init__(self, csr: CSR) -> None:
         super().__init__(csr)
         self.row_offsets, self.values = csr.row_offsets, csr.values
-        self.tasks, self._pieces = _tasks(csr)
-        self.popular, self.codes = _popular_columns(csr)
+        self.tasks, self._pieces = tasks_of(csr)
+        self.popular, self.codes = popular_columns(csr, _SHARED_BYTES // csr.dtype.itemsize - _BLOCK // 32 * TILE)
 
     @classmethod
     def allocation(cls, csr: CSR) -> int:
         return csr.nnz
 
-    def layout(self) -> tuple[Array, Array, Array]:
-        columns, coded = self.codes.copy(), self.backend.xp.flatnonzero(self.codes < 0)
-        columns[coded] = self.popular[~self.codes[coded]]
-        return run_of_each(self.backend, self.row_offsets), columns, self.backend.xp.arange(self.nnz)
+    def as_csr(self, dtype: DType | None = None) -> CSR:
+        columns = self.codes
+        if self.popular.size:
+            columns = self.backend.xp.empty(self.nnz, np.int32)
+            _decode(self.backend, self.nnz, 1, self.codes, self.popular, columns)
+        return CSR(self.backend, self.shape, self.row_offsets, columns, self.values).astype(dtype)
+
+    def pattern(self) -> tuple[Any, ...]:
+        return self.row_offsets, self.popular, self.codes
 
     def rows(self, x: Source, dtype: DType) -> Rows:
         xp, tasks = self.backend.xp, self.tasks.size // 4
         block, shared_bytes, held = _BLOCK, 0, 0
         if isinstance(x, Buffer):
-            room, per_warp = self.backend.shared_memory - 1024, _TILE * dtype.itemsize
+            room, per_warp = self.backend.shared_memory - 1024, TILE * dtype.itemsize
             while block > 32 and block // 32 * per_warp > room:
                 block //= 2
             staging = block // 32 * per_warp
@@ -81,7 +83,7 @@ class AdaptiveCSR(Format):
         scratch = Scratch(xp.empty(self._pieces * vectors, dtype)), Scratch(xp.zeros(self._pieces, np.uint32))
         arguments = self.row_offsets, self.codes, self.values, self.popular, held, tasks, self.tasks, *scratch
         all_held = held == self.popular.size
-        twin = Twin("psbd.formats.kernels.adaptive", "adaptive_rows", (_TILE, _PIECE, int(all_held)))
+        twin = Twin("psbd.formats.kernels.adaptive", "adaptive_rows", (TILE, PIECE, int(all_held)))
         grid = Grid(32 * tasks, block, shared_bytes, persistent=True)
         # A split row is finished by whichever warp ends last.
         return Rows(twin, arguments, x, self.shape[0], dtype, grid, in_fixed_order=False)
@@ -97,42 +99,9 @@ class AdaptiveCSR(Format):
         self.values[:] = values
 
     def _fill(self, csr: CSR) -> None:
-        self.values[:] = csr.values
+        assign(self.values, csr.values)
 
 
-def _tasks(csr: CSR) -> tuple[Array, int]:
-    """Return the tasks, and how many of them are pieces."""
-    backend, xp, height = csr.backend, csr.backend.xp, csr.shape[0]
-    is_long = csr.row_lengths > _SHORT
-    blocks = (csr.row_offsets[:-1] + xp.arange(height)) // (_TILE - _SHORT)  # an empty row is work, too
-    starts_block = xp.ones(height + 1, bool)
-    starts_block[1:-1] = (blocks[1:] != blocks[:-1]) | is_long[1:] | is_long[:-1]
-    bounds = xp.flatnonzero(starts_block)
-    entries = csr.row_offsets[bounds].astype(np.int64)
-    piece_counts = xp.maximum(1, (entries[1:] - entries[:-1] + _PIECE - 1) // _PIECE)
-    first_sums = offsets_of(backend, xp.where(piece_counts > 1, piece_counts, 0))
-    rows = xp.where(piece_counts > 1, -first_sums[:-1], bounds[1:] - bounds[:-1])
-
-    block, piece = runs_and_places(backend, offsets_of(backend, piece_counts))
-    begins = entries[block] + _PIECE * piece
-    counts = xp.minimum(entries[block + 1] - begins, _PIECE)
-    tasks = xp.stack((bounds[block], rows[block], begins, counts), axis=1)
-    # Tasks are dealt out to the multiprocessors in turn, which comes out even if neighbours are of one size. Groups
-    # of them are then mixed, so that long rows, which need bandwidth, run beside short ones, which wait on latency.
-    order = xp.argsort(-xp.maximum(1, (counts + _TILE - 1) // _TILE), kind="stable")
-    order = order[xp.argsort(scattered(xp.arange(order.size) // _GROUP), kind="stable")]
-    return narrowed(tasks[order], csr.nnz).ravel(), int(first_sums[-1])
-
-
-def _popular_columns(csr: CSR) -> tuple[Array, Array]:
-    """Return the columns that are worth a place in shared memory, the most used first, and the entries' codes."""
-    xp = csr.backend.xp
-    if csr.nnz < _POPULAR or csr.shape[1] > 16 * csr.nnz:  # the second keeps the count below small
-        return xp.zeros(0, np.int32), csr.columns
-    uses = xp.bincount(csr.columns, minlength=csr.shape[1])
-    popular = xp.flatnonzero(uses >= _POPULAR)
-    most = _SHARED_BYTES // csr.dtype.itemsize - _BLOCK // 32 * _TILE
-    popular = popular[xp.argsort(-uses[popular], kind="stable")[:most]]
-    codes = xp.arange(csr.shape[1], dtype=np.int32)
-    codes[popular] = ~xp.arange(popular.size, dtype=np.int32)
-    return popular.astype(np.int32), codes[csr.columns]
+@RowKernel
+def _decode(k: int, codes: Array, popular: Array, columns: Array) -> None:
+    columns[k] = popular[~codes[k]] if codes[k] < 0 else codes[k]

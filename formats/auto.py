@@ -1,18 +1,15 @@
 """Chooses a format from a few statistics, the same way on every run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
-
-from psbd.formats import hdia
-from psbd.formats.base import CSR
-from psbd.formats.hll import HLL
-from psbd.formats.runs import distinct, round_up, run_of_each, scattered
+from psbd.formats.csr import CSR
+from psbd.formats.hdia_pieces import HACK, PieceCount
+from psbd.formats.hll_layout import HackLayout
 
 _HDIA_PADDING = 1.15  # up to here, padding costs less than HLL's indices
 _HLL_PADDING = 1.25  # up to here, HLL moves no more bytes than CSR
-_SAMPLED_HACKS = 256
 _WORTH_CONVERTING = 100_000  # nonzeros, on the CPU
 
 
@@ -21,15 +18,13 @@ class Profile(NamedTuple):
 
     nonzeros: int
     longest_row: int
-    hll_entries: int  # 0 for the CPU, which never chooses that format
-    hdia_entries: int  # estimated from a sample of the hacks if that rules the format out
+    hll_entries: int  # 0 if they have not been counted
+    hdia_entries: int  # an estimate if much of them would be padding
 
     @classmethod
     def of(cls, csr: CSR, device: str) -> "Profile":
         """Return it for a choice on `device`. That for a GPU also serves for the CPU."""
-        estimate = _estimated_hdia_entries(csr)
-        hdia_entries = estimate if estimate > 2 * csr.nnz else hdia.HDIA.allocation(csr)
-        return cls(csr.nnz, csr.longest_row, 0 if device == "cpu" else HLL.allocation(csr), hdia_entries)
+        return Survey(csr).profile(with_hll=device != "cpu")
 
     @classmethod
     def total(cls, parts: Sequence["Profile"]) -> "Profile":
@@ -61,13 +56,28 @@ def choose(device: str, profile: Profile) -> Choice:
     return Choice("csr-adaptive", f"row lengths are uneven (hll would store {as_hacks:.2f} values a nonzero)")
 
 
-def _estimated_hdia_entries(csr: CSR) -> int:
-    """Count the pieces of diagonals in some hacks, chosen so that no grid's period fools the count."""
-    backend, hacks = csr.backend, round_up(csr.shape[0], hdia.HACK) // hdia.HACK
-    sample = np.unique((scattered(np.arange(_SAMPLED_HACKS)) * hacks).astype(np.int64))
-    rows = (hdia.HACK * sample[:, None] + np.arange(hdia.HACK)).ravel()
-    rows = backend.asarray(rows[rows < csr.shape[0]])
-    offsets, places = csr.places_of_rows(rows)
-    rows = rows[run_of_each(backend, offsets)]
-    keys = (rows // hdia.HACK << 33) + csr.columns[places] - rows  # equal for the entries of one piece
-    return hdia.HACK * distinct(backend, keys).size * csr.nnz // max(1, keys.size)
+class Survey:
+    """Measures a matrix for the choice, as far as that needs, and keeps what the conversion needs again."""
+
+    def __init__(self, csr: CSR) -> None:
+        self.csr = csr
+
+    @cached_property
+    def diagonals(self) -> PieceCount:
+        return PieceCount.of(self.csr, may_estimate=True)
+
+    @cached_property
+    def hacks(self) -> HackLayout:
+        return HackLayout.of(self.csr, 32)
+
+    def profile(self, with_hll: bool) -> Profile:
+        pieces, _, longest_row = self.diagonals
+        return Profile(self.csr.nnz, longest_row, self.hacks.entries if with_hll else 0, HACK * pieces)
+
+    def chosen(self, total: Callable[[Callable[[], Profile]], Profile] = lambda own: own()) -> str:
+        """Return the format that `auto` stands for. `total` measures and joins the profiles of several blocks."""
+        device = self.csr.backend.name
+        if device == "cpu" and total(lambda: Profile(self.csr.nnz, 0, 0, 0)).nonzeros < _WORTH_CONVERTING:
+            return "csr"
+        format = choose(device, total(lambda: self.profile(with_hll=False))).format
+        return choose(device, total(lambda: self.profile(with_hll=True))).format if format == "hll" else format

@@ -1,34 +1,28 @@
-"""What every storage format provides, and CSR, through which all of them are converted.
-
-The two share a module because each is defined by the other: a format is made from a CSR matrix and gives one back.
-"""
+"""What every storage format provides."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
 from copy import copy
-from functools import cached_property, partial
-from typing import Any, ClassVar, NamedTuple, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from psbd.backend import Array, Backend
-from psbd.backend.codegen.kernel import Grid, Twin
-from psbd.backend.codegen.rowwise import RowKernel
-from psbd.formats.grouping import Grouping
+from psbd.backend import Array
+from psbd.formats.elementwise import counting, put, take
 from psbd.formats.raw import RawArrays, checked_base
-from psbd.formats.runs import lanes_for, narrowed, run_of_each, runs_and_places, spread
-from psbd.formats.scan import offsets_of
+from psbd.formats.runs import index_type, run_of_each
 from psbd.formats.several import SeveralAtOnce
-from psbd.formats.transposition import transposed_pattern
 from psbd.formats.triangular import TriangularSolver
-from psbd.fusion import Buffer, Late, Rows, RowTotals, Several, Source, Value, select
+from psbd.fusion import Buffer, Late, Rows, RowTotals, Several, Source, Value
 from psbd.utils import checks
 from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError
 
-_CSR_KERNEL = Twin("psbd.formats.kernels.csr", "csr_rows")
+if TYPE_CHECKING:
+    from psbd.formats.csr import CSR
 
 
 class Parameters(NamedTuple):
@@ -57,8 +51,8 @@ class Format(SeveralAtOnce):
 
     Notes
     -----
-    A new format gives its conversion from CSR, its `layout`, its `rows` and its raw arrays, and is entered in
-    `FORMATS`.
+    A new format gives its conversions from and to CSR, its `pattern`, its `rows` and its raw arrays, and is entered
+    in `FORMATS`.
 
     Examples
     --------
@@ -80,7 +74,7 @@ class Format(SeveralAtOnce):
         self.nnz: int = csr.nnz
         self.version = 0  # how often the values have been replaced
         self.sort_values: Callable[[Array], Array] | None = None  # from the user's order of entries to CSR's
-        self._sources: Array = None  # for each of `values` its place in CSR's order, or -1
+        self._places: Array = None  # in `values`, of the entries in CSR's order
         self._transposes: dict[str, tuple[Format, Array]] = {}  # each with the places of its entries in `values`
 
     @staticmethod
@@ -89,9 +83,9 @@ class Format(SeveralAtOnce):
         Format._build = build
 
     @classmethod
-    def from_csr(cls, csr: CSR, *options: int) -> Self:
+    def from_csr(cls, csr: CSR, dtype: DType | None = None) -> Self:
         """Convert a CSR matrix on its device, or refuse before the allocation if it cannot fit."""
-        return cls(csr, *options)
+        return cls(csr.astype(dtype))
 
     @classmethod
     @abstractmethod
@@ -99,8 +93,12 @@ class Format(SeveralAtOnce):
         """Return how many entries this format would store, padding included."""
 
     @abstractmethod
-    def layout(self) -> tuple[Array, Array, Array]:
-        """Return the entries' rows, columns and places in `values`, in any order."""
+    def as_csr(self, dtype: DType | None = None) -> CSR:
+        """Return a CSR matrix, by default of the same type. It may share `values`."""
+
+    @abstractmethod
+    def pattern(self) -> tuple[Any, ...]:
+        """Return the numbers and the arrays that, beside the shape, say which entry each of `values` is."""
 
     @abstractmethod
     def rows(self, x: Source, dtype: DType) -> Rows:
@@ -214,15 +212,13 @@ class Format(SeveralAtOnce):
         """Multiply by a stored transpose, made at first use. Scattering from A's own rows would need atomics."""
         transpose = transpose if self.dtype.kind == "c" else "T"
         if transpose not in self._transposes:
-            rows, columns, places = self.layout()
-            sorting = Sorting(self.backend, self.shape[::-1], columns, rows)
-            places = narrowed(sorting.sort_values(places), self.values.size)
-            matrix = Format._build(sorting.of_sorted(self._taken(places, transpose)), "auto")
-            self._transposes[transpose] = matrix, places
+            places = self.places().transposed()
+            matrix = Format._build(places.with_values(self._taken(places.values, transpose)), "auto")
+            self._transposes[transpose] = matrix, places.values
         self._transposes[transpose][0]._multiply(x, out, alpha, beta)
 
     def _taken(self, places: Array, transpose: str) -> Array:
-        return self.values[places].conj() if transpose == "C" else self.values[places]
+        return take(self.values, places).conj() if transpose == "C" else take(self.values, places)
 
     def _record_totals(self, x: Buffer | None, out: Buffer) -> None:
         self.record(RowTotals(x), out)
@@ -272,30 +268,42 @@ class Format(SeveralAtOnce):
             matrix.set_values(self._taken(places, transpose))
 
     def _store(self, values: Array) -> None:
-        if self._sources is None:
-            _, places = self.sorted_layout()
-            order = narrowed(self.backend.xp.arange(self.nnz), self.nnz)
-            self._sources = spread(self.backend, order, places, self.values.size, padding=-1)
-        self._routines.run(_record_store, self.values, values, self._sources)
+        if self._places is None:
+            self._places = self.places().values
+        put(self.values, self._places, values)
 
     # Conversions
 
+    def places(self) -> CSR:
+        """Return the pattern in CSR, with each entry's place in `values` as its value."""
+        size = self.values.size
+        return self.with_values(counting(self.backend, 0, size, index_type(size))).as_csr()
+
+    def layout(self) -> tuple[Array, Array, Array]:
+        """Return the entries' rows, columns and places in `values`, in any order."""
+        places = self.places()
+        return run_of_each(self.backend, places.row_offsets), places.columns, places.values
+
     def triplets(self) -> tuple[Array, Array, Array]:
-        """Return the rows, columns and values of the stored entries, zeros included, in any order."""
-        rows, columns, places = self.layout()
-        return rows, columns, self.values[places]
+        """Return the rows, columns and values of the stored entries, zeros included, in CSR's order."""
+        csr = self.to_csr()
+        return run_of_each(self.backend, csr.row_offsets), csr.columns.copy(), csr.values
 
     def to_csr(self, dtype: DType | None = None) -> CSR:
         """Return a CSR matrix with its own values, by default of the same type."""
-        sorting, places = self.sorted_layout()
-        return sorting.of_sorted(self.values[places].astype(dtype or self.dtype, copy=False))
+        csr = self.as_csr(dtype)
+        return csr.with_values(csr.values.copy()) if csr.values is self.values else csr
+
+    def with_values(self, values: Array) -> Self:
+        """Return a matrix that shares this one's pattern, and keeps `values` in place of this one's."""
+        other = copy(self)
+        other.dtype, other.values = values.dtype, values
+        Format.__init__(other, other)
+        return other
 
     def blank(self, dtype: DType) -> Self:
         """Return a matrix of zeros that shares this one's pattern. `fill` gives it values."""
-        other = copy(self)
-        other.dtype, other.values = dtype, self.backend.xp.zeros(self.values.size, dtype)
-        Format.__init__(other, other)
-        return other
+        return self.with_values(self.backend.xp.zeros(self.values.size, dtype))
 
     def fill(self, csr: CSR) -> None:
         """Take the values of a matrix with the same pattern, in place. Unlike `set_values`, it keeps no map."""
@@ -303,12 +311,13 @@ class Format(SeveralAtOnce):
         self.note_new_values()
 
     def _fill(self, csr: CSR) -> None:
-        self.values[self.sorted_layout()[1]] = csr.values
+        put(self.values, self.places().values, csr.values)
 
     def transposed(self) -> CSR:
         """Return the transpose as a CSR matrix with its own values."""
-        rows, columns, values = self.triplets()
-        return CSR.from_triplets(self.backend, (self.shape[1], self.shape[0]), columns, rows, values)
+        csr = self.as_csr()
+        places = csr.transposed_places()
+        return places.with_values(take(csr.values, places.values))
 
     def adjoint(self) -> Format:
         transposed = self.transposed()
@@ -345,9 +354,9 @@ class Format(SeveralAtOnce):
         """Return a copy as a SciPy CSR array."""
         import scipy.sparse
 
-        csr = self.to_csr()
+        csr = self.as_csr()
         arrays = tuple(self.backend.to_host(array) for array in (csr.values, csr.columns, csr.row_offsets))
-        return scipy.sparse.csr_array(arrays, self.shape, copy=True)
+        return scipy.sparse.csr_array(arrays, self.shape, copy=arrays[0] is self.values)
 
     def to_cupy(self) -> Any:
         """Return a copy as a CuPy CSR matrix."""
@@ -356,7 +365,7 @@ class Format(SeveralAtOnce):
 
         if self.nnz > checks.LOCAL_LIMIT:
             raise InputError(f"CuPy's matrices hold at most {checks.LOCAL_LIMIT:,} entries, not {self.nnz:,}")
-        csr = self.to_csr()
+        csr = self.as_csr()
         arrays = tuple(cupy.asarray(array) for array in (csr.values, csr.columns, csr.row_offsets))
         return cupyx.scipy.sparse.csr_matrix(arrays, self.shape, copy=True)
 
@@ -382,12 +391,6 @@ class Format(SeveralAtOnce):
         """
         return {"shape": self.shape, **self.write_arrays(checked_base(index_base))}
 
-    def sorted_layout(self) -> tuple[Sorting, Array]:
-        """Return the `Sorting` of the entries, and their places in `values` in CSR's order."""
-        rows, columns, places = self.layout()
-        sorting = Sorting(self.backend, self.shape, rows, columns)
-        return sorting, sorting.sort_values(places)
-
     # Sizes
 
     @property
@@ -409,145 +412,3 @@ class Format(SeveralAtOnce):
         return (
             f"<{self.name}: {self.shape[0]} x {self.shape[1]}, {self.nnz} {self.dtype} entries on {self.backend.name}>"
         )
-
-
-def _record_store(stored: Buffer, values: Buffer, sources: Buffer) -> None:
-    stored[:] = select(sources >= 0, values[select(sources >= 0, sources, 0)], 0)
-
-
-class CSR(Format):
-    """Compressed sparse rows, for unstructured matrices on the CPU. Not collective.
-
-    Make one with `from_matrix(S, "csr")`. `Format` has its methods.
-
-    Notes
-    -----
-    Row i holds entries `row_offsets[i]` to `row_offsets[i + 1]` of `columns` and `values`, sorted by column.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from psbd import formats
-    >>> A = formats.from_matrix(np.array([[2.0, 0.0], [1.0, 4.0]]), "csr")
-    >>> A.row_offsets.tolist(), A.columns.tolist()
-    ([0, 1, 3], [0, 0, 1])
-    """
-
-    name = "csr"
-
-    def __init__(
-        self, backend: Backend, shape: tuple[int, int], row_offsets: Array, columns: Array, values: Array
-    ) -> None:
-        self.backend, self.shape, self.dtype, self.nnz = backend, shape, values.dtype, columns.size
-        super().__init__(self)
-        self.row_offsets = narrowed(row_offsets, self.nnz)
-        self.columns = columns.astype(np.int32, copy=False)
-        self.values = values
-
-    @classmethod
-    def from_triplets(cls, backend: Backend, shape: tuple[int, int], rows: Array, columns: Array, values: Array) -> CSR:
-        """Sort valid entries by row and column, and add duplicates. The matrix may keep the arrays."""
-        return Sorting(backend, shape, rows, columns).matrix(values)
-
-    @classmethod
-    def from_csr(cls, csr: Any, *options: int) -> Self:
-        return csr
-
-    @classmethod
-    def allocation(cls, csr: CSR) -> int:
-        return csr.nnz
-
-    @property
-    def row_lengths(self) -> Array:
-        return self.row_offsets[1:] - self.row_offsets[:-1]
-
-    @cached_property
-    def longest_row(self) -> int:
-        return int(self.row_lengths.max()) if self.nnz else 0
-
-    def rows_and_slots(self) -> tuple[Array, Array]:
-        """Return each entry's row, and its place in that row."""
-        return runs_and_places(self.backend, self.row_offsets)
-
-    def layout(self) -> tuple[Array, Array, Array]:
-        return run_of_each(self.backend, self.row_offsets), self.columns, self.backend.xp.arange(self.nnz)
-
-    def rows(self, x: Source, dtype: DType) -> Rows:
-        lanes = lanes_for(self.nnz, self.shape[0])
-        arguments = self.row_offsets, self.columns, self.values, lanes
-        return Rows(_CSR_KERNEL, arguments, x, self.shape[0], dtype, Grid(lanes * self.shape[0]))
-
-    def with_values(self, values: Array) -> CSR:
-        """Return a matrix that shares this one's pattern."""
-        other = CSR(self.backend, self.shape, self.row_offsets, self.columns, values)
-        if "longest_row" in vars(self):
-            other.longest_row = self.longest_row
-        return other
-
-    def part(self, places: Array) -> CSR:
-        """Return the matrix of the entries at these ascending places."""
-        offsets = self.backend.xp.searchsorted(places, self.row_offsets.astype(places.dtype, copy=False))
-        return CSR(self.backend, self.shape, offsets, self.columns[places], self.values[places])
-
-    def places_of_rows(self, rows: Array) -> tuple[Array, Array]:
-        """Return the offsets of a matrix of these rows, and the places of its entries."""
-        starts = self.row_offsets[rows]
-        offsets = offsets_of(self.backend, self.row_offsets[rows + 1] - starts)
-        which, slots = runs_and_places(self.backend, offsets)
-        return offsets, starts[which] + slots
-
-    def to_csr(self, dtype: DType | None = None) -> CSR:
-        return self.with_values(self.values.astype(dtype or self.dtype))
-
-    def transposed(self) -> CSR:
-        places = self.transposed_places()
-        return places.with_values(self.values[places.values])
-
-    def transposed_places(self) -> CSR:
-        """Return the transpose, with each entry's place in `values` as its value."""
-        arrays = transposed_pattern(self.backend, self.row_offsets, self.columns, self.shape[1])
-        return CSR(self.backend, (self.shape[1], self.shape[0]), *arrays)
-
-    def each_row(self, kernel: RowKernel, *arguments: Any) -> None:
-        """Run a row kernel that takes the row offsets, the columns and then `arguments`."""
-        lanes = lanes_for(self.nnz, self.shape[0])
-        kernel(self.backend, self.shape[0], lanes, self.row_offsets, self.columns, *arguments)
-
-    def write_arrays(self, base: int) -> dict[str, Any]:
-        offsets = narrowed(self.row_offsets, self.nnz + base) + base
-        return {"row_offsets": offsets, "columns": self.columns + base, "values": self.values.copy()}
-
-    @classmethod
-    def read_arrays(cls, raw: RawArrays) -> tuple[Array, Array, Array]:
-        values = raw.array("values", None)
-        rows = run_of_each(raw.backend, raw.offsets("row_offsets", raw.shape[0], values.size))
-        return rows, raw.indices("columns", values.size), values
-
-    def _store(self, values: Array) -> None:
-        self.values[:] = values
-
-    def _fill(self, csr: CSR) -> None:
-        self.values[:] = csr.values
-
-
-class Sorting:
-    """The pattern of valid entries in CSR's order, and the way there for their values."""
-
-    def __init__(
-        self, backend: Backend, shape: tuple[int, int], rows: Array, columns: Array, keep_last: bool = False
-    ) -> None:
-        xp = backend.xp
-        keys, self.sort_values = Grouping.of(backend, rows.astype(np.int64) * shape[1] + columns, keep_last)
-        if self.sort_values.reorders:
-            columns = keys % shape[1]
-        self._backend, self._shape = backend, shape
-        self._row_offsets = xp.searchsorted(keys, xp.arange(shape[0] + 1) * shape[1])
-        self._columns = columns.astype(np.int32, copy=False)
-
-    def matrix(self, values: Array) -> CSR:
-        """Return the matrix for values in the entries' order."""
-        return self.of_sorted(self.sort_values(values))
-
-    def of_sorted(self, values: Array) -> CSR:
-        """Return the matrix for values in CSR's order."""
-        return CSR(self._backend, self._shape, self._row_offsets, self._columns, values)

@@ -6,8 +6,9 @@ from typing import Any
 
 from psbd.backend import Array, Backend, required_backend
 from psbd.formats.adaptive import AdaptiveCSR
-from psbd.formats.auto import Profile, choose
-from psbd.formats.base import CSR, Format, Sorting
+from psbd.formats.auto import Survey
+from psbd.formats.base import Format
+from psbd.formats.csr import CSR, Sorting
 from psbd.formats.dense import Dense
 from psbd.formats.ell import ELL
 from psbd.formats.hdia import HDIA
@@ -15,6 +16,7 @@ from psbd.formats.hll import HLL
 from psbd.formats.hyb import HYB
 from psbd.formats.raw import RawArrays
 from psbd.utils import checks
+from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError
 
 FORMATS: dict[str, type[Format]] = {kind.name: kind for kind in (CSR, HLL, AdaptiveCSR, HYB, ELL, HDIA, Dense)}
@@ -29,12 +31,17 @@ def check_name(format: object) -> tuple[str, list[int]]:
     return checks.known_name(format, FORMAT_NAMES, "format"), []
 
 
-def build(csr: CSR, format: str) -> Format:
-    """Convert a CSR matrix on its device. The result may keep its arrays."""
-    name, options = check_name(format)
+def build(csr: CSR, format: str, dtype: DType | None = None, survey: Survey | None = None) -> Format:
+    """Convert a CSR matrix on its device, and its values to `dtype`. The result may keep its arrays.
+
+    `survey` is the matrix's own, if it has been made already.
+    """
+    (name, options), survey = check_name(format), survey or Survey(csr)
     if name == "auto":
-        name = choose(csr.backend.name, Profile.of(csr, csr.backend.name)).format
-    return FORMATS[name].from_csr(csr, *options)
+        name = survey.chosen()
+    if name == "hll":
+        return HLL.from_csr(csr, dtype, *options) if options else HLL(csr, dtype, survey.hacks)
+    return HDIA(csr, dtype, survey.diagonals) if name == "hdia" else FORMATS[name].from_csr(csr, dtype)
 
 
 Format.register_builder(build)

@@ -6,7 +6,8 @@ import numpy as np
 
 from psbd.backend import Array
 from psbd.backend.codegen.kernel import Grid, Twin
-from psbd.formats.base import CSR, Format
+from psbd.formats.base import Format
+from psbd.formats.csr import CSR
 from psbd.formats.raw import RawArrays
 from psbd.formats.runs import bits_at, round_up, set_bits, spread
 from psbd.fusion import Rows, Source
@@ -46,15 +47,21 @@ class Dense(Format):
         self.pitch = round_up(self.shape[0], 32)
         rows, columns, _ = csr.layout()
         places = columns.astype(np.int64) * self.pitch + rows
-        self.pattern = bits_at(backend, places, size)
+        self.bits = bits_at(backend, places, size)
         self.values = spread(backend, csr.values, places, size)
 
     @classmethod
     def allocation(cls, csr: CSR) -> int:
         return round_up(csr.shape[0], 32) * csr.shape[1]
 
+    def as_csr(self, dtype: DType | None = None) -> CSR:
+        return CSR.from_layout(self, dtype)
+
+    def pattern(self) -> tuple[Any, ...]:
+        return (self.bits,)
+
     def layout(self) -> tuple[Array, Array, Array]:
-        places = set_bits(self.backend, self.pattern)
+        places = set_bits(self.backend, self.bits)
         return places % max(1, self.pitch), places // max(1, self.pitch), places
 
     def rows(self, x: Source, dtype: DType) -> Rows:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from psbd.backend import Array
-from psbd.formats.base import CSR
+from psbd.formats.csr import CSR
 from psbd.formats.device_map import DeviceMap
 from psbd.formats.runs import narrowed, run_of_each, spread
 from psbd.fusion import Buffer, Value, as_argument, select

@@ -6,7 +6,8 @@ import numpy as np
 
 from psbd.backend import Array
 from psbd.backend.codegen.kernel import Twin
-from psbd.formats.base import CSR, Format
+from psbd.formats.base import Format
+from psbd.formats.csr import CSR
 from psbd.formats.raw import RawArrays
 from psbd.formats.runs import round_up, runs_and_places, spread
 from psbd.formats.scan import offsets_of
@@ -51,6 +52,12 @@ class ELL(Format):
     @classmethod
     def allocation(cls, csr: CSR) -> int:
         return csr.longest_row * round_up(csr.shape[0], 32)
+
+    def as_csr(self, dtype: DType | None = None) -> CSR:
+        return CSR.from_layout(self, dtype)
+
+    def pattern(self) -> tuple[Any, ...]:
+        return (self.columns,)
 
     def layout(self) -> tuple[Array, Array, Array]:
         places = self.backend.xp.flatnonzero(self.columns >= 0)

@@ -1,8 +1,12 @@
 """Brings values into the order of their keys, and combines those that share one."""
 
+import numpy as np
+
 from psbd.backend import Array, Backend
 from psbd.backend.codegen.kernel import Grid, Twin
-from psbd.formats.runs import lanes_for, narrowed, starts_of_runs
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.formats.elementwise import read, take
+from psbd.formats.runs import lanes_for, narrowed, positions_of
 from psbd.fusion import Buffer, Routines, Rows
 from psbd.utils.errors import InputError
 
@@ -23,25 +27,23 @@ class Grouping:
     def of(cls, backend: Backend, keys: Array, keep_last: bool = False) -> tuple[Array, "Grouping"]:
         """Return the distinct keys and their grouping, which adds a key's values or keeps the last of them."""
         xp, count = backend.xp, keys.size
-        order = starts = None
-        if not (keys[1:] > keys[:-1]).all():
-            order = narrowed(xp.argsort(keys, kind="stable"), count)
-            keys = keys[order]
-            if (keys[1:] == keys[:-1]).any():
-                starts = narrowed(xp.concatenate((starts_of_runs(backend, keys), xp.asarray([count]))), count)
-                keys = keys[starts[:-1]]
-                if keep_last:
-                    order, starts = order[starts[1:] - 1], None
-        return keys, cls(backend, count, order, starts)
+        if count < 2 or _ascend(backend, keys):
+            return keys, cls(backend, count, None, None)
+        order = narrowed(xp.argsort(keys, kind="stable"), count)
+        keys, is_start = take(keys, order), xp.empty(count + 1, np.int32)
+        _mark_start(backend, count + 1, 1, keys, count, is_start)
+        starts = positions_of(backend, is_start)
+        if starts.size > count:
+            return keys, cls(backend, count, order, None)
+        keys = take(keys, starts[:-1])
+        if keep_last:
+            return keys, cls(backend, count, order[starts[1:] - 1], None)
+        return keys, cls(backend, count, order, narrowed(starts, count))
 
     def taking(self, positions: Array, count: int) -> "Grouping":
         """Return this grouping for `count` values, of which key k has the one at `positions[k]`."""
         order = positions if self._order is None else positions[self._order]
         return Grouping(self._backend, count, narrowed(order, count), self._starts)
-
-    @property
-    def reorders(self) -> bool:
-        return self._order is not None
 
     def repeated(self) -> slice | None:
         """Return where one of the keys stood whose values are added, if there is any."""
@@ -55,7 +57,7 @@ class Grouping:
         if values.size != self._count:
             raise InputError(f"the matrix was made of {self._count} entries, but {values.size} values were given")
         if self._starts is None:
-            return values if self._order is None else values[self._order]
+            return values if self._order is None else take(values, self._order)
         sums = self._backend.xp.empty(self._starts.size - 1, values.dtype)
         self._routines.run(self._record_sums, self._backend.xp.ascontiguousarray(values), sums)
         return sums
@@ -64,3 +66,22 @@ class Grouping:
         size = sums.cell.length
         lanes = lanes_for(self._order.size, size)
         sums[:] = Rows(_KERNEL, (self._starts, self._order, lanes), values, size, sums.dtype, Grid(lanes * size))
+
+
+def _ascend(backend: Backend, keys: Array) -> bool:
+    if not backend.asynchronous:
+        return bool((keys[1:] > keys[:-1]).all())
+    found = backend.xp.zeros(1, np.int64)
+    _find_descent(backend, keys.size - 1, 1, keys, found)
+    return not read(found)[0]
+
+
+@RowKernel
+def _find_descent(k: int, keys: Array, found: Array) -> None:
+    if keys[k + 1] <= keys[k] and not found[0]:
+        found[0] = 1
+
+
+@RowKernel
+def _mark_start(k: int, keys: Array, count: int, is_start: Array) -> None:
+    is_start[k] = 1 if k == 0 or k == count or keys[k] != keys[k - 1] else 0

@@ -1,22 +1,21 @@
 """Hacked diagonals."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from psbd.backend import Array, Backend
+from psbd.backend import Array
 from psbd.backend.codegen.kernel import Twin
 from psbd.backend.codegen.rowwise import RowKernel
-from psbd.backend.codegen.teams import share, team_max, team_sum
-from psbd.formats.base import CSR, Format
+from psbd.backend.codegen.teams import share, zero
+from psbd.formats.base import Format
+from psbd.formats.csr import CSR
+from psbd.formats.hdia_pieces import HACK, PieceCount
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import narrowed, round_up, run_of_each
+from psbd.formats.runs import index_type, lanes_across, round_up, run_of_each, set_bits
 from psbd.formats.scan import offsets_of
 from psbd.fusion import Rows, Source
 from psbd.utils.dtypes import DType
-
-HACK = 32  # rows in a hack, one for each bit of a mask
-_NONE = 2**40  # in place of a diagonal
 
 
 class HDIA(Format):
@@ -46,15 +45,19 @@ class HDIA(Format):
     name = "hdia"
     wants_contiguous_vectors = True
 
-    def __init__(self, csr: CSR) -> None:
+    def __init__(self, csr: CSR, dtype: DType | None = None, count: PieceCount | None = None) -> None:
         super().__init__(csr)
-        xp, starts = self.backend.xp, offsets_of(self.backend, _widths(csr))
-        count = int(starts[-1])
-        self._require(HACK * count, index_bytes=1)
-        self.hack_offsets, self.pieces = narrowed(starts, count), xp.empty(2 * count, np.int32)
-        _widths(csr, self.hack_offsets, self.pieces)
-        self.values = xp.zeros(HACK * count, self.dtype)
+        self.dtype = csr.dtype if dtype is None else dtype
+        if count is None or count.widths is None:
+            count = PieceCount.of(csr)
+        self._require(HACK * count.pieces, index_bytes=1)
+        self.hack_offsets, self.pieces = count.written(csr)
+        self.values = self.backend.xp.empty(HACK * count.pieces, self.dtype)
         self._fill(csr)
+
+    @classmethod
+    def from_csr(cls, csr: CSR, dtype: DType | None = None) -> Self:
+        return cls(csr, dtype)
 
     @property
     def offsets(self) -> Array:
@@ -66,22 +69,24 @@ class HDIA(Format):
 
     @classmethod
     def allocation(cls, csr: CSR) -> int:
-        return HACK * int(_widths(csr).sum())
+        return HACK * PieceCount.of(csr).pieces
 
-    def layout(self) -> tuple[Array, Array, Array]:
-        return _layout(self.backend, self.hack_offsets, self.offsets, self.masks)
+    def pattern(self) -> tuple[Any, ...]:
+        return self.hack_offsets, self.pieces
 
-    def to_csr(self, dtype: DType | None = None) -> CSR:
+    def as_csr(self, dtype: DType | None = None) -> CSR:
         backend, xp, height = self.backend, self.backend.xp, self.shape[0]
         lengths = xp.empty(height, np.int32)
         _count_entries(backend, height, 1, self.hack_offsets, self.pieces, lengths)
-        arrays = offsets_of(backend, lengths), xp.empty(self.nnz, np.int32), xp.empty(self.nnz, dtype or self.dtype)
-        csr = CSR(backend, self.shape, *arrays)
-        csr.each_row(_read, csr.values, self.hack_offsets, self.pieces, self.values)
+        offsets = offsets_of(backend, lengths, index_type(self.nnz))
+        csr = CSR(backend, self.shape, offsets, xp.empty(self.nnz, np.int32), xp.empty(self.nnz, dtype or self.dtype))
+        arrays = self.hack_offsets, self.pieces, self.values, csr.row_offsets, csr.columns, csr.values
+        _read(backend, height, lanes_across(self.nnz, self.shape[0]), *arrays)
         return csr
 
     def _fill(self, csr: CSR) -> None:
-        _write(self.backend, self.shape[0], 1, self.hack_offsets, self.pieces, self.values, csr.row_offsets, csr.values)
+        height, arrays = self.shape[0], (self.hack_offsets, self.pieces, self.values, csr.row_offsets, csr.values)
+        _write(self.backend, round_up(height, HACK), lanes_across(self.nnz, self.shape[0]), height, *arrays)
 
     def rows(self, x: Source, dtype: DType) -> Rows:
         stays_cached = 3 * self.values.nbytes < self.backend.cache_size  # beside a solver's vectors
@@ -102,61 +107,10 @@ class HDIA(Format):
         count = values.shape[0]
         hack_offsets = raw.offsets("hack_offsets", round_up(raw.shape[0], HACK) // HACK, count)
         masks = raw.integers("masks", count).astype(np.uint32)
-        rows, columns, places = _layout(raw.backend, hack_offsets, raw.integers("offsets", count), masks)
-        return rows, columns, values.ravel()[places]
-
-
-def _widths(csr: CSR, hack_offsets: Array = None, pieces: Array = None) -> Array:
-    """Return how many pieces each hack has. Given where they start, also write them."""
-    xp, height, is_wanted = csr.backend.xp, csr.shape[0], pieces is not None
-    widths, cursors = xp.empty(round_up(height, HACK) // HACK, np.int64), csr.row_offsets[:-1].copy()
-    results = (hack_offsets, pieces) if is_wanted else (xp.empty(0, np.int32), xp.empty(0, np.int32))
-    arrays = csr.row_offsets, csr.columns, cursors, widths
-    _merge_rows(csr.backend, widths.size, HACK, height, *arrays, int(is_wanted), *results)
-    return widths
-
-
-def _layout(backend: Backend, hack_offsets: Array, offsets: Array, masks: Array) -> tuple[Array, Array, Array]:
-    """Visit each row's pieces in turn, which gives the entries in CSR's order."""
-    xp = backend.xp
-    widths = xp.repeat(hack_offsets[1:] - hack_offsets[:-1], HACK)
-    starts = narrowed(offsets_of(backend, widths), HACK * masks.size)
-    rows = narrowed(run_of_each(backend, starts), widths.size)
-    pieces = xp.arange(rows.size, dtype=starts.dtype) - (starts[:-1] - xp.repeat(hack_offsets[:-1], HACK))[rows]
-    kept = xp.flatnonzero(masks.view(np.int32)[pieces] >> (rows & HACK - 1) & 1)
-    rows, pieces = rows[kept], pieces[kept]
-    return rows, rows + offsets[pieces], HACK * pieces + (rows & HACK - 1)
-
-
-@RowKernel
-def _merge_rows(
-    h: int,
-    height: int,
-    offsets: Array,
-    columns: Array,
-    cursors: Array,
-    widths: Array,
-    is_wanted: int,
-    hack_offsets: Array,
-    pieces: Array,
-) -> None:
-    """Take the hack's diagonals in ascending order. Each row's cursor stands at its first entry that is not taken."""
-    first, width, diagonal = HACK * h, 0, -_NONE
-    while diagonal < _NONE:
-        mask, least = 0, _NONE
-        for i in share(first, min(first + HACK, height)):
-            k = cursors[i]
-            if k < offsets[i + 1] and columns[k] - i == diagonal:
-                mask |= 1 << i - first
-                k += 1
-                cursors[i] = k
-            least = min(least, columns[k] - i if k < offsets[i + 1] else _NONE)
-        mask = team_sum(mask)
-        if mask and is_wanted:
-            pieces[2 * (hack_offsets[h] + width)], pieces[2 * (hack_offsets[h] + width) + 1] = diagonal, mask
-        width += 1 if mask else 0
-        diagonal = -team_max(-least)
-    widths[h] = width
+        places = set_bits(raw.backend, masks)
+        pieces = places // HACK
+        rows = HACK * run_of_each(raw.backend, hack_offsets)[pieces] + places % HACK
+        return rows, rows + raw.integers("offsets", count)[pieces], values.ravel()[places]
 
 
 @RowKernel
@@ -169,23 +123,30 @@ def _count_entries(i: int, hack_offsets: Array, pieces: Array, lengths: Array) -
 
 @RowKernel
 def _read(
-    i: int, offsets: Array, columns: Array, values: Array, hack_offsets: Array, pieces: Array, stored: Array
+    i: int, hack_offsets: Array, pieces: Array, stored: Array, offsets: Array, columns: Array, values: Array
 ) -> None:
-    first, last, k, lane = hack_offsets[i // HACK], hack_offsets[i // HACK + 1], offsets[i], i & HACK - 1
-    if offsets[i + 1] - k == last - first:  # a full row, whose entries a team can write side by side
-        for piece in share(first, last):
-            columns[k + piece - first], values[k + piece - first] = i + pieces[2 * piece], stored[HACK * piece + lane]
-        return
-    for piece in range(first, last):
-        if pieces[2 * piece + 1] >> lane & 1:
-            columns[k], values[k] = i + pieces[2 * piece], stored[HACK * piece + lane]
-            k += 1
+    piece, begin, lane = hack_offsets[i // HACK] - 1, offsets[i], i & HACK - 1
+    is_full, reached = offsets[i + 1] - begin == hack_offsets[i // HACK + 1] - piece - 1, begin - 1
+    for k in share(begin, offsets[i + 1]):
+        if is_full:
+            piece, reached = piece + k - reached, k
+        while reached < k:  # `piece` holds the entry `reached`
+            piece += 1
+            reached += pieces[2 * piece + 1] >> lane & 1
+        columns[k], values[k] = i + pieces[2 * piece], stored[HACK * piece + lane]
 
 
 @RowKernel
-def _write(i: int, hack_offsets: Array, pieces: Array, stored: Array, offsets: Array, values: Array) -> None:
-    k, lane = offsets[i], i & HACK - 1
-    for piece in range(hack_offsets[i // HACK], hack_offsets[i // HACK + 1]):
-        if pieces[2 * piece + 1] >> lane & 1:
-            stored[HACK * piece + lane] = values[k]
-            k += 1
+def _write(
+    i: int, height: int, hack_offsets: Array, pieces: Array, stored: Array, offsets: Array, values: Array
+) -> None:
+    """It also writes the padding, for which it runs to the end of the last hack."""
+    first, stop, lane, k = hack_offsets[i // HACK], hack_offsets[i // HACK + 1], i & HACK - 1, offsets[min(i, height)]
+    is_full, reached = offsets[min(i + 1, height)] - k == stop - first, first
+    for piece in share(first, stop):
+        if is_full:
+            k, reached = k + piece - reached, piece
+        while reached < piece:  # k is the row's first entry from the piece `reached` on
+            k += pieces[2 * reached + 1] >> lane & 1
+            reached += 1
+        stored[HACK * piece + lane] = values[k] if is_full or pieces[2 * piece + 1] >> lane & 1 else zero(values)

@@ -1,17 +1,19 @@
 """Hacked ELLPACK, the GPU format of PSBLAS, with compressed indices and rows sorted by length."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from psbd.backend import Array, Backend
 from psbd.backend.codegen.kernel import Twin
 from psbd.backend.codegen.rowwise import RowKernel
-from psbd.backend.codegen.teams import share
+from psbd.backend.codegen.teams import share, zero
 from psbd.formats import hll_columns
-from psbd.formats.base import CSR, Format
+from psbd.formats.base import Format
+from psbd.formats.csr import CSR
+from psbd.formats.hll_layout import HackLayout, kind_of
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import lanes_for, round_up, runs_and_places, spread
+from psbd.formats.runs import index_type, lanes_across, round_up, runs_and_places, spread
 from psbd.formats.scan import offsets_of
 from psbd.fusion import Rows, Source
 from psbd.utils import checks
@@ -19,8 +21,6 @@ from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError
 
 _LARGEST_HACK = 4096
-_WINDOWS = (256, 1024)  # of rows that may be sorted; each divides the CPU's chunk
-_WORTH_SORTING = 0.96  # a wider window scatters the accesses to x and y, so it must save this much
 
 
 class HLL(Format):
@@ -49,21 +49,20 @@ class HLL(Format):
 
     name = "hll"
 
-    def __init__(self, csr: CSR, hack_size: int = 32) -> None:
+    def __init__(self, csr: CSR, dtype: DType | None, layout: HackLayout) -> None:
         super().__init__(csr)
-        backend, xp = self.backend, self.backend.xp
-        self.hack_size = self.checked_hack_size(hack_size)
-        self.window, order, widths = _arrangement(csr, hack_size)
-        hack_offsets = offsets_of(backend, widths) * hack_size
-        size = int(hack_offsets[-1])
-        self._require(size, index_bytes=4)
-
-        self.shifts = (order - xp.arange(order.size)).astype(np.int16) if self.window else xp.zeros(0, np.int16)
-        self.sorted_lengths = csr.row_lengths[order].astype(np.uint8 if csr.longest_row < 256 else np.int32)
-        self.run, self.hacks, self.steps = hll_columns.encode(csr, order, widths, hack_size)
-        self._kinds = sum(1 << kind for kind in hll_columns.KINDS if (self.hacks[3::4] == kind).any())
-        self.values = xp.zeros(size, self.dtype)
+        self.dtype = csr.dtype if dtype is None else dtype
+        self._require(layout.entries, index_bytes=4)
+        self.hack_size, self.window, self.shifts = layout.hack_size, layout.window, layout.shifts
+        self.run = layout.best_run()
+        self._kinds = sum({1 << kind_of(flaws, self.run) for flaws in layout.slots})
+        self.hacks, self.sorted_lengths, self.steps = hll_columns.encode(csr, layout, self.run)
+        self.values = self.backend.xp.empty(layout.entries, self.dtype)
         self._fill(csr)
+
+    @classmethod
+    def from_csr(cls, csr: CSR, dtype: DType | None = None, hack_size: int = 32) -> Self:
+        return cls(csr, dtype, HackLayout.of(csr, cls.checked_hack_size(hack_size)))
 
     @staticmethod
     def checked_hack_size(size: object) -> int:
@@ -73,39 +72,27 @@ class HLL(Format):
 
     @classmethod
     def allocation(cls, csr: CSR) -> int:
-        return 32 * int(_arrangement(csr, 32)[2].sum())
+        return HackLayout.of(csr, 32).entries
 
-    def layout(self) -> tuple[Array, Array, Array]:
-        backend, size, order, csr = self.backend, self.hack_size, self._order(), self._pattern(np.dtype(bool))
-        position_of_row = spread(backend, backend.xp.arange(order.size), order, order.size)
-        rows, slots = csr.rows_and_slots()
-        return rows, csr.columns, _places(self.hacks[0::4].astype(np.int64) * size, size, position_of_row, rows, slots)
+    def pattern(self) -> tuple[Any, ...]:
+        return self.hack_size, self.run, self.hacks, self.shifts, self.sorted_lengths, self.steps
 
-    def to_csr(self, dtype: DType | None = None) -> CSR:
-        csr = self._pattern(dtype or self.dtype)
-        self._move(_read, csr)
+    def as_csr(self, dtype: DType | None = None) -> CSR:
+        backend, xp, height = self.backend, self.backend.xp, self.shape[0]
+        lengths = xp.empty(height, np.int32)
+        _unsort_length(backend, height, 1, self.window, self.shifts, self.sorted_lengths, lengths)
+        offsets = offsets_of(backend, lengths, index_type(self.nnz))
+        csr = CSR(backend, self.shape, offsets, xp.empty(self.nnz, np.int32), xp.empty(self.nnz, dtype or self.dtype))
+        arrays = self.hacks, self.shifts, self.steps, self.values, csr.row_offsets, csr.columns, csr.values
+        lanes = lanes_across(self.nnz, height)
+        hll_columns.decode(backend, height, lanes, self.hack_size, self.run, self.window, *arrays)
         return csr
 
     def _fill(self, csr: CSR) -> None:
-        self._move(_write, csr)
-
-    def _move(self, kernel: RowKernel, csr: CSR) -> None:
-        arrays = self.hacks, self._order(), self.values, csr.row_offsets, csr.values
-        lanes = min(4, lanes_for(self.nnz, self.shape[0]))  # so that a warp touches whole sectors on both sides
-        kernel(self.backend, self.shape[0], lanes, self.hack_size, *arrays)
-
-    def _order(self) -> Array:
-        """Return the row at each position."""
-        return self.backend.xp.arange(self.shape[0]) + (self.shifts if self.window else 0)
-
-    def _pattern(self, dtype: DType) -> CSR:
-        """Return the matrix in CSR, with values that are not set."""
-        backend, xp, order = self.backend, self.backend.xp, self._order()
-        offsets = offsets_of(backend, spread(backend, self.sorted_lengths, order, order.size))
-        csr = CSR(backend, self.shape, offsets, xp.empty(self.nnz, np.int32), xp.empty(self.nnz, dtype))
-        arrays = self.hacks, order, self.steps, csr.row_offsets, csr.columns
-        hll_columns.decode(backend, order.size, 1, self.hack_size, self.run, *arrays)
-        return csr
+        height, size = self.shape[0], self.hack_size
+        numbers = size, height, self.values.size // size, self.window
+        arrays = self.hacks, self.shifts, self.values, csr.row_offsets, csr.values
+        _write(self.backend, round_up(height, size), lanes_across(self.nnz, self.shape[0]), *numbers, *arrays)
 
     def rows(self, x: Source, dtype: DType) -> Rows:
         twin = Twin("psbd.formats.kernels.hll", "hll_rows", (self.hack_size, self.run, self._kinds))
@@ -147,35 +134,34 @@ def _widths(backend: Backend, lengths: Array, hack_size: int) -> Array:
     return padded.reshape(-1, hack_size).max(axis=1)
 
 
-def _arrangement(csr: CSR, hack_size: int) -> tuple[int, Array, Array]:
-    """Choose the window to sort in, or 0. Return it, the row at each position, and the hacks' widths."""
-    backend, lengths = csr.backend, csr.row_lengths
-    rows = backend.xp.arange(lengths.size)
-    best = 0, rows, _widths(backend, lengths, hack_size)
-    for window in _WINDOWS:
-        enough = _WORTH_SORTING * hack_size * int(best[2].sum())
-        if csr.nnz < enough:
-            order = backend.xp.argsort((rows // window << 32) - lengths, kind="stable")
-            widths = _widths(backend, lengths[order], hack_size)
-            if hack_size * int(widths.sum()) < enough:
-                best = window, order, widths
-    return best
-
-
 def _places(hack_offsets: Array, hack_size: int, position_of_row: Array, rows: Array, slots: Array) -> Array:
     """Return where the entries with these rows and slots lie."""
     return (hack_offsets[position_of_row // hack_size] + position_of_row % hack_size)[rows] + slots * hack_size
 
 
 @RowKernel
-def _read(p: int, size: int, hacks: Array, order: Array, stored: Array, offsets: Array, values: Array) -> None:
-    first, begin = hacks[4 * (p // size)] * size + p % size, offsets[order[p]]
-    for k in share(begin, offsets[order[p] + 1]):
-        values[k] = stored[first + (k - begin) * size]
+def _unsort_length(p: int, window: int, shifts: Array, sorted_lengths: Array, lengths: Array) -> None:
+    lengths[p + (shifts[p] if window else 0)] = sorted_lengths[p]
 
 
 @RowKernel
-def _write(p: int, size: int, hacks: Array, order: Array, stored: Array, offsets: Array, values: Array) -> None:
-    first, begin = hacks[4 * (p // size)] * size + p % size, offsets[order[p]]
-    for k in share(begin, offsets[order[p] + 1]):
-        stored[first + (k - begin) * size] = values[k]
+def _write(
+    p: int,
+    size: int,
+    height: int,
+    slots: int,
+    window: int,
+    hacks: Array,
+    shifts: Array,
+    stored: Array,
+    offsets: Array,
+    values: Array,
+) -> None:
+    """It also writes the padding, for which it runs to the end of the last hack."""
+    h, begin, length = p // size, 0, 0
+    if p < height:
+        i = p + (shifts[p] if window else 0)
+        begin, length = offsets[i], offsets[i + 1] - offsets[i]
+    first, stop = hacks[4 * h], hacks[4 * h + 4] if h * size + size < height else slots
+    for slot in share(0, stop - first):
+        stored[(first + slot - h) * size + p] = values[begin + slot] if slot < length else zero(values)

@@ -4,7 +4,8 @@ from typing import Any, Self
 
 from psbd.backend import Array
 from psbd.formats.adaptive import AdaptiveCSR
-from psbd.formats.base import CSR, Format
+from psbd.formats.base import Format
+from psbd.formats.csr import CSR
 from psbd.formats.ell import ELL
 from psbd.formats.raw import RawArrays
 from psbd.formats.runs import round_up
@@ -50,15 +51,14 @@ class HYB(Format):
         self.values = xp.concatenate((self.ell.values, self.rest.values))
         self._share_values()
 
-    def blank(self, dtype: DType) -> Self:
-        other = super().blank(dtype)
-        other.ell, other.rest = self.ell.blank(dtype), self.rest.blank(dtype)
+    def with_values(self, values: Array) -> Self:
+        other = super().with_values(values)
         other._share_values()
         return other
 
     def _share_values(self) -> None:
         split = self.ell.values.size
-        self.ell.values, self.rest.values = self.values[:split], self.values[split:]
+        self.ell, self.rest = self.ell.with_values(self.values[:split]), self.rest.with_values(self.values[split:])
 
     @classmethod
     def allocation(cls, csr: CSR) -> int:
@@ -68,6 +68,12 @@ class HYB(Format):
     @property
     def nbytes(self) -> int:
         return self.ell.nbytes + self.rest.nbytes
+
+    def as_csr(self, dtype: DType | None = None) -> CSR:
+        return CSR.from_layout(self, dtype)
+
+    def pattern(self) -> tuple[Any, ...]:
+        return *self.ell.pattern(), *self.rest.pattern()
 
     def layout(self) -> tuple[Array, Array, Array]:
         rows, columns, places = self.rest.layout()

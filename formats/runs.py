@@ -3,16 +3,56 @@
 import numpy as np
 
 from psbd.backend import Array, Backend
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import share
+from psbd.formats.elementwise import cast
+from psbd.formats.scan import offsets_of
 
 LARGEST_NARROW_INDEX = 2**31 - 1  # beyond it, offsets and places take 64 bits
+STRETCH = 512  # consecutive entries that one team takes, whatever runs they belong to
 
 
 def run_of_each(backend: Backend, offsets: Array) -> Array:
     """For each position that the runs cover, return the k with `offsets[k] <= position < offsets[k + 1]`."""
-    xp = backend.xp
-    if xp is np:  # linear time; CuPy takes the counts of a repeat from the host
+    if not backend.asynchronous:
         return np.repeat(np.arange(offsets.size - 1), np.diff(offsets))
-    return xp.searchsorted(offsets, xp.arange(int(offsets[-1]), dtype=offsets.dtype), side="right") - 1
+    runs = backend.xp.empty(int(offsets[-1]), np.int64)
+    _note_runs(backend, -(-runs.size // STRETCH), 32, cast(offsets, offsets.dtype), offsets.size - 1, runs)
+    return runs
+
+
+def run_at(offsets: Array, runs: int, run: int, position: int) -> int:
+    """For row kernels: return the run that covers a position. It gallops on from `run`, which is not a later one."""
+    step = 1
+    while run + step < runs and offsets[run + step] <= position:
+        run += step
+        step *= 2
+    while step > 1:
+        step >>= 1
+        if run + step < runs and offsets[run + step] <= position:
+            run += step
+    return run
+
+
+def lower_bound(items: Array, begin: int, end: int, wanted: int) -> int:
+    """For row kernels: return the first place from `begin` to `end` whose item is not below `wanted`."""
+    while begin < end:
+        middle = begin + end >> 1
+        if items[middle] < wanted:
+            begin = middle + 1
+        else:
+            end = middle
+    return begin
+
+
+def positions_of(backend: Backend, flags: Array) -> Array:
+    """Return the positions at which an int32 array of zeros and ones has a one."""
+    if not backend.asynchronous:
+        return np.flatnonzero(flags)
+    before = offsets_of(backend, flags, index_type(flags.size))
+    positions = backend.xp.empty(int(before[-1]), np.int64)
+    _note_position(backend, flags.size, 1, flags, before, positions)
+    return positions
 
 
 def runs_and_places(backend: Backend, offsets: Array) -> tuple[Array, Array]:
@@ -64,9 +104,19 @@ def lanes_for(entries: int, runs: int) -> int:
     return min(32, 2 ** max(0, (entries // (3 * max(1, runs))).bit_length() - 1))
 
 
+def lanes_across(entries: int, rows: int) -> int:
+    """Return the size of a team with which a warp touches whole sectors, both in CSR and in a format with hacks."""
+    return min(4, lanes_for(3 * entries // 2, rows))
+
+
+def index_type(largest: int) -> type:
+    """Return int32 if `largest` fits, and else int64."""
+    return np.int32 if largest <= LARGEST_NARROW_INDEX else np.int64
+
+
 def narrowed(indices: Array, largest: int) -> Array:
     """Return indices in 32 bits if `largest` fits."""
-    return indices.astype(np.int32 if largest <= LARGEST_NARROW_INDEX else np.int64, copy=False)
+    return cast(indices, index_type(largest))
 
 
 def scattered(numbers: Array) -> Array:
@@ -76,3 +126,17 @@ def scattered(numbers: Array) -> Array:
 
 def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
+
+
+@RowKernel
+def _note_runs(t: int, offsets: Array, count: int, runs: Array) -> None:
+    run = 0
+    for position in share(t * STRETCH, min(t * STRETCH + STRETCH, offsets[count])):
+        run = run_at(offsets, count, run, position)
+        runs[position] = run
+
+
+@RowKernel
+def _note_position(k: int, flags: Array, before: Array, positions: Array) -> None:
+    if flags[k]:
+        positions[before[k]] = k

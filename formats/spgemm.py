@@ -8,7 +8,7 @@ import numpy as np
 
 from psbd.backend import Array, Backend
 from psbd.backend.codegen.kernel import Grid, Twin
-from psbd.formats.base import CSR
+from psbd.formats.csr import CSR
 from psbd.formats.runs import run_of_each, scattered
 from psbd.fusion import Scratch, run_twin
 from psbd.utils.errors import InputError

@@ -29,7 +29,7 @@ class SparseMatrix(Protocol):
     values: Array
     version: int
 
-    def sorted_layout(self) -> tuple[Any, Array]: ...
+    def places(self) -> Any: ...
 
     def diagonal(self) -> Array: ...
 
@@ -80,8 +80,7 @@ class TriangularSolver(DeviceMap):
         xp = self.backend.xp
         self._matrix = matrix
         self._numbers = numbers
-        sorting, places = matrix.sorted_layout()
-        whole = sorting.of_sorted(narrowed(places, matrix.values.size))
+        whole = matrix.places()
         rows, columns = map(self._numbered, whole.layout()[:2])
         strict = whole.part(xp.flatnonzero(columns < rows if lower else columns > rows))
 

@@ -10,7 +10,6 @@ from psbd.factorization import patterns
 from psbd.factorization.incomplete import IncompleteFactoriser, Recipe
 from psbd.factorization.pieces import Factoriser, PieceFactoriser
 from psbd.formats import CSR
-from psbd.formats.runs import narrowed
 from psbd.fusion import LinearMap
 from psbd.matrices.matrix import Matrix
 from psbd.precond.base import Preconditioner, Refresh
@@ -31,8 +30,7 @@ class Factorisation(Preconditioner):
     def analyse(self, A: Matrix, definite: bool) -> Refresh:
         own, factorise = A.blocks.diag, PieceFactoriser(self.factoriser(definite, A.row_desc.map.to_global))
         with A.ctx.comm.collective_errors():
-            sorting, places = own.sorted_layout()
-            pattern = sorting.of_sorted(narrowed(places, own.values.size))
+            pattern = own.places()
 
         def refresh() -> LinearMap:
             is_safe = definite or A.ctx.size == 1  # every piece of a definite matrix is definite

@@ -1,0 +1,193 @@
+"""Compressed sparse rows, through which all formats are converted."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from psbd.backend import Array, Backend
+from psbd.backend.codegen.kernel import Grid, Twin
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import atomic_max, share, team_max
+from psbd.formats.base import Format
+from psbd.formats.elementwise import assign, cast, counting, read
+from psbd.formats.grouping import Grouping
+from psbd.formats.raw import RawArrays
+from psbd.formats.runs import index_type, lanes_for, narrowed, run_of_each, runs_and_places
+from psbd.formats.scan import offsets_of
+from psbd.formats.transposition import transposed_pattern
+from psbd.fusion import Rows, Source
+from psbd.utils.dtypes import DType
+
+_CSR_KERNEL = Twin("psbd.formats.kernels.csr", "csr_rows")
+_STRETCH = 512  # rows, among which one team finds the longest
+
+
+class CSR(Format):
+    """Compressed sparse rows, for unstructured matrices on the CPU. Not collective.
+
+    Make one with `from_matrix(S, "csr")`. `Format` has its methods.
+
+    Notes
+    -----
+    Row i holds entries `row_offsets[i]` to `row_offsets[i + 1]` of `columns` and `values`, sorted by column.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from psbd import formats
+    >>> A = formats.from_matrix(np.array([[2.0, 0.0], [1.0, 4.0]]), "csr")
+    >>> A.row_offsets.tolist(), A.columns.tolist()
+    ([0, 1, 3], [0, 0, 1])
+    """
+
+    name = "csr"
+
+    def __init__(
+        self, backend: Backend, shape: tuple[int, int], row_offsets: Array, columns: Array, values: Array
+    ) -> None:
+        self.backend, self.shape, self.dtype, self.nnz = backend, shape, values.dtype, columns.size
+        super().__init__(self)
+        self.row_offsets = narrowed(row_offsets, self.nnz)
+        self.columns = cast(columns, np.int32)
+        self.values = values
+
+    @classmethod
+    def from_triplets(cls, backend: Backend, shape: tuple[int, int], rows: Array, columns: Array, values: Array) -> CSR:
+        """Sort valid entries by row and column, and add duplicates. The matrix may keep the arrays."""
+        return Sorting(backend, shape, rows, columns).matrix(values)
+
+    @classmethod
+    def from_csr(cls, csr: Any, dtype: DType | None = None) -> Self:
+        return csr.astype(dtype)
+
+    @classmethod
+    def from_layout(cls, matrix: Format, dtype: DType | None) -> CSR:
+        """Convert a format that has a `layout` of its own."""
+        rows, columns, places = matrix.layout()
+        return cls.from_triplets(matrix.backend, matrix.shape, rows, columns, matrix.values[places]).astype(dtype)
+
+    @classmethod
+    def allocation(cls, csr: CSR) -> int:
+        return csr.nnz
+
+    @property
+    def row_lengths(self) -> Array:
+        return self.row_offsets[1:] - self.row_offsets[:-1]
+
+    @cached_property
+    def longest_row(self) -> int:
+        if not (self.nnz and self.backend.asynchronous):
+            return int(self.row_lengths.max()) if self.nnz else 0
+        longest = self.backend.xp.zeros(1, np.int64)
+        _note_longest(self.backend, -(-self.shape[0] // _STRETCH), 32, self.shape[0], self.row_offsets, longest)
+        return read(longest)[0]
+
+    def rows_and_slots(self) -> tuple[Array, Array]:
+        """Return each entry's row, and its place in that row."""
+        return runs_and_places(self.backend, self.row_offsets)
+
+    def layout(self) -> tuple[Array, Array, Array]:
+        return run_of_each(self.backend, self.row_offsets), self.columns, counting(self.backend, 0, self.nnz)
+
+    def pattern(self) -> tuple[Any, ...]:
+        return self.row_offsets, self.columns
+
+    def rows(self, x: Source, dtype: DType) -> Rows:
+        lanes = lanes_for(self.nnz, self.shape[0])
+        arguments = self.row_offsets, self.columns, self.values, lanes
+        return Rows(_CSR_KERNEL, arguments, x, self.shape[0], dtype, Grid(lanes * self.shape[0]))
+
+    def astype(self, dtype: DType | None) -> CSR:
+        """Return this matrix itself, or one that shares its pattern and has values of another type."""
+        return self if dtype is None or dtype == self.dtype else self.with_values(cast(self.values, dtype))
+
+    def part(self, places: Array) -> CSR:
+        """Return the matrix of the entries at these ascending places."""
+        offsets = self.backend.xp.searchsorted(places, self.row_offsets.astype(places.dtype, copy=False))
+        return CSR(self.backend, self.shape, offsets, self.columns[places], self.values[places])
+
+    def places_of_rows(self, rows: Array) -> tuple[Array, Array]:
+        """Return the offsets of a matrix of these rows, and the places of its entries."""
+        starts = self.row_offsets[rows]
+        offsets = offsets_of(self.backend, self.row_offsets[rows + 1] - starts)
+        which, slots = runs_and_places(self.backend, offsets)
+        return offsets, starts[which] + slots
+
+    def as_csr(self, dtype: DType | None = None) -> CSR:
+        return self.astype(dtype)
+
+    def transposed_places(self) -> CSR:
+        """Return the transpose, with each entry's place in `values` as its value."""
+        arrays = transposed_pattern(self.backend, self.row_offsets, self.columns, self.shape[1])
+        return CSR(self.backend, (self.shape[1], self.shape[0]), *arrays)
+
+    def each_row(self, kernel: RowKernel, *arguments: Any) -> None:
+        """Run a row kernel that takes the row offsets, the columns and then `arguments`."""
+        lanes = lanes_for(self.nnz, self.shape[0])
+        kernel(self.backend, self.shape[0], lanes, self.row_offsets, self.columns, *arguments)
+
+    def write_arrays(self, base: int) -> dict[str, Any]:
+        offsets = narrowed(self.row_offsets, self.nnz + base) + base
+        return {"row_offsets": offsets, "columns": self.columns + base, "values": self.values.copy()}
+
+    @classmethod
+    def read_arrays(cls, raw: RawArrays) -> tuple[Array, Array, Array]:
+        values = raw.array("values", None)
+        rows = run_of_each(raw.backend, raw.offsets("row_offsets", raw.shape[0], values.size))
+        return rows, raw.indices("columns", values.size), values
+
+    def _store(self, values: Array) -> None:
+        self.values[:] = values
+
+    def _fill(self, csr: CSR) -> None:
+        assign(self.values, csr.values)
+
+
+class Sorting:
+    """The pattern of valid entries in CSR's order, and the way there for their values."""
+
+    def __init__(
+        self, backend: Backend, shape: tuple[int, int], rows: Array, columns: Array, keep_last: bool = False
+    ) -> None:
+        self._backend, self._shape = backend, shape
+        xp, keys = backend.xp, backend.xp.empty(rows.size, np.int64)
+        if rows.size:
+            _pack(backend, rows.size, 1, cast(rows, rows.dtype), cast(columns, columns.dtype), keys)
+        keys, self.sort_values = Grouping.of(backend, keys, keep_last)
+        self._row_offsets, self._columns = xp.zeros(shape[0] + 1, index_type(keys.size)), xp.empty(keys.size, np.int32)
+        if keys.size:
+            _unpack(backend, keys.size, 1, keys, keys.size, shape[0], self._row_offsets, self._columns)
+
+    def matrix(self, values: Array) -> CSR:
+        """Return the matrix for values in the entries' order."""
+        return self.of_sorted(self.sort_values(values))
+
+    def of_sorted(self, values: Array) -> CSR:
+        """Return the matrix for values in CSR's order."""
+        return CSR(self._backend, self._shape, self._row_offsets, self._columns, values)
+
+
+@RowKernel
+def _note_longest(t: int, height: int, offsets: Array, longest: Array) -> None:
+    length = 0
+    for i in share(t * _STRETCH, min(t * _STRETCH + _STRETCH, height)):
+        length = max(length, offsets[i + 1] - offsets[i])
+    length = team_max(length)
+    for _one_thread in share(0, 1):
+        atomic_max(longest, 0, length)
+
+
+@RowKernel
+def _pack(k: int, rows: Array, columns: Array, keys: Array) -> None:
+    keys[k] = rows[k] << 32 | columns[k]
+
+
+@RowKernel
+def _unpack(k: int, keys: Array, size: int, height: int, offsets: Array, columns: Array) -> None:
+    """A row's last entry notes where the rows up to the next entry's begin. The offsets before the first stay zero."""
+    columns[k] = keys[k] & 0xFFFFFFFF
+    for i in range(keys[k] >> 32, keys[k + 1] >> 32 if k + 1 < size else height):
+        offsets[i + 1] = k + 1

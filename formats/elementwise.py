@@ -1,0 +1,119 @@
+"""Array steps that go entry by entry: by NumPy on the CPU, and on a GPU by kernels that compile faster than CuPy's."""
+
+from typing import Any
+
+import numpy as np
+
+from psbd.backend import Array, Backend, cpu_backend, required_backend
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import atomic_max
+from psbd.utils import checks
+
+_KERNEL_TYPES = "ilfdFD"
+
+
+def backend_of(array: Array) -> Backend:
+    return cpu_backend() if isinstance(array, np.ndarray) else required_backend("cuda")
+
+
+def read(counts: Array) -> list[int]:
+    """Wait for the device, and return a short array of int64."""
+    return backend_of(counts).peek(counts).view(np.int64).tolist()
+
+
+def cast(array: Array, dtype: Any, copy: bool = False) -> Array:
+    """Return a contiguous array of `dtype`. Without `copy` it may be `array` itself."""
+    if array.dtype == dtype and array.flags.c_contiguous:
+        return array.copy() if copy else array
+    if not _suits_a_kernel(array) or np.dtype(dtype).char not in _KERNEL_TYPES:
+        with np.errstate(over="ignore"):  # callers that need finite values look for the infinities
+            return array.astype(dtype, order="C")
+    backend = backend_of(array)
+    out = backend.xp.empty(array.size, dtype)
+    _copy(backend, out.size, 1, array, out)
+    return out
+
+
+def assign(target: Array, source: Array) -> None:
+    """Copy one array into another of the same size."""
+    if target.dtype != source.dtype and _suits_a_kernel(source):
+        _copy(backend_of(target), target.size, 1, source, target)
+    else:
+        target[:] = source
+
+
+def take(array: Array, places: Array) -> Array:
+    """Return `array[places]`, for places that are not negative."""
+    if not (_suits_a_kernel(array) and _suits_a_kernel(places)):
+        return array[places]
+    backend = backend_of(array)
+    out = backend.xp.empty(places.size, array.dtype)
+    _take(backend, out.size, 1, array, places, out)
+    return out
+
+
+def put(target: Array, places: Array, values: Array) -> None:
+    """Store values at distinct places that are not negative."""
+    if _suits_a_kernel(values) and _suits_a_kernel(places):
+        _put(backend_of(target), values.size, 1, values, places, target)
+    else:
+        target[places] = values
+
+
+def counting(backend: Backend, first: int, size: int, dtype: Any = np.int64) -> Array:
+    """Return `size` consecutive integers from `first` on."""
+    if not backend.asynchronous:
+        return np.arange(first, first + size, dtype=dtype)
+    out = backend.xp.empty(size, dtype)
+    _count(backend, size, 1, first, out)
+    return out
+
+
+def first_non_finite(values: Array) -> int | None:
+    """Return the position of the first NaN or infinity in a one-dimensional array."""
+    if not values.size:
+        return None
+    if not _suits_a_kernel(values):
+        return checks.first_non_finite(values)
+    backend = backend_of(values)
+    found = backend.xp.zeros(1, np.int64)
+    _find_non_finite(backend, values.size, 1, values, values.size, found)
+    (from_the_end,) = read(found)
+    return values.size - from_the_end if from_the_end else None
+
+
+def is_finite(value: Any) -> bool:
+    """For row kernels."""
+    return (value.real - value.real) + (value.imag - value.imag) == 0
+
+
+def _suits_a_kernel(array: Array) -> bool:
+    if not array.size or array.ndim != 1 or array.dtype.char not in _KERNEL_TYPES:
+        return False
+    return backend_of(array).asynchronous and array.flags.c_contiguous
+
+
+@RowKernel
+def _copy(k: int, source: Array, target: Array) -> None:
+    target[k] = source[k]
+
+
+@RowKernel
+def _take(k: int, array: Array, places: Array, out: Array) -> None:
+    out[k] = array[places[k]]
+
+
+@RowKernel
+def _put(k: int, values: Array, places: Array, target: Array) -> None:
+    target[places[k]] = values[k]
+
+
+@RowKernel
+def _count(k: int, first: int, out: Array) -> None:
+    out[k] = first + k
+
+
+@RowKernel
+def _find_non_finite(k: int, values: Array, size: int, found: Array) -> None:
+    if not is_finite(values[k]):
+        atomic_max(found, 0, size - k)
