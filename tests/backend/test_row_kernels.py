@@ -17,6 +17,7 @@ from psbd.backend.codegen.teams import (
     atomic_max,
     atomic_min,
     local_array,
+    raise_to,
     share,
     team_max,
     team_sum,
@@ -224,6 +225,17 @@ def test_atomics_lose_no_update(ctx, rng, kind, scale):
 
     bins, values = rng.integers(0, 7, 20_000), scale * rng.integers(-10_000, 10_000, 20_000)
     assert_as_in_python(ctx, tally, 400, bins, values, *np.zeros((3, 7), kind), lanes=8)
+
+
+@pytest.mark.parametrize("lanes", [1, 8])
+def test_maxima_are_taken_over_all_rows(ctx, rng, lanes):
+    def note(i, bins, values, maxima):
+        raise_to(maxima, bins[i], values[i])
+
+    bins, values = rng.integers(0, 4, 9000), rng.standard_normal(9000) * 10.0 ** rng.integers(-300, 300, 9000)
+    values[bins == 2], values[np.flatnonzero(bins == 3)[7]] = -1.0, np.nan
+    *_, maxima = launched(ctx, note, 9000, bins, values, np.zeros(4), lanes=lanes)
+    assert maxima.tolist() == [values[bins == 0].max(), values[bins == 1].max(), 0, math.inf]
 
 
 def take_ticket(counter):

@@ -65,6 +65,22 @@ DEVICE float64 floor_quotient(float64 a, float64 b) {
     return rest != 0 && (rest < 0) != (b < 0) ? quotient - 1 : quotient;
 }
 
+// Numbers above zero are ordered like their bits. A stale entry from the cache only costs an atomic operation, and of
+// the threads that get here together for one entry, only that with the largest value makes one.
+DEVICE void raise_to(float64* maxima, int64 place, float64 value) {
+    if (value <= maxima[place]) return;
+    const int64 bits = value > 0 ? __double_as_longlong(value) : 0x7ff0000000000000;
+    const unsigned together = __activemask();
+    int leader;
+    bool is_rival;
+    for (unsigned above = together; above;) {
+        leader = __ffs(above) - 1;
+        is_rival = __shfl_sync(together, place, leader) == place;
+        above = __ballot_sync(together, (__shfl_sync(together, bits, leader) < bits) & is_rival);
+    }
+    if (!is_rival || leader == threadIdx.x % WARP) atomicMax(reinterpret_cast<int64*>(maxima + place), bits);
+}
+
 // Each returns what the entry held before. CUDA adds and swaps 64 bits only as unsigned, which gives the same bits.
 using Word = unsigned long long;
 DEVICE int32 atomic_add(int32* array, int64 place, int32 value) { return atomicAdd(array + place, value); }

@@ -1,5 +1,6 @@
 """What a row kernel may call, as it is for a team of one thread. `teams.cu` has the same for a GPU's teams."""
 
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ __all__ = [
     "atomic_max",
     "atomic_min",
     "local_array",
+    "raise_to",
     "share",
     "team_max",
     "team_sum",
@@ -40,6 +42,15 @@ def zero(array: Any) -> Any:
 def local_array(size: int, fill: Any) -> Any:
     """Return an array of this thread's own. `size` is a constant, and `fill` gives the entries their type and value."""
     return np.full(size, fill + 0)
+
+
+def raise_to(maxima: Any, place: int, value: float) -> None:
+    """Raise an entry of a float64 array that started as zeros to `value`. NaN counts as infinity.
+
+    It is cheap even if all rows call it for one entry, so it takes the maximum over the rows, or sets a flag.
+    """
+    if not value <= maxima[place]:
+        maxima[place] = value if value > 0.0 else inf
 
 
 def atomic_add(array: Any, place: int, value: int) -> Any:

@@ -117,6 +117,8 @@ class Expressions:
             return _extreme(function, [self.number(argument, Number.FLOAT) for argument in arguments])
         if function in ATOMICS and len(arguments) == function.__code__.co_argcount:
             return self._atomic(node, function.__name__, *arguments)
+        if function is teams.raise_to and len(arguments) == function.__code__.co_argcount:
+            return self._raise_to(node, *arguments)
         if inspect.isfunction(function) and function.__module__ != teams.__name__:
             return self._helper(node, function, [self.translate(argument) for argument in arguments])
         if len(arguments) == 1:
@@ -151,6 +153,15 @@ class Expressions:
         operands = ", ".join(f"as_{type.dtype}({{}})" for _ in given)
         form = f"as_int64({name}({{}}, index({{}}), {operands}))"
         return combined(Number.INT, form, array, self.integer(place), *map(self.integer, given))
+
+    def _raise_to(self, node: ast.Call, owner: ast.expr, place: ast.expr, value: ast.expr) -> Expression:
+        """The CPU runs it as any helper. A GPU has an atomic form of its own."""
+        array, type = self.array(owner)
+        if type.dtype != "float64" or type.local_size:
+            raise self._scope.error(node, f"`raise_to` needs a kernel's array of float64, not an {type}")
+        operands = array, self.integer(place), converted(self.number(value, Number.FLOAT), Number.FLOAT)
+        atomic = combined(None, "raise_to({}, {}, {})", *operands)
+        return self._helper(node, teams.raise_to, operands)._replace(cuda=atomic.cuda)
 
     def _helper(self, node: ast.Call, function: Callable[..., Any], arguments: Sequence[Expression]) -> Expression:
         scope, expected = self._scope, function.__code__.co_argcount
