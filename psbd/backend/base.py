@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.backend.codegen.kernel import Cell, Grid, Kernel, Twin, kinds_of, whole_kernel
-from psbd.backend.steps import Launch, Phase, Step, in_turn
+from psbd.backend.codegen.kernel import Cell, Grid, Kernel
+from psbd.backend.steps import Launch, Phase, Replay, Step, in_turn
 from psbd.utils.checks import is_device_array
 from psbd.utils.errors import InputError
 
@@ -72,30 +72,31 @@ class Backend(ABC):
 
     @abstractmethod
     def bind(self, kernel: Kernel, span: Cell, arguments: Sequence[Cell], grid: Grid, partials: int) -> Step:
-        """Compile a kernel, or find it compiled, and return its launch.
+        """Compile a kernel, or find it compiled, and return its launch. The compiling may go on in the background.
 
         `span` gives the number of entries, and `partials` the number of float64 sums that each thread block leaves.
         """
 
-    def launch(self, twin: Twin, arguments: Sequence[Any], written: frozenset[int], n: int, grid: Grid) -> None:
-        """Launch a twin once, for `n` entries, on arrays, Python numbers or None. It writes those at `written`."""
-        given = [argument for argument in arguments if argument is not None]
-        self._launch(whole_kernel(twin, kinds_of(arguments), written, grid.block), given, n, grid)
+    def await_kernels(self) -> None:  # noqa: B027
+        """Wait for the kernels that were bound and are still being compiled. Their first launch does so too."""
 
-    def _launch(self, kernel: Kernel, arguments: Sequence[Any], n: int, grid: Grid) -> None:
-        cells = [Cell(argument, None, is_array=True) for argument in arguments]
-        self.bind(kernel, Cell(n, None, is_array=False), cells, grid, 0).run()
+    def load(self, kernel: Kernel, shared_bytes: int) -> Any:
+        """Compile a kernel that only calls a twin, or find it compiled, and return what `launch` takes."""
+        return kernel, shared_bytes
+
+    def launch(self, loaded: Any, n: int, threads: int, arguments: Sequence[Any]) -> None:
+        """Launch a loaded kernel once, for `n` entries, on arrays and numbers. A GPU starts so many `threads`."""
+        kernel, shared_bytes = loaded
+        cells = [Cell(argument, None, True) for argument in arguments]
+        self.bind(kernel, Cell(n, None, False), cells, Grid(threads, kernel.block, shared_bytes), 0).run()
 
     @abstractmethod
     def early_grid(self, grid: Grid) -> tuple[Grid, int]:
         """Return the grid for the early kernel of a split loop, and how many parts it leaves of each sum."""
 
     @abstractmethod
-    def replay(self, steps: Sequence[Step]) -> Launch:
-        """Return a function that runs `steps` as cheaply as this device can: up to 96 times, or 8 if they communicate.
-
-        If they do, all ranks must call it, and the number of times is the same for all.
-        """
+    def replay(self, steps: Sequence[Step]) -> Replay:
+        """Return the cheapest way to run `steps` again and again. If they communicate, all ranks must call it."""
 
     def runner(self, steps: Sequence[Step], unobserved: Launch | None = None) -> Launch:
         """Return a function that calls `unobserved`, or runs `steps`. During a profile it times each step once."""
@@ -108,11 +109,9 @@ class Backend(ABC):
 
         return lambda: observed() if self.observer else run()
 
-    @contextmanager
-    def phase(self, phase: Phase) -> Iterator[None]:
+    def phase(self, phase: Phase) -> AbstractContextManager[None]:
         """Name the enclosed work, for a profile and for NVIDIA's profilers."""
-        with self.annotation(phase), self.observer(phase) if self.observer else nullcontext():
-            yield
+        return _both(self.annotation(phase), self.observer(phase)) if self.observer else self.annotation(phase)
 
     def annotation(self, name: str) -> AbstractContextManager[None]:
         """Return an NVTX range."""
@@ -146,8 +145,12 @@ class Backend(ABC):
         return array.get() if array.size else np.empty(array.shape, array.dtype)
 
     def peek(self, array: Array) -> NDArray[np.float64]:
-        """`to_host` for a contiguous array of a few doubles, with less latency. The next call may reuse the result."""
+        """`to_host` for a contiguous array of a few doubles, with less latency."""
         return self.to_host(array)
+
+    def copy(self, out: Array, source: Array) -> None:
+        """Copy a contiguous array into another of its type and size."""
+        np.copyto(out, source)
 
     @abstractmethod
     def free_memory(self) -> int:
@@ -160,3 +163,9 @@ class Backend(ABC):
                 f"{what} would need {size / 2**30:,.1f} GiB on one rank, "
                 f"but device '{self.name}' has {free / 2**30:,.1f} GiB free"
             )
+
+
+@contextmanager
+def _both(outer: AbstractContextManager[None], inner: AbstractContextManager[None]) -> Iterator[None]:
+    with outer, inner:
+        yield

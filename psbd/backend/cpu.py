@@ -11,7 +11,7 @@ from psbd.backend.base import Array, Backend, SideStream, Staging
 from psbd.backend.codegen.cpu_cache import compiled
 from psbd.backend.codegen.kernel import Cell, Grid, Kernel
 from psbd.backend.codegen.prelude import CHUNK
-from psbd.backend.steps import Launch, Step, in_turn
+from psbd.backend.steps import Replay, Step, in_turn
 
 
 class CpuBackend(Backend):
@@ -33,8 +33,8 @@ class CpuBackend(Backend):
     def early_grid(self, grid: Grid) -> tuple[Grid, int]:
         return grid, 1
 
-    def replay(self, steps: Sequence[Step]) -> Launch:
-        return in_turn(steps)
+    def replay(self, steps: Sequence[Step]) -> Replay:
+        return Replay(in_turn(steps))
 
     def stopwatch(self) -> Callable[[], Callable[[], float]]:
         began = time.perf_counter()

@@ -1,23 +1,23 @@
 """The CUDA back end: CuPy arrays, and kernels compiled by NVRTC. All work goes to CuPy's current stream."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import cupy
-import cupyx
 import numpy as np
+from cuda.pathfinder import find_nvidia_header_directory
 from cupy.cuda import nvtx
 from numpy.typing import NDArray
 
 from psbd.backend.base import Array, Backend, SideStream, Staging
 from psbd.backend.codegen.cuda_cache import guard_kernel_cache
-from psbd.backend.codegen.cuda_source import ENTRIES_PER_THREAD, OPTIONS, cuda_source
+from psbd.backend.codegen.cuda_compiler import CudaCompiler, Function
+from psbd.backend.codegen.cuda_source import ENTRIES_PER_THREAD
 from psbd.backend.codegen.kernel import Cell, Grid, Kernel
-from psbd.backend.cuda_streams import CudaSideStream, Graphs, PinnedStaging
-from psbd.backend.steps import Launch, Step
+from psbd.backend.cuda_streams import CudaSideStream, Graphs, PinnedStaging, pinned_like
+from psbd.backend.steps import Phase, Replay, Step
 
 MODEST_BLOCKS = 2  # on each multiprocessor, of a kernel that runs beside another
 
@@ -35,12 +35,15 @@ class CudaBackend(Backend):
         self.cache_size = properties["l2CacheSize"]
         self.shared_memory = properties["sharedMemPerBlockOptin"]
         self._multiprocessors = properties["multiProcessorCount"]
+        self._most_threads = properties["maxThreadsPerMultiProcessor"] * self._multiprocessors
         self.card = cupy.cuda.Device().pci_bus_id
         self._of_thread = threading.local()
-        self._graphs = Graphs()
         self._side_stream = cupy.cuda.Stream(non_blocking=True, priority=-1)
-        guard_kernel_cache()
-        cupy.arange(2).get()  # a missing compiler or header shows here, while `auto` can still choose the CPU
+        # A missing compiler or header shows here, while `auto` can still choose the CPU.
+        self._compiler = CudaCompiler(guard_kernel_cache(), 10 * properties["major"] + properties["minor"])
+        if find_nvidia_header_directory("cudart") is None:
+            cupy.arange(2).get()  # CuPy's own kernels need the headers, and it may know of another place
+        self._graphs = Graphs(self._compiler.has_dependent_launch)
 
     def asarray(self, array: Array) -> Array:
         return (
@@ -50,28 +53,39 @@ class CudaBackend(Backend):
         )
 
     def bind(self, kernel: Kernel, span: Cell, arguments: Sequence[Cell], grid: Grid, partials: int) -> Step:
-        function, resident = _compiled(kernel, grid.shared_bytes)
+        function, load_all = self._compiler.start(kernel, grid.shared_bytes), self._compiler.load_all
+        load, multiprocessors = self._compiler.load, self._multiprocessors
+        threads, block, shared_bytes, persistent, is_modest = grid
         # A kernel that ends in a sum or a scalar step strides over its entries with as many blocks as run at once.
         has_tail = partials or (kernel.body and kernel.epilogue)
-        most_blocks = resident * self._multiprocessors if has_tail or grid.persistent else 2**31 - 1
-        if grid.is_modest:
-            most_blocks = min(most_blocks, MODEST_BLOCKS * self._multiprocessors)
-        scratch = cupy.zeros(2 + most_blocks * partials) if has_tail else np.uint64(0)
+        is_bounded = has_tail or persistent
+        scratch = cupy.zeros(2 + self._most_threads // block * partials) if has_tail else 0
 
         def launch() -> None:
-            n = span.length
-            threads = -(-n // ENTRIES_PER_THREAD) if grid.threads is None else grid.threads
-            blocks = max(1, min(-(-threads // grid.block), most_blocks))
-            data = [cell.data for cell in arguments]
-            function((blocks,), (grid.block,), (n, scratch, *data), shared_mem=grid.shared_bytes)
+            if function.call is None:
+                load_all()  # now, since loading waits for the device, on which the next steps may wait for other ranks
+                load(function)
+            n = span.data.size if span.is_array else span.data
+            blocks = -(-n // (ENTRIES_PER_THREAD * block)) if threads is None else -(-threads // block)
+            if is_bounded:
+                blocks = min(blocks, function.resident * multiprocessors)
+            if is_modest:
+                blocks = min(blocks, MODEST_BLOCKS * multiprocessors)
+            function.call((blocks or 1,), (block,), (n, scratch, *[cell.data for cell in arguments]), shared_bytes)
 
-        return Step(launch, capturable=True)
+        return Step(launch, True, Phase.VECTORS, bool(kernel.guard))
 
-    def _launch(self, kernel: Kernel, arguments: Sequence[Any], n: int, grid: Grid) -> None:
-        """A set-up launches hundreds of small kernels, so this does less than `bind`."""
-        blocks = max(1, -(-(n if grid.threads is None else grid.threads) // grid.block))
-        function = _compiled(kernel, grid.shared_bytes)[0]
-        function((blocks,), (grid.block,), (n, 0, *arguments), shared_mem=grid.shared_bytes)
+    def await_kernels(self) -> None:
+        self._compiler.load_all()
+
+    def load(self, kernel: Kernel, shared_bytes: int) -> Function:
+        function = self._compiler.start(kernel, shared_bytes)
+        self._compiler.load(function)
+        return function
+
+    def launch(self, loaded: Function, n: int, threads: int, arguments: Sequence[Any]) -> None:
+        block = loaded.block
+        loaded.call((-(-threads // block) or 1,), (block,), (n, 0, *arguments), loaded.shared_bytes)
 
     def early_grid(self, grid: Grid) -> tuple[Grid, int]:
         # A thread takes up to four rows, to share the cost of its sums, as long as blocks still come in many waves.
@@ -80,16 +94,12 @@ class CudaBackend(Backend):
         threads = grid.threads // min(4, max(1, waves // 4))
         return grid._replace(threads=threads), max(1, -(-threads // grid.block)) * grid.block // 32
 
-    def replay(self, steps: Sequence[Step]) -> Launch:
+    def replay(self, steps: Sequence[Step]) -> Replay:
+        self.await_kernels()
         return self._graphs.replay(steps)
 
-    @contextmanager
-    def annotation(self, name: str) -> Iterator[None]:
-        nvtx.RangePush(f"psbd: {name}")
-        try:
-            yield
-        finally:
-            nvtx.RangePop()
+    def annotation(self, name: str) -> AbstractContextManager[None]:
+        return _Range(f"psbd: {name}")
 
     def stopwatch(self) -> Callable[[], Callable[[], float]]:
         began, ended = cupy.cuda.Event(), cupy.cuda.Event()
@@ -119,13 +129,18 @@ class CudaBackend(Backend):
         function(handle, operation, cublas.CUBLAS_OP_N, *sizes, first, *matrix(a), *matrix(b), second, *matrix(c))
 
     def peek(self, array: Array) -> NDArray[np.float64]:
-        pinned = getattr(self._of_thread, "pinned", None)
+        pinned, address = getattr(self._of_thread, "pinned", (None, 0))
         if pinned is None or pinned.size < array.size:
-            pinned = self._of_thread.pinned = cupyx.empty_pinned(array.size)
+            pinned = pinned_like(array)
+            pinned, address = self._of_thread.pinned = pinned, pinned.ctypes.data
         stream = cupy.cuda.get_current_stream()
-        array.data.copy_to_host_async(pinned.ctypes.data, array.nbytes, stream)
+        array.data.copy_to_host_async(address, array.nbytes, stream)
         stream.synchronize()
-        return pinned[: array.size]
+        return pinned[: array.size].copy()
+
+    def copy(self, out: Array, source: Array) -> None:
+        if out is not source:
+            out.data.copy_from_device_async(source.data, out.nbytes)
 
     def free_memory(self) -> int:
         return cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
@@ -140,11 +155,14 @@ class CudaBackend(Backend):
         cupy.cuda.get_current_stream().synchronize()
 
 
-@cache
-def _compiled(kernel: Kernel, shared_bytes: int) -> tuple[Any, int]:
-    """Return the kernel, and how many of its blocks one multiprocessor holds."""
-    function = cupy.RawKernel(cuda_source(kernel), "kernel", options=OPTIONS)
-    if shared_bytes > function.max_dynamic_shared_size_bytes:
-        function.max_dynamic_shared_size_bytes = shared_bytes
-    occupancy = cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor
-    return function, occupancy(function.kernel.ptr, kernel.block, shared_bytes)
+class _Range:
+    """An NVTX range."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        nvtx.RangePush(self._name)
+
+    def __exit__(self, *error: object) -> None:
+        nvtx.RangePop()

@@ -3,16 +3,18 @@
 import ctypes
 import weakref
 from collections.abc import Sequence
+from functools import cache
 from itertools import groupby
 from threading import Lock
 from typing import Any
 
 import cupy
-import cupyx
+import numpy as np
 from cupy.cuda import runtime
+from numpy.typing import NDArray
 
 from psbd.backend.base import Array, SideStream, Staging
-from psbd.backend.steps import Launch, Step, in_turn
+from psbd.backend.steps import Launch, Replay, Step, in_turn
 
 # A graph of about this many kernels is quick to capture, and takes longer to run than to launch.
 GRAPH_KERNELS = 12
@@ -21,28 +23,31 @@ GRAPH_LAUNCHES = 8
 # Ranks differ in their numbers of kernels, but must all communicate equally often.
 COMMUNICATING_COPIES, COMMUNICATING_LAUNCHES = 4, 2
 _USE_NODE_PRIORITY = 8  # CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY
+_DEPENDENT_LAUNCH_DRIVER = 12030  # the first whose graphs have kinds of edges
+_PROGRAMMATIC_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # a CUgraphEdgeData of that type, from the port of that name
 
 
 class Graphs:
-    """Captures steps as CUDA graphs."""
+    """Captures steps as CUDA graphs. `has_dependent_launch` says whether the kernels can start early."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_dependent_launch: bool) -> None:
         self._capturing = Lock()
         self._stream = cupy.cuda.Stream(non_blocking=True)  # the default stream cannot be captured
+        self._has_dependent_launch = has_dependent_launch and runtime.driverGetVersion() >= _DEPENDENT_LAUNCH_DRIVER
 
-    def replay(self, steps: Sequence[Step]) -> Launch:
-        """Return a function that runs `steps` several times."""
+    def replay(self, steps: Sequence[Step]) -> Replay:
         if all(step.capturable for step in steps):
+            if any(step.communicates for step in steps):
+                graph = self._graph(list(steps) * COMMUNICATING_COPIES)
+                return Replay(graph.run, COMMUNICATING_COPIES, COMMUNICATING_LAUNCHES)
             copies = max(1, GRAPH_KERNELS // len(steps))
             launches = max(1, GRAPH_LAUNCHES * GRAPH_KERNELS // (copies * len(steps)))
-            if any(step.communicates for step in steps):
-                copies, launches = COMMUNICATING_COPIES, COMMUNICATING_LAUNCHES
-            return in_turn([self._graph(list(steps) * copies)] * launches)
+            return Replay(self._graph(list(steps) * copies).run, copies, launches, is_flexible=True)
         pieces: list[Step] = []
         for capturable, group in groupby(steps, key=lambda step: step.capturable):
             piece = list(group)
             pieces += [self._graph(piece)] if capturable and len(piece) > 1 else piece
-        return in_turn(pieces)
+        return Replay(in_turn(pieces))
 
     def _graph(self, steps: Sequence[Step]) -> Step:
         launch_all = in_turn(steps)
@@ -53,6 +58,8 @@ class Graphs:
             finally:
                 graph = runtime.streamEndCapture(stream.ptr)
         try:
+            if self._has_dependent_launch and all(step.may_start_early for step in steps):
+                _start_kernels_early(graph, edges=len(steps) - 1)
             has_branches = any(step.communicates for step in steps)
             executable = _with_priorities(graph) if has_branches else runtime.graphInstantiate(graph)
         finally:
@@ -67,14 +74,31 @@ class Graphs:
 
 
 def _with_priorities(graph: int) -> int:
-    """Instantiate a graph whose branches keep their priority, without which they would wait for the main kernel.
-
-    CuPy does not wrap the call that takes flags.
-    """
-    executable, instantiate = ctypes.c_void_p(), ctypes.CDLL("libcuda.so.1").cuGraphInstantiateWithFlags
-    if status := instantiate(ctypes.byref(executable), ctypes.c_void_p(graph), ctypes.c_ulonglong(_USE_NODE_PRIORITY)):
-        raise cupy.cuda.driver.CUDADriverError(status)
+    """Instantiate a graph whose branches keep their priority, without which they would wait for the main kernel."""
+    executable, flags = ctypes.c_void_p(), ctypes.c_ulonglong(_USE_NODE_PRIORITY)
+    _call_driver("cuGraphInstantiateWithFlags", ctypes.byref(executable), ctypes.c_void_p(graph), flags)
     return executable.value or 0
+
+
+def _start_kernels_early(graph: int, edges: int) -> None:
+    """Let each kernel of a chain be launched before the one before it is complete. See `await_earlier_kernel`."""
+    if edges:
+        handle, count = ctypes.c_void_p(graph), ctypes.c_size_t(edges)
+        earlier, later = (ctypes.c_void_p * edges)(), (ctypes.c_void_p * edges)()
+        _call_driver("cuGraphGetEdges_v2", handle, earlier, later, None, ctypes.byref(count))
+        _call_driver("cuGraphRemoveDependencies_v2", handle, earlier, later, None, count)
+        _call_driver("cuGraphAddDependencies_v2", handle, earlier, later, _PROGRAMMATIC_EDGE * edges, count)
+
+
+def _call_driver(name: str, *arguments: Any) -> None:
+    """Call a function that CuPy does not wrap."""
+    if status := getattr(_driver(), name)(*arguments):
+        raise cupy.cuda.driver.CUDADriverError(status)
+
+
+@cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
 
 
 class CudaSideStream(SideStream):
@@ -100,10 +124,16 @@ class CudaSideStream(SideStream):
         self._done.record(self._stream)
 
 
+def pinned_like(array: Array) -> NDArray[Any]:
+    """Return a host array in pinned memory. `cupyx` has such a function, but importing it takes 0.4 s."""
+    memory = cupy.cuda.alloc_pinned_memory(max(array.nbytes, 1))
+    return np.frombuffer(memory, array.dtype, array.size).reshape(array.shape)
+
+
 class PinnedStaging(Staging):
     def __init__(self, array: Array) -> None:
         self.device = array
-        self.host = cupyx.empty_pinned(array.shape, array.dtype)
+        self.host = pinned_like(array)
 
     def download(self) -> None:
         self.device.data.copy_to_host_async(self.host.ctypes.data, self.host.nbytes)

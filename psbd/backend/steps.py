@@ -22,10 +22,23 @@ class Step(NamedTuple):
     run: Launch
     capturable: bool
     phase: Phase = Phase.VECTORS
+    may_start_early: bool = False  # whether it is one kernel, which itself waits for the kernel before it
+
+    def in_phase(self, phase: Phase) -> "Step":
+        return Step(self.run, self.capturable, phase, self.may_start_early)
 
     @property
     def communicates(self) -> bool:
         return self.phase in (Phase.HALO_WAIT, Phase.REDUCTIONS)
+
+
+class Replay(NamedTuple):
+    """Steps that are ready to be repeated. If they communicate, the numbers are the same on all ranks."""
+
+    launch: Launch
+    copies: int = 1  # of the steps, in one launch
+    launches: int = 1  # between two waits of the host, if it cannot tell how many are needed
+    is_flexible: bool = False  # whether other numbers of launches can save time, and need no other rank's consent
 
 
 def in_turn(steps: Sequence[Step]) -> Launch:

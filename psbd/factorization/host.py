@@ -10,6 +10,74 @@ from psbd.backend.codegen.prelude import twin
 
 as_int64: Any = np.int64
 
+_SMALLEST_PIVOT = 1e-4  # while a pattern is chosen; a smaller one would make all fill look large
+
+
+@twin
+def threshold_pattern(
+    offsets: Any,
+    columns: Any,
+    values: Any,
+    drop: float,
+    allowed: Any,
+    kept_columns: Any,
+    kept_values: Any,
+    counts: Any,
+    n: int,
+) -> None:
+    """Eliminate with dropping. Each row leaves its columns of L, of the diagonal and of U, and their count."""
+    row_values, marks = np.zeros(n, values.dtype), np.full(n, -1, np.int64)
+    pivots, ends = np.empty(n, np.int64), np.zeros(n + 1, np.int64)
+    left, right = np.empty(n, np.int64), np.empty(n, np.int64)
+    waiting = [0][:0]
+    for row in range(n):
+        marks[row], row_values[row], on_left, on_right = row, 0, 0, 0
+        source, scatter, factor = columns, values, values.dtype.type(-1)
+        begin, end = as_int64(offsets[row]), as_int64(offsets[row + 1])
+        while begin >= 0:  # add the matrix's row, and then multiples of U's rows
+            for k in range(begin, end):
+                column = as_int64(source[k])
+                if marks[column] != row:
+                    marks[column], row_values[column] = row, 0
+                    if column < row:
+                        heapq.heappush(waiting, column)
+                    else:
+                        right[on_right] = column
+                        on_right += 1
+                row_values[column] -= factor * scatter[k]
+            begin = -1
+            while waiting and begin < 0:
+                column = heapq.heappop(waiting)
+                factor = row_values[column] / kept_values[pivots[column]]
+                if max(abs(factor), abs(row_values[column])) > drop:
+                    row_values[column], left[on_left] = max(abs(factor), abs(row_values[column])), column
+                    on_left += 1
+                    source, scatter, begin, end = kept_columns, kept_values, pivots[column] + 1, ends[column + 1]
+
+        pivot = row_values[row] if abs(row_values[row]) > _SMALLEST_PIVOT else _SMALLEST_PIVOT
+        place = _keep_largest(left[:on_left], row_values, 0.0, allowed[row], kept_columns, kept_values, ends[row])
+        pivots[row], kept_columns[place], kept_values[place] = place, row, pivot
+        least = drop * min(1.0, abs(pivot))
+        place = _keep_largest(right[:on_right], row_values, least, allowed[row], kept_columns, kept_values, place + 1)
+        ends[row + 1], counts[row] = place, place - ends[row]
+
+
+@twin
+def _keep_largest(
+    candidates: Any, row_values: Any, least: float, most: int, columns: Any, values: Any, place: int
+) -> int:
+    """Append up to `most` of the candidate columns whose values are above `least`, and return the next free place."""
+    heap = [(0.0, 0)][:0]
+    for column in candidates:
+        if abs(row_values[column]) > least:
+            heapq.heappush(heap, (abs(row_values[column]), column))
+            if len(heap) > most:
+                heapq.heappop(heap)
+    for _, column in heap:
+        columns[place], values[place] = column, row_values[column]
+        place += 1
+    return place
+
 
 @twin
 def cheapest_matching(

@@ -4,12 +4,15 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 from psbd.backend import Array, Backend, Launch, Phase, Step
 from psbd.backend.codegen.kernel import Cell, Grid, Twin
 from psbd.backend.steps import in_turn
-from psbd.fusion.kernel_builder import Footprint, KernelBuilder, written_place
-from psbd.fusion.twins import as_argument
-from psbd.fusion.values import Buffer, Operand, Temporary, Value, Variable, as_value
+from psbd.fusion.kernel_builder import KernelBuilder
+from psbd.fusion.twins import Rows, traced
+from psbd.fusion.values import STALE, Address, Buffer, Entry, Operand, Reads, Temporary, Value, Variable, as_value
 from psbd.utils.dtypes import FLOAT64, INT64, DType
 
 # Given an array of this rank's sums and an array for the totals, returns the step that adds them over the ranks.
@@ -24,13 +27,17 @@ class Program:
     Consecutive vector statements and sums become one loop. Scalar statements that follow run at the end of the
     same kernel, in one thread. With `allreduce`, sums are added over the ranks when one of them is first needed,
     all in one message; where that happens depends on the statements alone, so it is the same on every rank.
+
+    `label` names its kernels for a profiler, unless a twin does. `notes` is the length of the vector `notes`, whose
+    entries reach the host in one copy with the scalars.
     """
 
-    def __init__(self, backend: Backend, allreduce: Allreduce | None = None) -> None:
-        self.backend = backend
+    def __init__(self, backend: Backend, allreduce: Allreduce | None = None, label: str = "", notes: int = 0) -> None:
+        self.backend, self.label = backend, label
         self.subprograms: dict[Hashable, Any] = {}  # see `subprogram.call`
         self._allreduce = allreduce
-        self._state = self._zeros(2 * _SLOTS, FLOAT64)
+        self._memory = backend.xp.zeros(2 * _SLOTS + notes, FLOAT64)
+        self._state = Cell(self._memory, FLOAT64, True)
         self._local_sums = self._zeros(2 * _SLOTS, FLOAT64) if allreduce else self._state
         self._constants: dict[int, Cell] = {}
         self._temporaries: dict[Hashable, Cell] = {}
@@ -46,25 +53,33 @@ class Program:
 
     def buffer(self, array: Array) -> Buffer:
         """Wrap a contiguous, one-dimensional array. Two buffers must not share memory if either is written."""
-        return Buffer(self, Cell(array, array.dtype, is_array=True))
+        return Buffer(self, Cell(array, array.dtype, True))
 
     def constant(self, array: Array) -> Buffer:
         """Wrap an array that is only read. A kernel loads it once, however often it was wrapped."""
-        return Buffer(self, self._constants.setdefault(id(array), Cell(array, array.dtype, is_array=True)))
+        cell = self._constants.get(id(array))
+        if cell is None:
+            cell = self._constants[id(array)] = Cell(array, array.dtype, True)
+        return Buffer(self, cell)
 
     def empty(self, size: int, dtype: DType) -> Buffer:
         return self.buffer(self.backend.xp.empty(size, dtype))
 
     def temporary(self, key: Hashable, size: int, dtype: DType) -> Temporary:
         """Return memory that all callers with one key share. It holds a value until the next of them writes it."""
-        if (key, size, dtype) not in self._temporaries:
-            self._temporaries[key, size, dtype] = self.empty(size, dtype).cell
-        return Temporary(self, self._temporaries[key, size, dtype])
+        cell = self._temporaries.get((key, size, dtype))
+        if cell is None:
+            array = self.backend.xp.empty(size, dtype)
+            cell = self._temporaries[key, size, dtype] = Cell(array, array.dtype, True)
+        return Temporary(self, cell)
+
+    def notes(self) -> Buffer:
+        return self.buffer(self._memory[2 * _SLOTS :])
 
     def variable(self, dtype: DType = FLOAT64) -> Variable:
         """Return a new scalar, zero at first: int64, float64 or complex128."""
         variable = Variable(self, self._state, self._variable_slots, dtype)
-        self._variable_slots += 1 + variable.is_complex
+        self._variable_slots += 2 if dtype.kind == "c" else 1
         if self._variable_slots > _SLOTS:
             raise RuntimeError(f"a program holds at most {_SLOTS} scalars")
         return variable
@@ -86,8 +101,13 @@ class Program:
 
     def read(self, *variables: Variable) -> list[Any]:
         """Wait for the steps that were run, and return the values of the variables."""
-        state = self.backend.peek(self._state.data)
-        return [complex(*state[v.slot : v.slot + 2]) if v.is_complex else float(state[v.slot]) for v in variables]
+        state = self.backend.peek(self._memory)
+        return [complex(*state[v.slot : v.slot + 2]) if v.dtype.kind == "c" else state.item(v.slot) for v in variables]
+
+    def read_with_notes(self, *variables: Variable) -> tuple[list[float], NDArray[np.float64]]:
+        """`read` for real variables. It also returns the `notes`, which hold until the program next runs."""
+        state = self.backend.peek(self._memory)
+        return [state.item(variable.slot) for variable in variables], state[2 * _SLOTS :]
 
     @contextmanager
     def section(self, unless: Variable | None = None, like: Variable | None = None) -> Iterator[list[Step]]:
@@ -130,22 +150,22 @@ class Program:
         return in_turn(steps)
 
     def assign(self, target: Value, value: Value) -> None:
-        value = value.astype(target.dtype)
+        value, place = value.astype(target.dtype), target.buffer if isinstance(target, Entry) else target
         if target.span is None:
             if value.span is not None:
                 raise TypeError("a vector does not fit a scalar")
-            self._begin_scalar(value, target)
+            self._begin_scalar(value.reads() + target.reads(), value.cells + target.cells)
             self._builder.assign_scalar(target, value)
         else:
-            self._begin_vector(target.span, value, target)
+            self._begin_vector(target.span, value.reads() + target.reads(), value.cells + target.cells, target.cells[0])
             self._builder.assign_vector(target, value)
-        written_place(target).version += 1
+        place.version += 1
 
     def sum(self, value: Value) -> Variable:
         """Return the sum of a vector's entries on all ranks, in double precision."""
         value = value.wide()
         assert value.span is not None
-        self._begin_vector(value.span, value)
+        self._begin_vector(value.span, value.reads(), value.cells, None)
         total = Variable(self, self._state, self._sum_slots, value.dtype)
         for part in (value.real, value.imag) if value.is_complex else (value,):
             if self._sum_slots == 2 * _SLOTS:
@@ -196,7 +216,7 @@ class Program:
 
     @contextmanager
     def _block(self, kind: Literal["if", "for"], value: Value, counter: str = "") -> Iterator[None]:
-        self._begin_scalar(value)
+        self._begin_scalar(value.reads(), value.cells)
         self._builder.control(kind, value, counter)
         self._depth += 1
         yield
@@ -204,44 +224,58 @@ class Program:
         self._builder.control("end")
 
     def _call(self, twin: Twin, arguments: Sequence[Any], output: Cell, span: Cell, grid: Grid, partials: int) -> None:
-        values = [as_argument(argument) for argument in arguments]
-        self._await_sums([leaf for value in values for leaf in value.leaves()])
+        forms, cells, reads = traced(arguments)
+        self._await(reads)
         self._cut()
-        self._builder.call(twin, values, output, span, grid, partials)
+        self._builder.call(twin, forms, (*cells, output), span, grid, partials)
         self._cut()
 
-    def _begin_scalar(self, *values: Value) -> None:
-        if self._builder.loop_writes([leaf for value in values for leaf in value.leaves()]):
+    def _begin_scalar(self, reads: Reads, cells: Sequence[Cell]) -> None:
+        for leaf, version in reads:
+            if leaf.version != version:
+                raise RuntimeError(STALE)
+        if self._builder.loop_writes(cells):
             if self._depth:
                 raise RuntimeError("read a vector's entry before the condition or loop that uses it")
             self._cut()
         self._finish_sums()
 
-    def _begin_vector(self, span: Cell, value: Value, target: Value | None = None) -> None:
+    def _begin_vector(self, span: Cell, reads: Reads, cells: Sequence[Cell], written: Cell | None) -> None:
         if self._depth:
             raise RuntimeError("only scalar statements can stand in a condition or a loop")
-        nodes = value.leaves() + ([] if target is None else target.leaves())
-        self._await_sums(nodes)
-        footprint = Footprint(nodes, target)
-        if not self._builder.admits(span, nodes, footprint):
+        scattered, rows = self._await(reads)
+        if not self._builder.is_empty and (
+            rows is not None or not self._builder.admits(span, cells, scattered, written)
+        ):
             self._cut()
-        self._builder.extend_loop(span, footprint)
+        self._builder.extend_loop(span, scattered, written, rows)
 
-    def _await_sums(self, nodes: Sequence[Value]) -> None:
-        if any(isinstance(node, Variable) and node.slot >= self._finished_sum_slots for node in nodes):
-            self._finish_sums()
-            self._cut()
+    def _await(self, reads: Reads) -> tuple[list[Cell], Rows | None]:
+        """Finish the sums that a statement needs. Return the arrays that it uses scattered, and its product."""
+        scattered, rows = [], None
+        for leaf, version in reads:
+            if leaf.version != version:
+                raise RuntimeError(STALE)
+            if type(leaf) is Address:
+                scattered.append(leaf.cell)
+            elif type(leaf) is Variable:
+                if leaf.slot >= self._finished_sum_slots:
+                    self._finish_sums()
+                    self._cut()
+            elif isinstance(leaf, Rows):
+                rows = leaf
+        return scattered, rows
 
     def _finish_sums(self) -> None:
-        waiting = slice(self._finished_sum_slots, self._sum_slots)
-        self._finished_sum_slots = self._sum_slots
-        if self._allreduce and waiting.start < waiting.stop:
+        first, self._finished_sum_slots = self._finished_sum_slots, self._sum_slots
+        if self._allreduce and first < self._sum_slots:
+            waiting = slice(first, self._sum_slots)
             self.add_step(self._allreduce(self._local_sums.data[waiting], self._state.data[waiting]))
 
     def _cut(self) -> None:
         """End the current kernel."""
         if not self._builder.is_empty:
-            self._steps += self._builder.bind(self.backend, self._is_apart)
+            self._steps += self._builder.bind(self.backend, self.label, self._is_apart)
             self._builder = KernelBuilder(self._guard)
 
     def _zeros(self, size: int, dtype: DType) -> Cell:

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from psbd.backend import Array, Backend
-from psbd.backend.codegen.kernel import Grid, Twin
+from psbd.backend.codegen.kernel import Grid, Twin, kinds_of, whole_kernel
 from psbd.fusion.program import Allreduce, Program
 from psbd.fusion.twins import Scratch
 from psbd.fusion.values import Buffer, Input, Variable
 
 Recording = Callable[..., Sequence[Variable] | None]
+
+_loaded_twins: dict[tuple[Any, ...], Any] = {}
 
 
 class Routines:
@@ -34,16 +36,40 @@ class Routines:
         """Return `record` compiled for arguments like these, without running it."""
         # By name, since a bound method as the key would tie its owner into a reference cycle.
         key = (record.__qualname__, *[getattr(argument, "dtype", argument) for argument in arguments])
-        if key not in self._recorded:
-            self._recorded[key] = _Routine(Program(self._backend, self._allreduce), record, arguments)
-        return self._recorded[key]
+        routine = self._recorded.get(key)
+        if routine is None:
+            label = record.__name__.strip("_").removeprefix("record_")
+            routine = self._recorded[key] = _Routine(Program(self._backend, self._allreduce, label), record, arguments)
+        return routine
 
 
 def run_twin(backend: Backend, twin: Twin, arguments: Sequence[Any], output: Array, grid: Grid | None = None) -> None:
     """Launch a twin once, with the arguments that `Program.call` takes."""
+    kinds: list[Any] = [backend, twin, output.dtype, None if grid is None else (grid.block, grid.shared_bytes)]
+    given, array = [], backend.xp.ndarray
+    for item in arguments:
+        if isinstance(item, array):
+            kinds.append(item.dtype)
+            given.append(item)
+        elif isinstance(item, Scratch):
+            kinds.append(item.form)
+            given.append(item.cell.data)
+        else:
+            kinds.append(type(item))
+            if item is not None:
+                given.append(item)
+    given.append(output)
+    loaded = _loaded_twins.get(key := tuple(kinds))
+    if loaded is None:
+        loaded = _loaded_twins[key] = _load_twin(backend, twin, arguments, output, grid or Grid())
+    n = output.size
+    backend.launch(loaded, n, n if grid is None or grid.threads is None else grid.threads, given)
+
+
+def _load_twin(backend: Backend, twin: Twin, arguments: Sequence[Any], output: Array, grid: Grid) -> Any:
     written = frozenset([len(arguments), *(k for k, item in enumerate(arguments) if isinstance(item, Scratch))])
     plain = [item.cell.data if isinstance(item, Scratch) else item for item in arguments]
-    backend.launch(twin, (*plain, output), written, output.size, grid or Grid(output.size))
+    return backend.load(whole_kernel(twin, kinds_of((*plain, output)), written, grid.block), grid.shared_bytes)
 
 
 class _Routine:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from psbd.backend import Array, Phase, Step
 from psbd.backend.codegen.kernel import Cell, Grid, Twin
-from psbd.fusion.values import Address, Buffer, Input, Leaf, Reads, Value
+from psbd.fusion.values import ARRAY, NUMBER, PRODUCT, SCRATCH, Address, Buffer, Form, Leaf, Reads, Value
 from psbd.utils.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, DType
 
 
@@ -13,7 +13,7 @@ class Scratch(Leaf):
     """An array that a twin writes for its own purposes."""
 
     def __init__(self, array: Array) -> None:
-        super().__init__(Cell(array, array.dtype, is_array=True), array.dtype)
+        super().__init__(Cell(array, array.dtype, is_array=True), SCRATCH)
 
 
 class Several(NamedTuple):
@@ -41,6 +41,9 @@ class RowTotals(Value):
     def __init__(self, x: Buffer | None) -> None:
         super().__init__("row_totals({})", COMPLEX128, as_argument(x))
 
+
+_NONE = Value("None", BOOL)
+_NOT_ARRAYS = Value, int, float
 
 Source: TypeAlias = Buffer | Several | RowTotals | None  # what a matrix is multiplied by; None asks for its diagonal
 
@@ -78,16 +81,35 @@ class Rows(Value):
         grid: Grid | None = None,
         in_fixed_order: bool = True,
     ) -> None:
-        self.twin, self.grid, self.in_fixed_order = twin, grid or Grid(length), in_fixed_order
-        self.vectors, self.argument_count = 0, len(arguments) + 1
-        if isinstance(x, Several):
-            self.vectors, arguments = x.vectors, (*arguments, x.buffer, *x.steps)
-        else:
-            arguments = (*arguments, x)
-        super().__init__("product", dtype, *map(as_argument, arguments), span=Cell(length, INT64, is_array=False))
+        self.grid, self.in_fixed_order = grid or Grid(length), in_fixed_order
+        self.dtype, self.span = dtype, Cell(length, INT64, False)
+        vectors, sources = (x.vectors, (x.buffer, *x.steps)) if isinstance(x, Several) else (0, (x,))
+        forms, self.cells, self._reads = traced((*arguments, *sources))
+        self.form = PRODUCT, dtype, twin, len(arguments) + 1, vectors, forms
 
     def reads(self) -> Reads:
         return ((self, 0), *self._reads)
+
+
+def traced(arguments: Sequence[Any]) -> tuple[Form, tuple[Cell, ...], Reads]:
+    """Return the forms, the cells and the reads of a twin's arguments. See `as_argument`."""
+    forms: list[Form] = []
+    cells: list[Cell] = []
+    reads: Reads = ()
+    for argument in arguments:
+        if type(argument) is int:
+            forms.append((NUMBER, INT64))
+            cells.append(Cell(argument, INT64, False))
+        elif argument is None or isinstance(argument, _NOT_ARRAYS):
+            value = as_argument(argument)
+            forms.append(value.form)
+            cells += value.cells
+            reads += value.reads()
+        else:
+            dtype = argument.dtype
+            forms.append((ARRAY, dtype))
+            cells.append(Cell(argument, dtype, True))
+    return tuple(forms), tuple(cells), reads
 
 
 def as_argument(argument: Any) -> Value:
@@ -99,8 +121,8 @@ def as_argument(argument: Any) -> Value:
         return Address(argument)
     if isinstance(argument, Value):
         return argument
-    if isinstance(argument, int | float):
-        return Input(INT64 if isinstance(argument, int) else FLOAT64, argument)
-    if argument is None:
-        return Value("None", BOOL)
-    return Leaf(Cell(argument, argument.dtype, is_array=True), argument.dtype)
+    if isinstance(argument, int):
+        return Leaf(Cell(int(argument), INT64, False), NUMBER)
+    if isinstance(argument, float):
+        return Leaf(Cell(float(argument), FLOAT64, False), NUMBER)
+    return _NONE if argument is None else Leaf(Cell(argument, argument.dtype, True), ARRAY)

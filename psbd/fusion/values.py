@@ -7,8 +7,8 @@ evaluated where it is used, so using it after one of its operands has been overw
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -23,24 +23,37 @@ TYPE_NAMES = {np.dtype(name): name for name in ("uint8", "int16", "uint16", "int
 Operand: TypeAlias = "Value | float"
 Reads: TypeAlias = tuple[tuple["Value", int], ...]
 
+# An expression without its memory, so that a kernel is written only once for all statements of one form. It is a
+# template, whether the result is a vector, and the operands' forms. Or it starts with one of these words, and the type.
+Form: TypeAlias = tuple[Any, ...]
+ARRAY, SCRATCH, VECTOR, NUMBER, VARIABLE, PRODUCT = "array", "scratch", "vector", "number", "variable", "product"
+
+STALE = "an expression is used after an operand changed: hold it with Program.let"
+
 
 class Value:
-    """An expression: `template` with the texts of its operands filled in. A vector has a `span`, its length."""
+    """An expression: `template` with the texts of its operands filled in. A vector has a `span`, its length.
+
+    `cells` has the memory of each leaf of its `form`, from left to right.
+    """
 
     __array_ufunc__ = None  # a NumPy scalar on the left leaves the operation to us
-    cell: Cell | None = None  # the memory that this node itself reads
     version = 0  # how often a leaf has been written
 
     def __init__(self, template: str, dtype: DType, *operands: Value, span: Cell | None = None) -> None:
-        self.template = template
-        self.dtype = dtype
-        self.operands = operands
+        forms: Form = ()
+        cells: tuple[Cell, ...] = ()
         reads: Reads = ()
         for operand in operands:
+            forms += (operand.form,)
+            cells += operand.cells
             reads += operand.reads()
             span = span or operand.span
-        self._reads = reads
+        self.dtype = dtype
+        self.form: Form = (template, span is not None, forms)
+        self.cells: tuple[Cell, ...] = cells
         self.span: Cell | None = span
+        self._reads: Reads = reads
 
     def reads(self) -> Reads:
         """Return the leaves that hold data, each with how often it had been written when it was taken."""
@@ -48,27 +61,34 @@ class Value:
 
     def leaves(self) -> list[Value]:
         """Return the leaves that hold data, after checking that none has been written since it was taken."""
-        leaves = [leaf for leaf, version in self.reads() if leaf.version == version]
-        if len(leaves) < len(self.reads()):
-            raise RuntimeError("an expression is used after an operand changed: hold it with Program.let")
+        leaves = []
+        for leaf, version in self.reads():
+            if leaf.version != version:
+                raise RuntimeError(STALE)
+            leaves.append(leaf)
         return leaves
 
     @property
     def program(self) -> Program:
-        return next(leaf.program for leaf in self.leaves() if isinstance(leaf, Place))
+        for leaf, _ in self.reads():
+            if isinstance(leaf, Place):
+                return leaf.program
+        raise TypeError("a constant belongs to no program")
 
     @property
     def is_complex(self) -> bool:
         return self.dtype.kind == "c"
 
     def astype(self, dtype: DType) -> Value:
-        if dtype == self.dtype:
+        if dtype is self.dtype or dtype == self.dtype:
             return self
         if self.is_complex and dtype.kind != "c":
             raise TypeError(f"a complex value does not fit {dtype}")
         return Value(f"as_{TYPE_NAMES[dtype]}({{}})", dtype, self)
 
     def with_precision_of(self, dtype: DType) -> Value:
+        if dtype is self.dtype:
+            return self
         real = real_type(dtype)
         return self.astype(complex_type(real) if self.is_complex else real)
 
@@ -109,7 +129,7 @@ class Value:
 
     def __mul__(self, other: Operand) -> Value:
         left, right = _same_precision(self, other)
-        return Value("({} * {})", (left if left.is_complex else right).dtype, left, right)
+        return Value("({} * {})", (left if left.dtype.kind == "c" else right).dtype, left, right)
 
     def __rmul__(self, other: Operand) -> Value:
         return as_value(other) * self
@@ -160,25 +180,22 @@ class Deferred(NamedTuple):
 
 
 class Leaf(Value):
-    """A value that is read from memory."""
+    """A value that is read from memory. `kind` is the first word of its form."""
 
-    cell: Cell
-    template, operands = "", ()
     span: Cell | None = None
+    _reads = ()
 
-    def __init__(self, cell: Cell, dtype: DType) -> None:
-        self.cell, self.dtype = cell, dtype
-
-    def reads(self) -> Reads:
-        return ((self, self.version),)
+    def __init__(self, cell: Cell, kind: str) -> None:
+        self.cell, self.dtype, self.form, self.cells = cell, cell.dtype, (kind, cell.dtype), (cell,)
 
 
 class Place(Leaf):
     """A value that can be assigned: `place[:] = value`, `place += value`."""
 
-    def __init__(self, program: Program, cell: Cell, dtype: DType) -> None:
-        super().__init__(cell, dtype)
-        self._program = program
+    _program: Program
+
+    def reads(self) -> Reads:
+        return ((self, self.version),)
 
     @property
     def program(self) -> Program:
@@ -200,16 +217,16 @@ class Variable(Place):
     """A scalar on the device, in one slot of a float64 array, or in two if it is complex."""
 
     def __init__(self, program: Program, cell: Cell, slot: int, dtype: DType) -> None:
-        super().__init__(program, cell, dtype)
-        self.slot = slot
+        self._program, self.cell, self.slot, self.dtype = program, cell, slot, dtype
+        self.form, self.cells = (VARIABLE, dtype, slot), (cell,)
 
 
 class Buffer(Place):
     """A device array. Whole, it is a vector; indexed by a scalar it gives an entry, and by a vector a gather."""
 
     def __init__(self, program: Program, cell: Cell) -> None:
-        super().__init__(program, cell, cell.dtype)
-        self.span = cell
+        self._program, self.cell, self.span, self.dtype = program, cell, cell, cell.dtype
+        self.form, self.cells = (VECTOR, cell.dtype), (cell,)
 
     @property
     def positions(self) -> Value:
@@ -234,11 +251,11 @@ class Address(Leaf):
     """A buffer that is read at any positions, not entry by entry."""
 
     def __init__(self, buffer: Buffer) -> None:
-        super().__init__(buffer.cell, buffer.dtype)
+        self.cell, self.dtype, self.form, self.cells = buffer.cell, buffer.dtype, (ARRAY, buffer.dtype), buffer.cells
         self._buffer = buffer
 
     def reads(self) -> Reads:
-        return ((self, 0), *self._buffer.reads())
+        return ((self, 0), (self._buffer, self._buffer.version))
 
 
 class Entry(Value):
@@ -253,7 +270,7 @@ class Input(Leaf):
     """A scalar that the host passes at each launch. A graph would freeze it, so repeated steps use a Variable."""
 
     def __init__(self, dtype: DType, value: complex = 0) -> None:
-        super().__init__(Cell(dtype.type(value), dtype, is_array=False), dtype)
+        super().__init__(Cell(dtype.type(value), dtype, is_array=False), NUMBER)
 
     def set(self, value: complex) -> None:
         self.cell.data = self.dtype.type(value)
@@ -279,25 +296,38 @@ def hypot(first: Value, second: Value) -> Value:
 
 
 def select(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
-    pair = _same_type("", as_value(chosen), otherwise)
-    return Value("select({}, {}, {})", pair.dtype, condition, *pair.operands)
+    pair = _promoted(as_value(chosen), otherwise)
+    return Value("select({}, {}, {})", pair[0].dtype, condition, *pair)
 
 
 def _same_precision(left: Value, other: Operand) -> tuple[Value, Value]:
     """Convert two operands to one precision. A scalar takes that of a vector; otherwise the wider one wins."""
-    right = as_value(other)
-    if left.dtype == right.dtype:
+    right = other if isinstance(other, Value) else _constant(other)
+    if left.dtype is right.dtype:
         return left, right
-    floating = [
-        (value.span is not None, value.dtype.char in "dD") for value in (left, right) if value.dtype.kind in "fc"
-    ]
-    if not floating:
+    precision = _precision(left.dtype, left.span is not None, right.dtype, right.span is not None)
+    if precision is None:
         return left, right
-    precision = FLOAT64 if max(floating)[1] else FLOAT32
     return left.with_precision_of(precision), right.with_precision_of(precision)
 
 
-def _same_type(template: str, left: Value, other: Operand) -> Value:
+@cache
+def _precision(left: DType, is_left_vector: bool, right: DType, is_right_vector: bool) -> DType | None:
+    sides = (is_left_vector, left), (is_right_vector, right)
+    floating = [(is_vector, dtype.char in "dD") for is_vector, dtype in sides if dtype.kind in "fc"]
+    if not floating:
+        return None
+    return FLOAT64 if max(floating)[1] else FLOAT32
+
+
+def _promoted(left: Value, other: Operand) -> tuple[Value, Value]:
     left, right = _same_precision(left, other)
+    if left.dtype is right.dtype:
+        return left, right
     dtype = np.promote_types(left.dtype, right.dtype)
-    return Value(template, dtype, left.astype(dtype), right.astype(dtype))
+    return left.astype(dtype), right.astype(dtype)
+
+
+def _same_type(template: str, left: Value, other: Operand) -> Value:
+    left, right = _promoted(left, other)
+    return Value(template, left.dtype, left, right)

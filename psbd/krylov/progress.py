@@ -87,7 +87,7 @@ class Progress:
             self._best = self.x.copy(), self.state
         elif self._best and self.is_better(state, self._best[1]):
             self._best = None
-        self.system.ctx.backend.xp.copyto(self.x, x)
+        self.system.ctx.backend.copy(self.x, x)
         self._has_moved = True
         self._note(state)
 
@@ -132,6 +132,11 @@ class Progress:
         is_stopped = self.ending is Reason.STOPPED
         self.begin_attempt(self._patience)
         self.ending = Reason.STOPPED if is_stopped else None
+
+    @property
+    def until_look(self) -> float:
+        """The iterations after which the attempt's pace is next judged."""
+        return math.ceil(self._next_look - self.iterations) if self._next_look < math.inf else math.inf
 
     def is_due(self, unseen: int) -> bool:
         """Whether to pass on now the estimates of this many iterations."""

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from psbd.backend import Array
+from psbd.backend.steps import Replay
 from psbd.fusion import Buffer, Input, Scaling, Value
+from psbd.krylov.forecast import Forecast
 from psbd.krylov.method import Method
 from psbd.krylov.progress import Progress
 from psbd.krylov.system import Norms, residual_routine
@@ -17,6 +19,7 @@ from psbd.utils.dtypes import DType, real_type, widened
 
 BETWEEN_GLANCES = 0.1  # seconds, between the calls of a context's watcher
 _BETWEEN_READINGS = 20  # iterations, where a stall is to be expected
+_MOST_AHEAD = 96  # iterations between two waits. With those that are unread, they must fit the `HISTORY`
 
 
 class Recurrence:
@@ -45,7 +48,7 @@ class Recurrence:
             operators = operators._replace(M=Scaling(self._diagonal))
             adjoints = adjoints and adjoints._replace(M=operators.M)
         equilibration = Equilibration(weights, scales_rows=not method.needs_definite) if is_scaled else None
-        work = self._work = Workspace(A.row_desc, dtype, operators, adjoints, equilibration)
+        work = self._work = Workspace(A.row_desc, dtype, operators, adjoints, equilibration, label=method.name)
         program, r, wide = work.program, work.r.cell.data, widened(dtype)
         self.needs_hermitian = method.needs_definite
         self.residual = r if dtype == wide else program.empty(r.size, wide).cell.data
@@ -66,11 +69,12 @@ class Recurrence:
         self._start = program.backend.runner(prepare + work.steps["start"])
         self._step = program.backend.runner(work.steps["iteration"])
         self._finish = program.backend.runner(work.steps["finish"])
+        self._forecast = Forecast()
+        program.backend.await_kernels()
 
     def capture(self) -> None:
         """Prepare the replay of the iteration, before the first solve."""
-        backend, steps = self._work.program.backend, self._work.steps["iteration"]
-        self._replay = backend.runner(steps, backend.replay(steps))
+        self._replay = self._work.program.backend.replay(self._work.steps["iteration"])
 
     def run(self, progress: Progress, margin: float, on_stall: Callable[[], bool]) -> Stop:
         """Iterate until the method stops, or the host has a reason to. It aims at `margin` times the state's goals.
@@ -80,26 +84,35 @@ class Recurrence:
         work, system, state = self._work, progress.system, progress.state
         self._aim(progress, margin)
         self._start()
-        iterate = self._step if progress.is_stepwise else self._replay
+        replay = Replay(self._step) if progress.is_stepwise or self._ctx.backend.observer else self._replay
         unread = _BETWEEN_READINGS if system.is_singular and system.inconsistency is None else HISTORY // 2
         next_trial = max(0.1 * state.norms.plain, state.goals.plain)
-        seen, is_look_due, unnoted = 0, False, None
+        seen, count, latest, is_look_due, unnoted = 0, 0, math.nan, False, None
         while True:
-            iterate()
+            launches = replay.launches
+            if replay.is_flexible:
+                most = 1 if is_look_due else min(unread, progress.until_look) - (count - seen)
+                ahead = self._forecast.iterations_ahead(count, latest, usual=replay.copies * replay.launches)
+                launches = max(1, math.ceil(round(min(ahead, most, _MOST_AHEAD)) / replay.copies))
+            for _ in range(launches):
+                replay.launch()
             # What can wait is done here, while the device works.
             if unnoted is not None:
                 progress.extend(*self._estimates(unnoted))
             has_stalled, is_look_due, unnoted = is_look_due and progress.has_stalled(), False, None
 
-            status, count = map(int, work.program.read(work.status, work.iterations))
+            (stop, done), rings = work.program.read_with_notes(work.status, work.iterations)
+            status, count, latest = int(stop), int(done), rings.item((int(done) - 1) % HISTORY)
+            if status:
+                self._forecast.note_stop(Stop(status), count)
             if progress.observer.iterate and count > seen:
                 x = self._iterate(progress)
                 with self._ctx.comm.users_code():
                     progress.observer.iterate(x)
-            self._glance(progress, progress.iterations - seen, count)
+            self._glance(progress, progress.iterations - seen, count, rings)
             is_urgent = status or has_stalled or progress.is_due(count - seen)
             if is_urgent or count - seen >= unread:
-                unnoted = self._history(seen, count)
+                unnoted = _history(rings, seen, count)
                 is_look_due, seen = count // unread > seen // unread, count
                 if is_urgent:
                     progress.extend(*self._estimates(unnoted))
@@ -138,6 +151,7 @@ class Recurrence:
         of_plain, of_scaled = self._scales
         least = size * of_scaled * work.epsilon  # a recurrence means nothing below it
         settings = {work.target: max(goals.scaled * of_scaled * margin, least)}
+        self._forecast.begin_cycle(size * of_scaled, settings[work.target])
         settings[work.limit] = min(progress.iterations_left, 2**53)
         if self._weights is not None:
             settings[work.plain_target], settings[work.least] = goals.plain * of_plain * margin, least
@@ -162,21 +176,16 @@ class Recurrence:
         xp.multiply(weights, _inverse_power_of_two(size) / scale, out=self._weights)
         return scale, size
 
-    def _history(self, begin: int, end: int) -> Array:
-        """Return a copy of what the device has noted in a range of the cycle's iterations, with a row for each norm."""
-        rings = self._work.program.backend.peek(self._work.history.cell.data).reshape(-1, HISTORY)
-        return rings.take(np.arange(begin, end) % HISTORY, axis=1)
-
     def _estimates(self, norms: Array) -> tuple[Array, Array]:
         """Return the recurrence's plain and scaled norms, given a part of its `_history`."""
         with np.errstate(over="ignore"):
             return norms[-1] / self._scales.plain, norms[0] / self._scales.scaled
 
-    def _glance(self, progress: Progress, earlier: int, count: int) -> None:
+    def _glance(self, progress: Progress, earlier: int, count: int, rings: Array) -> None:
         """Call this rank's watcher, if it is time. The other ranks go on, so its exception must wait for the end."""
         if self._ctx.watcher and count and time.monotonic() > self._next_glance and not progress.watchers_error:
             try:
-                plain, _ = self._estimates(self._history(count - 1, count))
+                plain, _ = self._estimates(_history(rings, count - 1, count))
                 self._ctx.watcher(earlier + count, progress.relative(plain).item())
             except Exception as error:
                 if self._ctx.size == 1:
@@ -193,6 +202,11 @@ class Recurrence:
         self._correct(correction, progress.x, 1 / self._scale.cell.data)
         progress.system.remove_drift(correction)
         return correction
+
+
+def _history(rings: Array, begin: int, end: int) -> Array:
+    """Return a copy of what the device has noted in a range of the cycle's iterations, with a row for each norm."""
+    return rings.reshape(-1, HISTORY).take(np.arange(begin, end), axis=1, mode="wrap")
 
 
 def _inverse_power_of_two(size: float) -> float:

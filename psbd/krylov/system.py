@@ -83,7 +83,10 @@ class System:
         An x of None is zero.
         """
         if x is None:
-            self.ctx.backend.xp.copyto(r, self.b)
+            if r.dtype == self.b.dtype:
+                self.ctx.backend.copy(r, self.b)
+            else:
+                self.ctx.local_routines.run(_record_widening, r, self.b)
             return self.b_norm
         *sums, zero = residual_routine(self.A, x, r)(self.b, x, r)
         norm = SafeNorm.of(*sums) + zero
@@ -160,6 +163,10 @@ def residual_routine(A: Operator, x: Array, r: Array) -> Callable[..., list[Any]
 
     assert r.dtype == widened(x.dtype)
     return A.routines.prepare(record, x, x, r)
+
+
+def _record_widening(r: Buffer, b: Buffer) -> None:
+    r[:] = b
 
 
 def _record_weighted_norm(r: Buffer, weights: Buffer) -> list[Variable]:

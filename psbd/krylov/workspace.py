@@ -98,8 +98,9 @@ class Workspace:
         adjoints: Operators | None = None,
         equilibration: Equilibration | None = None,
         is_nested: bool = False,
+        label: str = "",
     ) -> None:
-        self.program = desc.ctx.program()
+        self.program = desc.ctx.program(label, notes=HISTORY * (2 if equilibration else 1))
         self._weights = self.program.constant(equilibration.weights) if equilibration else None
         self._scales_rows = equilibration is not None and equilibration.scales_rows
         weights = self._weights if self._scales_rows else None
@@ -118,7 +119,7 @@ class Workspace:
         self.is_idle = self.counter() if is_nested else None  # see `Subprogram`
         if equilibration:  # see `judge`
             self.plain_target, self.least, self.enough, self.proportion = (self.real() for _ in range(4))
-        self.history = self.program.empty(HISTORY * (2 if equilibration else 1), np.dtype("float64"))
+        self.history = self.program.notes()
         self.steps: dict[str, list[Step]] = {"start": [], "iteration": [], "finish": []}
 
     def settings(self) -> list[Variable]:
@@ -154,8 +155,11 @@ class Workspace:
 
     @contextmanager
     def start(self) -> Iterator[None]:
-        """Record what precedes the first iteration."""
-        with self.program.section(unless=self.is_idle, like=self.status) as self.steps["start"]:
+        """Record what precedes the first iteration. A stop ends it, as it does an iteration."""
+        # With the iteration's guard, the kernels that the two have in common are compiled once.
+        with self.program.section(
+            unless=self.status if self.is_idle is None else self.is_idle, like=self.status
+        ) as self.steps["start"]:
             yield
 
     @contextmanager

@@ -20,12 +20,13 @@ class _CupyCache(CacheFolder):
         self.write(name, cubin)
 
 
-def guard_kernel_cache() -> None:
-    """Replace CuPy's cache, which loads files whoever wrote them, and raises if it cannot write one."""
-    folder = os.environ.get("CUPY_CACHE_DIR") or "~/.cupy/kernel_cache"
-    compiler._set_kernel_cache_backend(_CupyCache(folder, "CUPY_CACHE_DIR"))  # there is no public call
+def guard_kernel_cache() -> CacheFolder:
+    """Replace CuPy's cache, which loads files whoever wrote them, and raises if it cannot write one. Return ours."""
+    folder = _CupyCache(os.environ.get("CUPY_CACHE_DIR") or "~/.cupy/kernel_cache", "CUPY_CACHE_DIR")
+    compiler._set_kernel_cache_backend(folder)  # there is no public call
     try:
         with tempfile.TemporaryFile() as file:
             file.write(bytes(_LONGEST_SOURCE))
     except OSError:  # CuPy would write each source to a temporary file
         os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
+    return folder

@@ -1,11 +1,13 @@
 """Writes a kernel as CUDA C++. It needs neither CuPy nor a GPU."""
 
+import re
+import zlib
 from collections.abc import Iterable
 
 from psbd.backend.codegen.kernel import Kernel, Statement, module_text, twin_modules
 
 ENTRIES_PER_THREAD = 4  # of a vector kernel, loaded together to keep enough bytes in flight
-OPTIONS = ("--std=c++17",)
+OPTIONS = ("--std=c++17", "--ftz=true", "--device-as-default-execution-space")
 
 _STATEMENTS = {
     "let": "const auto {target} = {value};",
@@ -17,16 +19,32 @@ _STATEMENTS = {
 }
 
 
+def cuda_name(kernel: Kernel) -> str:
+    """Return what profilers show: the kernel's twin or label, and a mark that tells its variants apart."""
+    call = kernel.call or kernel.rows
+    if kernel.split and kernel.split.is_late:
+        name = "late_rows"
+    elif call:
+        name = call.twin.function.removesuffix("_rows") if call.twin.texts[1] else call.twin.function
+    else:
+        name = kernel.label
+    parts = ["psbd", *re.findall("[A-Za-z0-9]+", name), *(["sums"] if kernel.sums else [])]
+    return "_".join([*parts, f"{zlib.crc32(repr(kernel).encode()) % 2**16:04x}"])
+
+
 def cuda_source(kernel: Kernel) -> str:
-    """Return a translation unit that defines `kernel(n, scratch, parameters...)`."""
+    """Return a translation unit that defines a kernel of `cuda_name`, which takes `(n, scratch, parameters...)`."""
     parameters = ["const int64 n", "float64* scratch"]
     for name, dtype, is_array, written in kernel.parameters:
-        parameters.append(f"{'' if written else 'const '}{dtype}{'* __restrict__' if is_array else ''} {name}")
+        # Loads through a restricted pointer may be moved ahead of `await_earlier_kernel`, unless the guard holds them.
+        pointer = "*" if f"{name}[" in kernel.guard else "* __restrict__"
+        parameters.append(f"{'' if written else 'const '}{dtype}{pointer if is_array else ''} {name}")
     lines = [f"constexpr int THREADS = {kernel.block};", *(module_text(name, ".cu") for name in twin_modules(kernel))]
     lines += [kernel.call.twin.texts[1]] if kernel.call and kernel.call.twin.texts[1] else []
-    lines.append(f'extern "C" __global__ void __launch_bounds__(THREADS) kernel({", ".join(parameters)}) {{')
+    head = f'extern "C" __global__ void __launch_bounds__(THREADS) {cuda_name(kernel)}'
+    lines.append(f"{head}({', '.join(parameters)}) {{")
     if kernel.guard:
-        lines.append(f"if ({kernel.guard}) return;")
+        lines += ["await_earlier_kernel();", f"if ({kernel.guard}) return;"]
     lines += _write(kernel.setup)
     if call := kernel.call:
         template = f"<{', '.join(map(str, call.twin.constants))}>" if call.twin.constants else ""

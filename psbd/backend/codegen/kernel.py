@@ -104,6 +104,7 @@ class Kernel(NamedTuple):
     epilogue: tuple[Statement, ...]  # once, after all entries
     block: int = 256  # threads, on a GPU
     split: Split | None = None
+    label: str = ""  # for profilers, if there is no twin to name it
 
 
 def kinds_of(arguments: Sequence[Any]) -> tuple[Any, ...]:

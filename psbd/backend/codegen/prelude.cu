@@ -52,7 +52,7 @@ template <class R> DEVICE Complex<R> conjugate(Complex<R> a) { return a.conjugat
 template <class To> struct Convert {
     template <class From> static DEVICE To from(From a) { return To(a); }
 };
-// CuPy compiles with subnormal floats flushed to zero. A residual must not lose them.
+// Subnormal floats are flushed to zero, as in CuPy's kernels. A residual must not lose them.
 template <> template <> DEVICE double Convert<double>::from(float a) {
     double wide;
     asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(a));
@@ -203,6 +203,14 @@ template <int COUNT, class Visit> DEVICE void each_entry(int64 n, const Visit& v
             for (int64 last = i; last < n; last += THREADS) visit_together<1>(last, visit);
         }
     }
+}
+
+// In a graph a kernel is launched as the blocks of the one before it end: programmatic dependent launch. It waits here
+// until their results can be seen. Letting it start still earlier, by `launch_dependents`, slows short kernels down.
+DEVICE void await_earlier_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
 }
 
 // Kernels in which rows wait for other rows.

@@ -3,12 +3,13 @@
 docs/kernels.md describes the language. `language` translates it, and `teams` has the functions that it adds to Python.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from types import NoneType
 from typing import Any
 
 from psbd.backend.base import Backend
-from psbd.backend.codegen.kernel import Grid, kinds_of
-from psbd.backend.codegen.language.functions import Translation, translate
+from psbd.backend.codegen.kernel import Grid, kinds_of, whole_kernel
+from psbd.backend.codegen.language.functions import translate
 from psbd.backend.codegen.language.scope import KernelError
 
 __all__ = ["KernelError", "RowKernel"]
@@ -22,7 +23,7 @@ class RowKernel:
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = function
-        self._translations: dict[tuple[Any, ...], Translation] = {}
+        self._loaded: dict[tuple[Any, ...], tuple[Any, bool, bool]] = {}
 
     def __call__(self, backend: Backend, rows: int, lanes: int, *arguments: Any) -> None:
         """Run the function for each row. Not collective.
@@ -44,10 +45,17 @@ class RowKernel:
         KernelError
             If the function is not in the kernel language, for arguments of these types.
         """
-        kinds = kinds_of(arguments)
-        if kinds not in self._translations:
-            self._translations[kinds] = translate(self.function, kinds)
-        twin, written, has_unshared_atomics = self._translations[kinds]
+        array = backend.xp.ndarray
+        key = (backend, *[item.dtype if isinstance(item, array) else type(item) for item in arguments])
+        loaded, has_unshared_atomics, has_none = self._loaded.get(key) or self._load(backend, key, arguments)
         if has_unshared_atomics:
             lanes = 1
-        backend.launch(twin, (lanes, *arguments), written, rows, Grid(lanes * rows))
+        given = [item for item in arguments if item is not None] if has_none else arguments
+        backend.launch(loaded, rows, lanes * rows, (lanes, *given))
+
+    def _load(self, backend: Backend, key: tuple[Any, ...], arguments: Sequence[Any]) -> tuple[Any, bool, bool]:
+        kinds = kinds_of(arguments)
+        twin, written, has_unshared_atomics = translate(self.function, kinds)
+        loaded = backend.load(whole_kernel(twin, (int, *kinds), written, Grid().block), 0)
+        self._loaded[key] = loaded, has_unshared_atomics, NoneType in kinds
+        return self._loaded[key]

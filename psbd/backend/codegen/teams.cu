@@ -32,7 +32,7 @@ template <class T> DEVICE T team_max(const Team& team, T value) {
 
 template <class T, class V> DEVICE void store(T* array, int64 place, V value) { array[place] = Convert<T>::from(value); }
 
-// CuPy compiles with subnormal floats flushed to zero. A copy of a matrix must not lose them.
+// Subnormal floats are flushed to zero. A copy of a matrix must not lose them.
 DEVICE float32 narrow(float64 a) {
     float32 result;
     asm("cvt.rn.f32.f64 %0, %1;" : "=f"(result) : "d"(a));

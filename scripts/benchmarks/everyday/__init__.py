@@ -1,1 +1,0 @@
-"""The operations that bench_everyday.py times."""
