@@ -1,37 +1,43 @@
-"""Scalings and orders under which a matrix factorises safely. They are found on the host."""
+"""Scalings and orders under which a matrix factorises safely. The host finds the orders, and any matching."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.backend import cpu_backend
+from psbd.backend import Array, cpu_backend
 from psbd.backend.codegen.kernel import Twin
-from psbd.factorization.patterns import rows_of
-from psbd.formats import CSR, Sorting
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import share, team_max
+from psbd.factorization import patterns
+from psbd.formats import CSR
 from psbd.fusion import Chain, LinearMap, Permutation, Scaling, Scratch, run_twin
+from psbd.utils.dtypes import widened
 
 _SMALL = 0.01  # of a diagonal entry, once the largest in each row and column is 1
 _WIDEST_PRICE = 100.0  # as a logarithm. Prices can grow along a chain of rows, until their factors would overflow
+_LARGEST_LOG, _LARGEST_FACTOR = 700.0, 1e304  # of a scaling
 
 
 class Arrangement:
     """B = (diag(left) A diag(right))[rows][:, columns], for every A on one pattern."""
 
-    def __init__(self, A: CSR, rows: Any, columns: Any, left: Any, right: Any) -> None:
-        backend, xp = A.backend, A.backend.xp
-        self.rows, self._left, self._right = map(backend.asarray, (rows, left, right))
-        self._places = xp.argsort(backend.asarray(columns))
-        self._sorting = Sorting(backend, A.shape, xp.argsort(self.rows)[rows_of(A)], self._places[A.columns])
-        self._backend = backend
+    def __init__(self, A: CSR, rows: NDArray[Any], columns: NDArray[Any], left: Array, right: Array) -> None:
+        backend, places = A.backend, np.empty(columns.size, np.int32)
+        places[columns] = np.arange(columns.size, dtype=np.int32)
+        self.rows, self._columns, self._places = (backend.asarray(a.astype(np.int32)) for a in (rows, columns, places))
+        self._backend, self._left, self._right = backend, backend.asarray(left), backend.asarray(right)
+        # A transposition sorts, so each side is permuted while it forms the rows.
+        transposed = _rows_in_order(A.transposed_places(), self._columns).transposed()
+        self._sources = _rows_in_order(transposed, self.rows)
 
     @classmethod
     def symmetric(cls, A: CSR) -> "Arrangement":
         """Return the scaling to a unit diagonal, in reverse Cuthill-McKee (RCM) order."""
-        S, of_entries = _magnitudes(A)
-        diagonal, largest = S.diagonal(), np.exp(-_least(-np.log(S.data), of_entries, A.shape[0]))
-        factors = 1 / np.sqrt(np.where(diagonal > 1e-30 * largest, diagonal, largest))
-        order = _rcm(S)
+        factors, is_nonzero = A.backend.xp.empty(A.shape[0]), A.backend.xp.empty(A.nnz, bool)
+        A.each_row(_scale_diagonal, A.values, factors, is_nonzero)
+        order = _rcm(_graph(A, is_nonzero))
         return cls(A, order, order, factors, factors)
 
     @classmethod
@@ -41,25 +47,44 @@ class Arrangement:
 
         With `trusts_diagonal`, one that has no small entry stays. A matching would tear a mesh apart for little gain.
         """
+        if trusts_diagonal and (arrangement := cls._equilibrated(A, banded)):
+            return arrangement
         (S, of_entries), n = _magnitudes(A), A.shape[0]
         logs = -np.log(S.data)
         row_logs = _least(logs, of_entries, n)
         column_logs = _least(logs - row_logs[of_entries], S.indices, n)
         costs, rows = logs - row_logs[of_entries] - column_logs[S.indices], np.arange(n)
 
-        if not trusts_diagonal or (costs[S.indices == of_entries] < -np.log(_SMALL)).sum() < n:
-            prices = np.zeros(n), np.zeros(n)
-            arguments = S.indptr, S.indices, costs, *map(Scratch, prices)
-            run_twin(cpu_backend(), Twin("psbd.factorization.host", "cheapest_matching"), arguments, rows)
-            rows[rows < 0] = np.setdiff1d(np.arange(n), rows)
-            if np.abs(prices).max(initial=0) < _WIDEST_PRICE:
-                column_logs += prices[1]
-                row_logs = _least(logs - column_logs[S.indices], of_entries, n)
-        order = _rcm(S[rows]) if banded else np.arange(n)
-        return cls(A, rows[order], order, *(np.exp(np.clip(side, -700, 700)) for side in (row_logs, column_logs)))
+        prices = np.zeros(n), np.zeros(n)
+        arguments = S.indptr, S.indices, costs, *map(Scratch, prices)
+        run_twin(cpu_backend(), Twin("psbd.factorization.host", "cheapest_matching"), arguments, rows)
+        rows[rows < 0] = np.setdiff1d(np.arange(n), rows)
+        if np.abs(prices).max(initial=0) < _WIDEST_PRICE:
+            column_logs += prices[1]
+            row_logs = _least(logs - column_logs[S.indices], of_entries, n)
+        order = _rcm(S[rows].astype(bool)) if banded else np.arange(n)
+        left, right = (np.exp(np.clip(side, -_LARGEST_LOG, _LARGEST_LOG)) for side in (row_logs, column_logs))
+        return cls(A, rows[order], order, left, right)
+
+    @classmethod
+    def _equilibrated(cls, A: CSR, banded: bool) -> "Arrangement | None":
+        """Scale the largest entry of each row to 1, and then that of each column, unless a diagonal entry is small."""
+        xp, n = A.backend.xp, A.shape[0]
+        left, right, is_nonzero, has_small = xp.empty(n), xp.empty(n), xp.empty(A.nnz, bool), xp.zeros(1, np.int64)
+        A.each_row(_scale_rows, A.values, left, is_nonzero)
+        transposed = A.transposed_places()
+        transposed.each_row(_scale_columns, transposed.values, A.values, left, right, has_small)
+        if int(has_small[0]):
+            return None
+        order = _rcm(_graph(A, is_nonzero)) if banded else np.arange(n)
+        return cls(A, order, order, left, right)
 
     def of(self, A: CSR) -> CSR:
-        return self._sorting.matrix(A.values * self._left[rows_of(A)] * self._right[A.columns])
+        """Return B, in double precision."""
+        sources, values = self._sources, self._backend.xp.empty(A.nnz, widened(A.dtype))
+        sides = self.rows, self._columns, self._left, self._right
+        sources.each_row(_take_scaled, sources.values, A.values, *sides, values)
+        return sources.with_values(values)
 
     def around(self, inverse: LinearMap) -> LinearMap:
         """Return A's inverse, given B's."""
@@ -76,12 +101,105 @@ def _least(values: NDArray[Any], groups: NDArray[Any], count: int) -> NDArray[An
 
 def _magnitudes(A: CSR) -> tuple[Any, NDArray[Any]]:
     """Return the magnitudes of the entries that are not zero as a SciPy matrix, and the row of each."""
-    S = abs(A.to_scipy())
+    S = abs(A.to_scipy().astype(widened(A.dtype), copy=False))
     S.eliminate_zeros()
     return S, np.repeat(np.arange(A.shape[0]), np.diff(S.indptr))
+
+
+def _graph(A: CSR, is_nonzero: Array) -> Any:
+    from scipy.sparse import csr_array
+
+    return csr_array(tuple(map(A.backend.to_host, (is_nonzero, A.columns, A.row_offsets))), A.shape)
 
 
 def _rcm(S: Any) -> NDArray[Any]:
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-    return reverse_cuthill_mckee(S).astype(np.int64) if S.shape[0] else np.arange(0)
+    return reverse_cuthill_mckee(S) if S.shape[0] else np.arange(0)
+
+
+def _rows_in_order(A: CSR, order: Array) -> CSR:
+    backend, lengths = A.backend, A.backend.xp.empty(order.size, np.int32)
+    _take_lengths(backend, order.size, 1, A.row_offsets, order, lengths)
+    B = patterns.with_lengths(A, lengths, A.nnz)
+    B.each_row(_take_rows, B.values, order, A.row_offsets, A.columns, A.values)
+    return B
+
+
+@RowKernel
+def _take_lengths(i: int, offsets: Array, order: Array, lengths: Array) -> None:
+    lengths[i] = offsets[order[i] + 1] - offsets[order[i]]
+
+
+@RowKernel
+def _take_rows(
+    i: int,
+    offsets: Array,
+    columns: Array,
+    values: Array,
+    order: Array,
+    given_offsets: Array,
+    given_columns: Array,
+    given: Array,
+) -> None:
+    shift = given_offsets[order[i]] - offsets[i]
+    for k in share(offsets[i], offsets[i + 1]):
+        columns[k], values[k] = given_columns[k + shift], given[k + shift]
+
+
+@RowKernel
+def _take_scaled(
+    i: int,
+    offsets: Array,
+    columns: Array,
+    sources: Array,
+    given: Array,
+    row_order: Array,
+    column_order: Array,
+    left: Array,
+    right: Array,
+    values: Array,
+) -> None:
+    for k in share(offsets[i], offsets[i + 1]):
+        values[k] = given[sources[k]] * left[row_order[i]] * right[column_order[columns[k]]]
+
+
+def _largest_in_row(i: int, offsets: Array, values: Array, is_nonzero: Array) -> float:
+    largest = 0.0
+    for k in share(offsets[i], offsets[i + 1]):
+        largest, is_nonzero[k] = max(largest, abs(values[k])), abs(values[k]) > 0
+    return team_max(largest)
+
+
+def _factor_for(size: float) -> float:
+    return min(max(1 / size, 1 / _LARGEST_FACTOR), _LARGEST_FACTOR) if size > 0 else 1.0
+
+
+@RowKernel
+def _scale_rows(i: int, offsets: Array, columns: Array, values: Array, left: Array, is_nonzero: Array) -> None:
+    left[i] = _factor_for(_largest_in_row(i, offsets, values, is_nonzero))
+
+
+@RowKernel
+def _scale_columns(
+    j: int, offsets: Array, rows: Array, sources: Array, values: Array, left: Array, right: Array, has_small: Array
+) -> None:
+    largest, diagonal = 0.0, 0.0
+    for k in share(offsets[j], offsets[j + 1]):
+        size = abs(values[sources[k]]) * left[rows[k]]
+        largest, diagonal = max(largest, size), size if rows[k] == j else diagonal
+    largest, diagonal = team_max(largest), team_max(diagonal)
+    right[j] = _factor_for(largest)
+    if not diagonal > _SMALL * largest:
+        has_small[0] = 1
+
+
+@RowKernel
+def _scale_diagonal(i: int, offsets: Array, columns: Array, values: Array, factors: Array, is_nonzero: Array) -> None:
+    diagonal = 0.0
+    for k in share(offsets[i], offsets[i + 1]):
+        if columns[k] == i:
+            diagonal = abs(values[k])
+    largest, diagonal = _largest_in_row(i, offsets, values, is_nonzero), team_max(diagonal)
+    size = diagonal if diagonal > 1e-30 * largest else largest
+    factors[i] = 1 / math.sqrt(size) if size > 0 else 1.0

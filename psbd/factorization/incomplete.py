@@ -6,18 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psbd.backend import Array
+from psbd.backend import Array, Backend
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import raise_to, share, team_sum, zero
 from psbd.factorization.arrangement import Arrangement
 from psbd.factorization.elimination import Elimination
-from psbd.factorization.patterns import Placement
+from psbd.factorization.patterns import placed
+from psbd.factorization.pivots import PivotTest
 from psbd.factorization.triangular_factor import TriangularFactor
 from psbd.formats import CSR
 from psbd.fusion import Chain, LinearMap, Routines, Scaling
-from psbd.utils import checks
 from psbd.utils.dtypes import DType, single_type, widened
 from psbd.utils.errors import InputError
 
-_TINY = 1e-12  # of a pivot, against its row
 _UNSTABLE = 1e4  # of a residual, against its right side
 _SHIFTS = [1e-4 * 4**k for k in range(12)]  # of the diagonal, against its row
 
@@ -46,21 +47,19 @@ class IncompleteFactoriser:
         self._is_analysed = self._needs_shift = False
 
     def __call__(self, A: CSR) -> LinearMap:
-        dtype, A = A.dtype, A.with_values(A.values.astype(widened(A.dtype), copy=False))
-        with np.errstate(all="ignore"):
-            if not self._is_analysed:
-                self._analyse(A, must_match=False)
-            outcome = self._attempt(A, 0.0, dtype)
-            if isinstance(outcome, int) and not (self._definite or self._needs_shift):
-                self._analyse(A, must_match=True)
-                outcome = self._attempt(A, 0.0, dtype)
-            self._needs_shift = isinstance(outcome, int)
-            for shift in _SHIFTS if self._needs_shift else ():
-                if not isinstance(outcome := self._attempt(A, shift, dtype), int):
-                    # The least shift that works leaves pivots close to failure.
-                    safer = self._attempt(A, 2 * shift, dtype)
-                    outcome = self._attempt(A, shift, dtype) if isinstance(safer, int) else safer
-                    break
+        if not self._is_analysed:
+            self._analyse(A, must_match=False)
+        outcome = self._attempt(A, 0.0)
+        if isinstance(outcome, int) and not (self._definite or self._needs_shift):
+            self._analyse(A, must_match=True)
+            outcome = self._attempt(A, 0.0)
+        self._needs_shift = isinstance(outcome, int)
+        for shift in _SHIFTS if self._needs_shift else ():
+            if not isinstance(outcome := self._attempt(A, shift), int):
+                # The least shift that works leaves pivots close to failure.
+                safer = self._attempt(A, 2 * shift)
+                outcome = self._attempt(A, shift) if isinstance(safer, int) else safer
+                break
         if isinstance(outcome, int):
             row = (
                 self._arrangement.rows[outcome : outcome + 1] if self._arrangement else A.backend.xp.asarray([outcome])
@@ -77,43 +76,33 @@ class IncompleteFactoriser:
             matched = partial(Arrangement.mc64, banded=banded, trusts_diagonal=not must_match)
             self._arrangement = Arrangement.symmetric(A) if self._definite else matched(A)
             A = self._arrangement.of(A)
-        pattern = self._recipe.pattern(A, self._definite)
-        self._placement, self._elimination = Placement(A, pattern), Elimination(pattern)
+        self._elimination = Elimination(self._recipe.pattern(A, self._definite), widened(A.dtype))
         self._is_analysed = True
 
-    def _attempt(self, A: CSR, shift: float, dtype: DType) -> LinearMap | int:
+    def _attempt(self, A: CSR, shift: float) -> LinearMap | int:
         """Return the inverse of the arranged matrix, or a row in which the factorisation fails."""
+        dtype, elimination = A.dtype, self._elimination
         A = self._arrangement.of(A) if self._arrangement else A
-        xp, elimination, values = A.backend.xp, self._elimination, self._placement(A.values)
-        diagonal, sizes = values[elimination.diagonals], A.with_values(abs(A.values)) @ xp.ones(A.shape[0])
-        sizes = xp.where(sizes > 0, sizes, 1)
-        signs = xp.where(diagonal != 0, diagonal / abs(diagonal), 1)
-        keeps_signs = self._definite and bool((diagonal.real > 0).all() or (diagonal.real < 0).all())
-        if keeps_signs:
-            sizes = abs(diagonal)
+        values, test = placed(A, elimination.pattern, widened(dtype)), PivotTest(A, self._definite)
         if shift:
-            values[elimination.diagonals] += shift * sizes * signs
+            test.shift(values, elimination.diagonals, shift)
 
         sweeps, tolerance = self._recipe.sweeps, _ROUGH if A.shape[0] >= LARGE else _FINE
-        may_sweep = A.backend.asynchronous if sweeps is None else sweeps > 0
+        may_sweep = prefers_sweeps(A.backend) if sweeps is None else sweeps > 0
         factors = elimination.parilu(values, tolerance / 5) if may_sweep else None
         factors = elimination.exactly(values) if factors is None else factors
-        pivots = factors[elimination.diagonals]
-        is_good = ((pivots / signs).real if keeps_signs else abs(pivots)) > _TINY * sizes
-        if not (is_good := is_good & xp.isfinite(1 / pivots)).all():
-            return int(is_good.argmin())
-        if (place := checks.first_non_finite(factors)) is not None:
-            return elimination.row_of(place)
+        pivots = test.pivots(elimination.pattern.with_values(factors), elimination.diagonals)
+        if isinstance(pivots, int):
+            return pivots
 
-        pivots = abs(pivots) if self._definite else pivots
         lower, power = elimination.lower(factors), self._recipe.power
         lower = lower.sparse_inverse(power) if power else lower
         if self._definite:
-            upper = lower.mirror(pivots)
+            upper = lower.mirror(pivots.values)
         else:
-            upper = elimination.upper(factors, pivots)
+            upper = elimination.upper(factors, pivots.values)
             upper = upper.sparse_inverse(power) if power else upper
-        inverse = Chain(*self._inverses([lower, upper], may_sweep, tolerance, dtype), Scaling(1 / pivots))
+        inverse = Chain(*self._inverses([lower, upper], may_sweep, tolerance, dtype), Scaling(pivots.inverses))
         row = _unstable_row(A, inverse) if self._arrangement and not self._definite else None
         return inverse if row is None else row
 
@@ -134,10 +123,27 @@ class IncompleteFactoriser:
         return [triangle.inverse_by_sweeps(count, dtype) for triangle, count in zip(triangles, sweeps, strict=True)]
 
 
+def prefers_sweeps(backend: Backend) -> bool:
+    """Return whether a few products are quicker on this device than rows that wait for each other."""
+    return backend.asynchronous
+
+
 def _unstable_row(A: CSR, inverse: LinearMap) -> int | None:
     """Return where the inverse of a scaled matrix is far off for a trial vector. Good pivots do not rule that out."""
-    xp = A.backend.xp
-    trial, result = xp.sin(1.3 * xp.arange(A.shape[0]) + 1).astype(A.dtype), xp.empty(A.shape[0], A.dtype)
-    Routines(A.backend).run(inverse.record, trial, result)
-    is_stable = abs(A @ result - trial) < _UNSTABLE
-    return None if is_stable.all() else int(is_stable.argmin())
+    backend, n = A.backend, A.shape[0]
+    trial = backend.asarray(np.sin(1.3 * np.arange(n) + 1).astype(A.dtype, copy=False))
+    result, from_end = backend.xp.empty(n, A.dtype), backend.xp.zeros(1)
+    Routines(backend).run(inverse.record, trial, result)
+    A.each_row(_find_large_residual, A.values, result, trial, n, from_end)
+    return n - distance if (distance := int(backend.peek(from_end)[0])) else None
+
+
+@RowKernel
+def _find_large_residual(
+    i: int, offsets: Array, columns: Array, values: Array, x: Array, b: Array, n: int, from_end: Array
+) -> None:
+    product = zero(values)
+    for k in share(offsets[i], offsets[i + 1]):
+        product += values[k] * x[columns[k]]
+    if not abs(team_sum(product) - b[i]) < _UNSTABLE:
+        raise_to(from_end, 0, n - i)

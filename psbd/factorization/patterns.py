@@ -1,16 +1,18 @@
 """Where incomplete factors may have entries. A pattern is a CSR matrix whose values do not count."""
 
-from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
 from psbd import formats
-from psbd.backend import Array, cpu_backend
-from psbd.backend.codegen.kernel import Twin
+from psbd.backend import Array
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import share, zero
 from psbd.formats import CSR
-from psbd.formats.runs import distinct, narrowed, run_of_each
+from psbd.formats.elementwise import cast, counting, read
+from psbd.formats.runs import index_type, lower_bound
 from psbd.formats.scan import offsets_of
-from psbd.fusion import Scratch, run_twin
+from psbd.utils.dtypes import DType
 
 
 def with_levels_of_fill(A: CSR, levels: int) -> CSR:
@@ -18,86 +20,155 @@ def with_levels_of_fill(A: CSR, levels: int) -> CSR:
 
     A's entries have level 0. An entry of level a in L and one of level b in U meet in one of level a + b + 1.
     """
-    xp, diagonal = A.backend.xp, A.backend.xp.arange(A.shape[0]) * (A.shape[0] + 1)
-    if not levels and int((A.columns == rows_of(A)).sum()) == A.shape[0]:
-        return A
+    known = A if Triangles(A).has_diagonal else union(A, _identity(A))
     newest, lowers, uppers = A, [], []
-    known = _union(A, [keys_of(A), diagonal])
     for _ in range(levels):
-        rows = rows_of(newest)
-        lowers.append(newest.part(xp.flatnonzero(newest.columns < rows)))
-        uppers.append(newest.part(xp.flatnonzero(newest.columns > rows)))
-        met = _union(A, [keys_of(formats.multiply(*pair)) for pair in zip(lowers, uppers[::-1], strict=True)])
-        new = met[known[xp.minimum(xp.searchsorted(known, met), known.size - 1)] != met]
-        newest, known = _of_keys(A, new), _union(A, [known, new])
-    return _of_keys(A, known)
-
-
-def by_threshold(A: CSR, drop: float, fill: float, symmetric: bool) -> CSR:
-    """Return the pattern of ILUT (Saad, 1994), which the host finds row by row. A's entries should be scaled to 1.
-
-    Entries below `drop` are left out. Each triangle's row keeps its largest, for `fill` times A's entries in all.
-    """
-    backend, host, n = A.backend, A.backend.to_host, A.shape[0]
-    lengths = host(A.row_lengths)
-    allowed = np.minimum(np.ceil(min(fill, n) * (lengths + A.nnz / max(1, n)) / 4), n).astype(np.int64)
-    room = int((np.minimum(allowed, np.arange(n)) + np.minimum(allowed, np.arange(n)[::-1])).sum()) + n
-    cpu_backend().require_memory(room * (4 + A.dtype.itemsize), f"ILUT with room for {room:,} entries")
-    columns, counts = np.empty(room, np.int32), np.empty(n, np.int64)
-    arguments = *map(host, (A.row_offsets, A.columns, A.values)), float(drop), allowed
-    factors = Scratch(columns), Scratch(np.empty(room, A.dtype))
-    run_twin(cpu_backend(), Twin("psbd.factorization.host", "threshold_pattern"), (*arguments, *factors), counts)
-    rows = run_of_each(backend, offsets_of(backend, backend.asarray(counts)))
-    columns = backend.asarray(columns[: rows.size]).astype(np.int64)
-    if not symmetric:
-        return _of_keys(A, _union(A, [rows * n + columns]))
-    rows, columns = rows[columns >= rows], columns[columns >= rows]
-    return _of_keys(A, _union(A, [rows * n + columns, columns * n + rows]))
+        triangles = Triangles(newest)
+        lowers.append(triangles.part(newest.values, lower=True))
+        uppers.append(triangles.part(newest.values, lower=False))
+        met = reduce(union, [formats.multiply(*pair) for pair in zip(lowers, uppers[::-1], strict=True)])
+        newest = _merged(met, known, subtracts=True)
+        known = union(known, newest)
+    return known
 
 
 def of_powers(N: CSR, highest: int) -> CSR:
     """Return the pattern of N + N² + ... up to a power."""
     pattern = N
     for _ in range(highest - 1):
-        pattern = _of_keys(N, _union(N, [keys_of(N), keys_of(formats.multiply(pattern, N))]))
+        pattern = union(N, formats.multiply(pattern, N))
     return pattern
 
 
-class Placement:
-    """The way from a matrix's values to those of a pattern, which may lack some of its entries and have others."""
-
-    def __init__(self, A: CSR, pattern: CSR) -> None:
-        self._xp, self._size = A.backend.xp, pattern.nnz
-        self._is_identity = pattern.columns is A.columns
-        if not self._is_identity:
-            keys, wanted = keys_of(A), self._xp.concatenate((keys_of(pattern), self._xp.asarray([2**62])))
-            places = self._xp.searchsorted(wanted, keys)
-            self._sources = narrowed(self._xp.flatnonzero(wanted[places] == keys), A.nnz)
-            self._places = narrowed(places[self._sources], pattern.nnz)
-
-    def __call__(self, values: Array) -> Array:
-        """Return a new array."""
-        if self._is_identity:
-            return values.copy()
-        placed = self._xp.zeros(self._size, values.dtype)
-        placed[self._places] = values[self._sources]
-        return placed
+def union(A: CSR, B: CSR) -> CSR:
+    return _merged(A, B, subtracts=False)
 
 
-def rows_of(A: CSR) -> Array:
-    return run_of_each(A.backend, A.row_offsets)
+def with_lengths(A: CSR, lengths: Array, most: int) -> CSR:
+    """Return a pattern of A's shape and type, whose columns are yet to be written. It has at most `most` entries."""
+    backend, xp = A.backend, A.backend.xp
+    offsets = offsets_of(backend, lengths, index_type(most))
+    size = int(offsets[-1])
+    backend.require_memory(size * (4 + A.dtype.itemsize), "the pattern of a preconditioner")
+    return CSR(backend, A.shape, offsets, xp.empty(size, np.int32), xp.zeros(size, A.dtype))
 
 
-def keys_of(A: CSR) -> Array:
-    return rows_of(A) * A.shape[1] + A.columns
+def placed(A: CSR, pattern: CSR, dtype: DType) -> Array:
+    """Return A's values as a new array for a pattern, which may lack some of A's entries and have others."""
+    if pattern.columns is A.columns:
+        return cast(A.values, dtype, copy=True)
+    values = A.backend.xp.empty(pattern.nnz, dtype)
+    pattern.each_row(_place, A.row_offsets, A.columns, A.values, values)
+    return values
 
 
-def _union(A: CSR, parts: Sequence[Array]) -> Array:
-    A.backend.require_memory(32 * sum(part.size for part in parts), "the pattern of a preconditioner")
-    return distinct(A.backend, A.backend.xp.concatenate(parts))
+class Triangles:
+    """The strict triangles of a pattern. `diagonals` has each row's first place that is not below the diagonal."""
+
+    def __init__(self, pattern: CSR) -> None:
+        backend, xp, n = pattern.backend, pattern.backend.xp, pattern.shape[0]
+        self._pattern, self.diagonals = pattern, xp.empty(n, pattern.row_offsets.dtype)
+        self._lengths, self._lacking = (xp.empty(n, np.int32), xp.empty(n, np.int32)), xp.zeros(1, np.int64)
+        _split(backend, n, 1, pattern.row_offsets, pattern.columns, self.diagonals, *self._lengths, self._lacking)
+
+    @property
+    def has_diagonal(self) -> bool:
+        return not read(self._lacking)[0]
+
+    def part(self, values: Array, lower: bool) -> CSR:
+        """Return one triangle of the matrix with these values."""
+        part = with_lengths(self._pattern.with_values(values), self._lengths[0 if lower else 1], self._pattern.nnz)
+        self.fill(part, values, lower)
+        return part
+
+    def fill(self, part: CSR, values: Array, lower: bool, divisors: Array = None) -> None:
+        """Write a triangle's entries in place, with each column divided by its entry of `divisors`."""
+        whole, divides = self._pattern, divisors is not None
+        arguments = whole.row_offsets, whole.columns, values, int(lower), int(divides), divisors if divides else values
+        part.each_row(_take_triangle, part.values, *arguments)
 
 
-def _of_keys(A: CSR, keys: Array) -> CSR:
-    xp, n = A.backend.xp, A.shape[0]
-    offsets = xp.searchsorted(keys, xp.arange(n + 1) * n)
-    return CSR(A.backend, A.shape, offsets, keys % max(1, n), xp.zeros(keys.size, A.dtype))
+def _identity(A: CSR) -> CSR:
+    numbers = counting(A.backend, 0, A.shape[0] + 1, np.int32)
+    return CSR(A.backend, A.shape, numbers, numbers[:-1], A.backend.xp.zeros(A.shape[0], A.dtype))
+
+
+def _merged(A: CSR, B: CSR, subtracts: bool) -> CSR:
+    """Return the pattern of the entries that are in A or in B, or with `subtracts` in A alone."""
+    backend, n = A.backend, A.shape[0]
+    lengths = backend.xp.empty(n, np.int32)
+    operands = A.row_offsets, A.columns, B.row_offsets, B.columns, int(subtracts)
+    _merge(backend, n, 1, *operands, 0, A.row_offsets, lengths)
+    merged = with_lengths(A, lengths, A.nnz + B.nnz)
+    _merge(backend, n, 1, *operands, 1, merged.row_offsets, merged.columns)
+    return merged
+
+
+@RowKernel
+def _split(
+    i: int, offsets: Array, columns: Array, diagonals: Array, below: Array, above: Array, lacking: Array
+) -> None:
+    begin, end = offsets[i], offsets[i + 1]
+    k = lower_bound(columns, begin, end, i)
+    has_diagonal = k < end and columns[k] == i
+    diagonals[i], below[i], above[i] = k, k - begin, end - k - int(has_diagonal)
+    if not has_diagonal:
+        lacking[0] = 1
+
+
+@RowKernel
+def _take_triangle(
+    i: int,
+    offsets: Array,
+    columns: Array,
+    values: Array,
+    whole_offsets: Array,
+    whole_columns: Array,
+    whole_values: Array,
+    is_lower: int,
+    divides: int,
+    divisors: Array,
+) -> None:
+    shift = whole_offsets[i] - offsets[i] if is_lower else whole_offsets[i + 1] - offsets[i + 1]
+    for k in share(offsets[i], offsets[i + 1]):
+        column, value = whole_columns[k + shift], whole_values[k + shift]
+        columns[k] = column
+        values[k] = value / divisors[column] if divides else value
+
+
+@RowKernel
+def _place(
+    i: int, offsets: Array, columns: Array, given_offsets: Array, given_columns: Array, given: Array, values: Array
+) -> None:
+    begin, end = given_offsets[i], given_offsets[i + 1]
+    for k in share(offsets[i], offsets[i + 1]):
+        source = begin + k - offsets[i]
+        if source >= end or given_columns[source] != columns[k]:
+            source = lower_bound(given_columns, begin, end, columns[k])
+        values[k] = given[source] if source < end and given_columns[source] == columns[k] else zero(given)
+
+
+@RowKernel
+def _merge(
+    i: int,
+    a_offsets: Array,
+    a_columns: Array,
+    b_offsets: Array,
+    b_columns: Array,
+    subtracts: int,
+    writes: int,
+    offsets: Array,
+    out: Array,
+) -> None:
+    """`out` takes the rows' lengths, or with `writes` their columns."""
+    a, a_end, b, b_end, count = a_offsets[i], a_offsets[i + 1], b_offsets[i], b_offsets[i + 1], 0
+    while a < a_end or (b < b_end and not subtracts):
+        is_in_a = a < a_end and (b == b_end or a_columns[a] <= b_columns[b])
+        is_in_b = b < b_end and (a == a_end or b_columns[b] <= a_columns[a])
+        if not (subtracts and is_in_b):
+            if writes:
+                out[offsets[i] + count] = a_columns[a] if is_in_a else b_columns[b]
+            count += 1
+        a, b = a + int(is_in_a), b + int(is_in_b)
+    if not writes:
+        out[i] = count

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-import numpy as np
-
 from psbd.backend import Array
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import share, team_sum
 from psbd.factorization import patterns
 from psbd.formats import CSR
 from psbd.fusion import LinearMap
@@ -23,20 +23,25 @@ class PieceFactoriser:
 
     def __init__(self, factorise: Factoriser) -> None:
         self._factorise = factorise
-        self._places: tuple[CSR, patterns.Placement, Array] | None = None
+        self._pattern: CSR | None = None
 
     def __call__(self, A: CSR, whole_rows: Array) -> LinearMap:
         """`whole_rows` are the sums of each row's magnitudes before the cut, or None to take the piece as it is."""
         if whole_rows is None:
             return self._factorise(A)
-        xp = A.backend.xp
-        if self._places is None:
-            pattern = patterns.with_levels_of_fill(A, 0)
-            diagonals = xp.flatnonzero(pattern.columns == patterns.rows_of(pattern))
-            self._places = pattern, patterns.Placement(A, pattern), diagonals
-        pattern, placement, diagonals = self._places
-        values, kept = placement(A.values), A.with_values(abs(A.values)) @ xp.ones(A.shape[0])
-        emptied = xp.flatnonzero(kept < _TINY * whole_rows)
-        with np.errstate(over="ignore"):
-            values[diagonals[emptied]] = whole_rows[emptied].astype(values.dtype)
-        return self._factorise(pattern.with_values(values))
+        if self._pattern is None:
+            self._pattern = patterns.with_levels_of_fill(A, 0)
+        piece = self._pattern.with_values(patterns.placed(A, self._pattern, A.dtype))
+        piece.each_row(_refill, piece.values, whole_rows)
+        return self._factorise(piece)
+
+
+@RowKernel
+def _refill(i: int, offsets: Array, columns: Array, values: Array, whole_rows: Array) -> None:
+    kept = 0.0
+    for k in share(offsets[i], offsets[i + 1]):
+        kept += abs(values[k])
+    if team_sum(kept) < _TINY * whole_rows[i]:
+        for k in share(offsets[i], offsets[i + 1]):
+            if columns[k] == i:
+                values[k] = whole_rows[i]

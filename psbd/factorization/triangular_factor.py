@@ -2,16 +2,17 @@
 
 from functools import cached_property
 
-import numpy as np
-
 from psbd import formats
 from psbd.backend import Array
 from psbd.backend.codegen.kernel import Grid, Twin
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import raise_to, share, team_sum
 from psbd.factorization import patterns
 from psbd.factorization.triangular_inverses import Substitution, Sweeps
 from psbd.formats import CSR, Format
 from psbd.formats.dia import Diagonals
-from psbd.formats.runs import lanes_for, narrowed
+from psbd.formats.elementwise import cast
+from psbd.formats.runs import lanes_for
 from psbd.fusion import LinearMap, run_twin
 from psbd.utils.dtypes import DType
 
@@ -24,7 +25,7 @@ class TriangularFactor:
     def __init__(self, N: CSR, lower: bool) -> None:
         self.N, self._lower = N, lower
         self._converted: Diagonals | Format | None = None
-        self._inverses: dict[int, tuple[TriangularFactor, patterns.Placement]] = {}
+        self._inverses: dict[int, TriangularFactor] = {}
 
     def set_values(self, values: Array) -> None:
         self.N.values = values
@@ -40,7 +41,7 @@ class TriangularFactor:
         return self._substitution
 
     def inverse_by_sweeps(self, count: int, dtype: DType) -> LinearMap:
-        values = self.N.values.astype(dtype)
+        values = cast(self.N.values, dtype, copy=True)
         if self._converted is None or self._converted.dtype != dtype:
             N = self.N.with_values(values)
             self._converted = Diagonals.of(N) or formats.build(N, "auto")
@@ -53,27 +54,26 @@ class TriangularFactor:
 
         After k sweeps the residual is N to the power k + 1 times the vector, which the magnitudes of N bound.
         """
-        magnitudes, bound = self.N.with_values(abs(self.N.values)), self.N.backend.xp.ones(self.N.shape[0])
+        N, xp = self.N, self.N.backend.xp
+        bounds, largest = (xp.empty(N.shape[0]), xp.empty(N.shape[0])), xp.zeros(_MOST_SWEEPS + 1)
         for count in range(_MOST_SWEEPS + 1):
-            bound = magnitudes @ bound
-            if not bound.size or float(bound.max()) <= tolerance:
-                return count
-        return None
+            N.each_row(_bound_power, N.values, bounds[count % 2], bounds[1 - count % 2], count, tolerance, largest)
+        return next((count for count, bound in enumerate(N.backend.peek(largest)) if bound <= tolerance), None)
 
     def mirror(self, pivots: Array) -> "TriangularFactor":
         """Return I + D N* inv(D), for the diagonal matrix D of the pivots."""
-        mirror, sources, rows = self._mirror
-        mirror.set_values(self.N.values[sources].conj() * (pivots[rows] / pivots[mirror.N.columns]))
+        mirror, sources = self._mirror
+        mirror.N.each_row(_reflect, mirror.N.values, sources, self.N.values, pivots)
+        mirror.N.note_new_values()
         return mirror
 
     def sparse_inverse(self, power: int) -> "TriangularFactor":
         """Return I + W, where I - W is the left inverse on the pattern of N's powers up to `power`."""
         if power not in self._inverses:
             pattern = patterns.of_powers(self.N, power)
-            inverse = TriangularFactor(pattern.with_values(pattern.values), self._lower)
-            self._inverses[power] = inverse, patterns.Placement(self.N, pattern)
-        inverse, placement = self._inverses[power]
-        N, W, values, size = self.N, inverse.N, placement(self.N.values), self.N.shape[0]
+            self._inverses[power] = TriangularFactor(pattern.with_values(pattern.values), self._lower)
+        inverse, N, size = self._inverses[power], self.N, self.N.shape[0]
+        W, values = inverse.N, patterns.placed(N, inverse.N, N.dtype)
         lanes = lanes_for(N.nnz, size)
         arguments = W.row_offsets, W.columns, lanes, size, int(self._lower), N.row_offsets, N.columns, N.values
         run_twin(N.backend, Twin("psbd.factorization.kernels", "invert"), arguments, values, Grid(lanes * size))
@@ -85,8 +85,38 @@ class TriangularFactor:
         return Substitution(self.N, self._lower)
 
     @cached_property
-    def _mirror(self) -> tuple["TriangularFactor", Array, Array]:
-        N = self.N
-        places = N.with_values(narrowed(N.backend.xp.arange(N.nnz), N.nnz)).transposed()
-        mirror = TriangularFactor(places.with_values(N.values), not self._lower)
-        return mirror, places.values, patterns.rows_of(places).astype(np.int32)
+    def _mirror(self) -> tuple["TriangularFactor", Array]:
+        places = self.N.transposed_places()
+        values = self.N.backend.xp.empty(places.nnz, self.N.dtype)
+        return TriangularFactor(places.with_values(values), not self._lower), places.values
+
+
+@RowKernel
+def _bound_power(
+    i: int,
+    offsets: Array,
+    columns: Array,
+    values: Array,
+    before: Array,
+    bound: Array,
+    count: int,
+    tolerance: float,
+    largest: Array,
+) -> None:
+    """Multiply by the magnitudes, starting from ones. Launches do nothing once a bound is within the tolerance."""
+    if count and largest[count - 1] <= tolerance:
+        return
+    total = 0.0
+    for k in share(offsets[i], offsets[i + 1]):
+        total += abs(values[k]) * (before[columns[k]] if count else 1.0)
+    total = team_sum(total)
+    bound[i] = total
+    raise_to(largest, count, total)
+
+
+@RowKernel
+def _reflect(
+    i: int, offsets: Array, columns: Array, values: Array, sources: Array, given: Array, pivots: Array
+) -> None:
+    for k in share(offsets[i], offsets[i + 1]):
+        values[k] = given[sources[k]].conjugate() * (pivots[i].real / pivots[columns[k]].real)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from psbd.backend import Array
-from psbd.factorization import patterns
+from psbd.factorization import patterns, threshold
 from psbd.factorization.incomplete import IncompleteFactoriser, Recipe
 from psbd.factorization.pieces import Factoriser, PieceFactoriser
 from psbd.formats import CSR
+from psbd.formats.elementwise import take
 from psbd.fusion import LinearMap
 from psbd.matrices.matrix import Matrix
 from psbd.precond.base import Preconditioner, Refresh
@@ -36,7 +37,7 @@ class Factorisation(Preconditioner):
             is_safe = definite or A.ctx.size == 1  # every piece of a definite matrix is definite
             whole_rows = None if is_safe else A.row_sums(absolute=True).local
             with A.ctx.comm.collective_errors():
-                return factorise(pattern.with_values(own.values[pattern.values]), whole_rows)
+                return factorise(pattern.with_values(take(own.values, pattern.values)), whole_rows)
 
         return refresh
 
@@ -132,7 +133,7 @@ class ILUT(Factorisation):
 
     def factoriser(self, definite: bool, numbers: Numbers) -> Factoriser:
         def pattern(A: CSR, symmetric: bool) -> CSR:
-            return patterns.by_threshold(A, self.drop, self.fill, symmetric)
+            return threshold.by_threshold(A, self.drop, self.fill, symmetric)
 
         return IncompleteFactoriser(Recipe(pattern, is_arranged=True, sweeps=self.sweeps), definite, numbers)
 

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from psbd.backend import Array
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import raise_to
+from psbd.formats.elementwise import is_finite
 from psbd.fusion import LinearMap, Scaling
 from psbd.matrices.matrix import Matrix
 from psbd.precond.base import Preconditioner, Refresh
-from psbd.utils import checks
 from psbd.utils.dtypes import real_type
 from psbd.utils.errors import InputError
 
@@ -28,11 +28,7 @@ class Jacobi(Preconditioner):
     name = "jacobi"
 
     def analyse(self, A: Matrix, definite: bool) -> Refresh:
-        def refresh() -> LinearMap:
-            inverse = inverse_diagonal(A, self.name)
-            return Scaling(abs(inverse) if definite else inverse)
-
-        return refresh
+        return lambda: Scaling(inverse_diagonal(A, self.name, definite))
 
 
 @dataclass(frozen=True)
@@ -54,28 +50,53 @@ class L1Jacobi(Preconditioner):
     def analyse(self, A: Matrix, definite: bool) -> Refresh:
         def refresh() -> LinearMap:
             sums = A.row_sums(absolute=True).local
-            with A.ctx.comm.collective_errors(), np.errstate(all="ignore"):
-                diagonal, sums = A.blocks.diag.diagonal(), sums.astype(real_type(A.dtype))
-                signs = 1 if definite else A.ctx.backend.xp.where(diagonal != 0, diagonal / abs(diagonal), 1)
-                return Scaling(
-                    _inverse(A, signs * sums, f"{self.name} cannot divide by the sum", "the matrix is singular")
-                )
+            with A.ctx.comm.collective_errors():
+                divisors = A.blocks.diag.diagonal()
+                _sign_sums(A.ctx.backend, divisors.size, 1, sums, divisors)
+                complaint = f"{self.name} cannot divide by the sum"
+                return Scaling(_inverse(A, divisors, definite, complaint, "the matrix is singular"))
 
         return refresh
 
 
-def inverse_diagonal(A: Matrix, name: str) -> Array:
-    """Return the diagonal's inverse for the preconditioner of this name. Collective."""
-    with A.ctx.comm.collective_errors(), np.errstate(all="ignore"):
-        return _inverse(
-            A, A.blocks.diag.diagonal(), f"{name} cannot divide by the diagonal entry", "use ilu or l1-jacobi"
-        )
+def inverse_diagonal(A: Matrix, name: str, absolute: bool = False) -> Array:
+    """Return the diagonal's inverse, or its magnitudes, for the preconditioner of this name. Collective."""
+    with A.ctx.comm.collective_errors():
+        complaint = f"{name} cannot divide by the diagonal entry"
+        return _inverse(A, A.blocks.diag.diagonal(), absolute, complaint, "use ilu or l1-jacobi")
 
 
-def _inverse(A: Matrix, diagonal: Array, complaint: str, advice: str) -> Array:
-    inverse = 1 / diagonal
-    if (row := checks.first_non_finite(inverse)) is not None:
+def _inverse(A: Matrix, divisors: Array, absolute: bool, complaint: str, advice: str) -> Array:
+    backend, n = A.ctx.backend, divisors.size
+    inverse, from_end = backend.xp.empty(n, real_type(A.dtype) if absolute else A.dtype), backend.xp.zeros(1)
+    (_invert_magnitudes if absolute else _invert)(backend, n, 1, divisors, inverse, n, from_end)
+    if distance := int(backend.peek(from_end)[0]):
+        row = n - distance
         raise InputError(
-            f"{complaint} {diagonal[row].item()} of row {A.row_desc.owned[row]}, counting from 0: {advice}"
+            f"{complaint} {divisors[row].item()} of row {A.row_desc.owned[row]}, counting from 0: {advice}"
         )
     return inverse
+
+
+def _note_if_not_finite(i: int, inverse: Array, n: int, from_end: Array) -> None:
+    if not is_finite(inverse[i]):
+        raise_to(from_end, 0, n - i)
+
+
+@RowKernel
+def _invert(i: int, divisors: Array, inverse: Array, n: int, from_end: Array) -> None:
+    inverse[i] = 1 / divisors[i]
+    _note_if_not_finite(i, inverse, n, from_end)
+
+
+@RowKernel
+def _invert_magnitudes(i: int, divisors: Array, inverse: Array, n: int, from_end: Array) -> None:
+    inverse[i] = 1 / abs(divisors[i])
+    _note_if_not_finite(i, inverse, n, from_end)
+
+
+@RowKernel
+def _sign_sums(i: int, sums: Array, diagonal: Array) -> None:
+    """Replace each diagonal entry by its row's sum, with its own sign."""
+    size = abs(diagonal[i])
+    diagonal[i] = sums[i] * (diagonal[i] / size if size > 0 else 1.0)

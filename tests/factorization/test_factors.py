@@ -1,5 +1,7 @@
 """The analyses and kernels beneath the preconditioners."""
 
+import math
+
 import numpy as np
 import pytest
 import scipy.optimize
@@ -7,7 +9,7 @@ import scipy.sparse as sp
 import scipy.sparse.csgraph
 
 import psbd
-from psbd.factorization import complete, patterns
+from psbd.factorization import complete, patterns, threshold
 from psbd.factorization.arrangement import Arrangement
 from psbd.factorization.elimination import Elimination
 from psbd.formats import from_matrix
@@ -46,7 +48,7 @@ def test_factors_reproduce_the_matrix_on_their_pattern(ctx, fill, rng):
     S[-1], S[:, -1], S[-1, -1] = 0.001, 0.001, 5
     A = from_matrix(S, "csr", ctx.device)
     pattern = patterns.with_levels_of_fill(A, fill)
-    elimination, values = Elimination(pattern), patterns.Placement(A, pattern)(A.values)
+    elimination, values = Elimination(pattern, A.dtype), patterns.placed(A, pattern, A.dtype)
     for factors, tolerance in [(elimination.exactly(values), 1e-13), (elimination.parilu(values, 1e-3), 1e-2)]:
         F = pattern.with_values(factors).to_scipy()
         product = (sp.tril(F, -1) + sp.eye_array(4900)) @ sp.triu(F)
@@ -55,8 +57,48 @@ def test_factors_reproduce_the_matrix_on_their_pattern(ctx, fill, rng):
 
 def test_ilut_keeps_to_its_fill(ctx):
     A = from_matrix(convection(30), "csr", ctx.device)
-    sizes = [patterns.by_threshold(A, 0, fill, symmetric=False).nnz / A.nnz for fill in (2, 6)]
+    sizes = [threshold.by_threshold(A, 0, fill, symmetric=False).nnz / A.nnz for fill in (2, 6)]
     assert sizes == pytest.approx([2, 6], rel=0.15)
+
+
+def textbook_ilut(S, drop, fill):
+    """Each row's columns, from an elimination on dictionaries."""
+    n, upper, pivots, kept = S.shape[0], [], [], []
+    for i in range(n):
+        entries = slice(*S.indptr[i : i + 2])
+        row, left = dict(zip(S.indices[entries], S.data[entries], strict=True)), {}
+        most = math.ceil(fill * (len(row) + S.nnz / n) / 4)
+        while (k := min(row, default=i)) < i:
+            value = row.pop(k)
+            if (size := max(abs(value), abs(value / pivots[k]))) > drop:
+                left[k] = size
+                for j, entry in upper[k].items():
+                    row[j] = row.get(j, 0) - value / pivots[k] * entry
+        pivots.append(pivot if abs(pivot := row.pop(i, 0)) > 1e-4 else 1e-4)
+        right = {j: abs(value) for j, value in row.items() if abs(value) > drop * min(1, abs(pivots[i]))}
+        left, right = (sorted(side, key=lambda j: (np.float32(side[j]), j))[-most:] for side in (left, right))
+        upper.append({j: row[j] for j in right})
+        kept.append(sorted([*left, i, *right]))
+    return kept
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_ilut_finds_the_textbooks_pattern(ctx, dtype, rng):
+    """The cases: ties; rows of more than a warp; no diagonal and empty rows; a band too wide for shared memory."""
+    far = sp.coo_array(([0.5, 0.5, 0.5], ([0, 39_999, 39_998], [39_999, 0, 1])))
+    for S, drop, fill in [
+        (convection(12, speed=0).astype(dtype) / 4, 1e-3, 2),
+        (general_matrix(rng, 130, dtype), 0, 25),
+        (random_matrix(rng, (1100, 1100), 1100, dtype) / 1e4, 1e-5, 3),
+        (general_matrix(rng, 1100, dtype), 0.01, 2),
+        *([(far + sp.eye_array(40_000, dtype=dtype), 0, 5)] if ctx.backend.asynchronous else []),
+    ]:
+        S = sp.csr_array(S).sorted_indices()
+        A, expected = from_matrix(S, "csr", ctx.device), textbook_ilut(S, drop, fill)
+        general, symmetric = (threshold.by_threshold(A, drop, fill, symmetric) for symmetric in (False, True))
+        assert [row.tolist() for row in np.split(host(general.columns), host(general.row_offsets)[1:-1])] == expected
+        U, both = (P.with_values(ctx.backend.xp.ones(P.nnz)).to_scipy() for P in (general, symmetric))
+        assert ((sp.triu(U) + sp.triu(U).T).sign() != both).nnz == 0
 
 
 def test_lus_bound_holds_whatever_the_pivots(ctx, rng):

@@ -86,7 +86,7 @@ def test_sweeps_are_the_start_of_the_neumann_series(ctx):
 def test_a_gpu_sweeps_only_where_that_is_provably_enough(ctx, monkeypatch, large, tolerance, rng):
     easy, hard = (psbd.Matrix.from_global(S, ctx) for S in (convection(9) + 2 * sp.eye_array(81), laplacian(300)))
     r = psbd.Vector.from_global(rng.random(81), easy.row_desc)
-    monkeypatch.setattr(ctx.backend, "asynchronous", True)
+    monkeypatch.setattr(incomplete, "prefers_sweeps", lambda backend: True)
     monkeypatch.setattr(incomplete, "LARGE", large)
     swept, exact = (psbd.ILU().set_up(A) for A in (easy, hard))
     assert [type(M.linear_map.maps[0]).__name__ for M in (swept, exact)] == ["Sweeps", "Substitution"]
@@ -221,7 +221,7 @@ def test_new_values_refresh_a_preconditioner_on_its_analysis(ctx, preconditioner
 
     monkeypatch.setattr(kind, "analyse", None)
     monkeypatch.setattr(psbd.factorization.patterns, "with_levels_of_fill", None)
-    monkeypatch.setattr(psbd.factorization.patterns, "by_threshold", None)
+    monkeypatch.setattr(psbd.factorization.threshold, "by_threshold", None)
     monkeypatch.setattr("scipy.sparse.linalg.spilu", None)  # which orders the columns for lu
     np.testing.assert_allclose(whole(M @ b), expected, rtol=1e-3 if kind is psbd.ILUT else 1e-12)
     result = solver.solve(b)

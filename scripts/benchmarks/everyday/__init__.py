@@ -1,0 +1,1 @@
+"""The operations that bench_everyday.py times."""
