@@ -10,7 +10,6 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.formats.adaptive_tasks import PIECE, TILE, popular_columns, tasks_of
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
-from psbd.formats.elementwise import assign
 from psbd.formats.raw import RawArrays
 from psbd.fusion import Buffer, Rows, Scratch, Several, Source
 from psbd.utils.dtypes import DType
@@ -48,6 +47,7 @@ class AdaptiveCSR(Format):
     """
 
     name = "csr-adaptive"
+    is_in_csr_order = True
 
     def __init__(self, csr: CSR) -> None:
         super().__init__(csr)
@@ -94,12 +94,6 @@ class AdaptiveCSR(Format):
     @classmethod
     def read_arrays(cls, raw: RawArrays) -> tuple[Array, Array, Array]:
         return CSR.read_arrays(raw)
-
-    def _store(self, values: Array) -> None:
-        self.values[:] = values
-
-    def _fill(self, csr: CSR) -> None:
-        assign(self.values, csr.values)
 
 
 @RowKernel

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from psbd.backend import Array
-from psbd.formats.elementwise import counting, put, take
+from psbd.formats.elementwise import assign, conjugated, counting, put, take
 from psbd.formats.raw import RawArrays, checked_base
 from psbd.formats.runs import index_type, run_of_each
 from psbd.formats.several import SeveralAtOnce
@@ -66,6 +66,7 @@ class Format(SeveralAtOnce):
     """
 
     name: ClassVar[str]
+    is_in_csr_order: ClassVar[bool] = False  # whether `values` are those of CSR
     values: Array  # one-dimensional; padding is zero
     _build: ClassVar[Callable[[CSR, str], Format]]
 
@@ -218,7 +219,8 @@ class Format(SeveralAtOnce):
         self._transposes[transpose][0]._multiply(x, out, alpha, beta)
 
     def _taken(self, places: Array, transpose: str) -> Array:
-        return take(self.values, places).conj() if transpose == "C" else take(self.values, places)
+        values = take(self.values, places)
+        return conjugated(values) if transpose == "C" else values
 
     def _record_totals(self, x: Buffer | None, out: Buffer) -> None:
         self.record(RowTotals(x), out)
@@ -268,6 +270,8 @@ class Format(SeveralAtOnce):
             matrix.set_values(self._taken(places, transpose))
 
     def _store(self, values: Array) -> None:
+        if self.is_in_csr_order:
+            return assign(self.values, values)
         if self._places is None:
             self._places = self.places().values
         put(self.values, self._places, values)
@@ -301,6 +305,20 @@ class Format(SeveralAtOnce):
         Format.__init__(other, other)
         return other
 
+    def with_values_of(self, csr: CSR) -> Self:
+        """`with_values` for those of a CSR matrix with the same pattern, which it may keep."""
+        if self.is_in_csr_order:
+            return self.with_values(csr.values)
+        other = self.blank(csr.dtype)
+        other._fill(csr)
+        return other
+
+    def shares_pattern(self, other: Format) -> bool:
+        """Whether the two hold the very same arrays of indices."""
+        if (type(self), self.shape) != (type(other), other.shape):
+            return False
+        return all(mine is theirs for mine, theirs in zip(self.pattern(), other.pattern(), strict=True))
+
     def blank(self, dtype: DType) -> Self:
         """Return a matrix of zeros that shares this one's pattern. `fill` gives it values."""
         return self.with_values(self.backend.xp.zeros(self.values.size, dtype))
@@ -311,17 +329,20 @@ class Format(SeveralAtOnce):
         self.note_new_values()
 
     def _fill(self, csr: CSR) -> None:
-        put(self.values, self.places().values, csr.values)
+        if self.is_in_csr_order:
+            assign(self.values, csr.values)
+        else:
+            put(self.values, self.places().values, csr.values)
 
-    def transposed(self) -> CSR:
+    def transposed(self, conjugate: bool = False) -> CSR:
         """Return the transpose as a CSR matrix with its own values."""
         csr = self.as_csr()
         places = csr.transposed_places()
-        return places.with_values(take(csr.values, places.values))
+        values = take(csr.values, places.values)
+        return places.with_values(conjugated(values) if conjugate else values)
 
     def adjoint(self) -> Format:
-        transposed = self.transposed()
-        return transposed.with_values(transposed.values.conj()).convert("auto")
+        return Format._build(self.transposed(conjugate=True), "auto")
 
     def convert(self, format: str) -> Format:
         """Return an exact copy in another format, on the same device.

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from psbd.backend import Array, Backend, required_backend
+from psbd.backend import Backend, required_backend
+from psbd.formats import checked
 from psbd.formats.adaptive import AdaptiveCSR
 from psbd.formats.auto import Survey
 from psbd.formats.base import Format
@@ -16,6 +17,7 @@ from psbd.formats.hll import HLL
 from psbd.formats.hyb import HYB
 from psbd.formats.raw import RawArrays
 from psbd.utils import checks
+from psbd.utils.arrays import is_on_gpu
 from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError
 
@@ -85,8 +87,16 @@ def from_triplets(
     [3.0, 5.0]
     """
     values, shape = checks.numeric_array(values, "the values"), _checked_shape(shape)
-    entries = checks.triplets(rows, columns, values, shape, checks.scalar_type_for(values.dtype))
-    return _from_checked(entries, shape, format, device)
+    check_name(format)
+    backend = _backend(values, device)
+    rows, columns, values = checked.triplets(
+        backend, rows, columns, values, shape, checks.scalar_type_for(values.dtype)
+    )
+    sorting = Sorting(backend, shape, rows, columns)
+    del rows, columns
+    matrix = build(sorting.matrix(values), format)
+    matrix.sort_values = sorting.sort_values
+    return matrix
 
 
 def from_matrix(matrix: Any, format: str = "auto", device: str | None = None) -> Format:
@@ -122,8 +132,13 @@ def from_matrix(matrix: Any, format: str = "auto", device: str | None = None) ->
     >>> (A @ np.arange(3.0)).tolist()
     [0.0, 2.0, 4.0]
     """
-    shape, entries = checks.entries_of(matrix)
-    return _from_checked(entries, _checked_shape(shape), format, device)
+    matrix, shape = checked.as_matrix(matrix)
+    _checked_shape(shape)
+    check_name(format)
+    csr, sort_values = checked.csr_of(_backend(matrix, device), matrix)
+    result = build(csr, format)
+    result.sort_values = sort_values
+    return result
 
 
 def from_arrays(arrays: Mapping[str, Any], format: str, index_base: int = 0, device: str | None = None) -> Format:
@@ -163,26 +178,14 @@ def from_arrays(arrays: Mapping[str, Any], format: str, index_base: int = 0, dev
     backend = _backend(arrays["values"], device)
     raw = RawArrays(arrays, _checked_shape(arrays["shape"]), index_base, backend)
     rows, columns, values = kind.read_arrays(raw)
-    entries = checks.triplets(rows, columns, values, raw.shape, checks.scalar_type_for(values.dtype))
+    entries = checked.triplets(backend, rows, columns, values, raw.shape, checks.scalar_type_for(values.dtype))
     name = f"hll:{raw.number('hack_size')}" if kind is HLL else format
     return build(CSR.from_triplets(backend, raw.shape, *entries), name)
 
 
-def _from_checked(entries: list[Array], shape: tuple[int, int], format: str, device: str | None) -> Format:
-    check_name(format)
-    backend = _backend(entries[2], device)
-    rows, columns, values = map(backend.asarray, entries)
-    entries.clear()  # so that each array is freed as soon as it has been used
-    sorting = Sorting(backend, shape, rows, columns)
-    del rows, columns
-    matrix = build(sorting.matrix(values), format)
-    matrix.sort_values = sorting.sort_values
-    return matrix
-
-
 def _backend(values: Any, device: str | None) -> Backend:
     if device is None:
-        device = "cuda" if checks.is_device_array(values) else "cpu"
+        device = "cuda" if is_on_gpu(values) else "cpu"
     return required_backend(device)
 
 

@@ -12,7 +12,7 @@ from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_max, share, team_max
 from psbd.formats.base import Format
-from psbd.formats.elementwise import assign, cast, counting, read
+from psbd.formats.elementwise import cast, counting, read
 from psbd.formats.grouping import Grouping
 from psbd.formats.raw import RawArrays
 from psbd.formats.runs import index_type, lanes_for, narrowed, run_of_each, runs_and_places
@@ -44,6 +44,7 @@ class CSR(Format):
     """
 
     name = "csr"
+    is_in_csr_order = True
 
     def __init__(
         self, backend: Backend, shape: tuple[int, int], row_offsets: Array, columns: Array, values: Array
@@ -138,12 +139,6 @@ class CSR(Format):
         values = raw.array("values", None)
         rows = run_of_each(raw.backend, raw.offsets("row_offsets", raw.shape[0], values.size))
         return rows, raw.indices("columns", values.size), values
-
-    def _store(self, values: Array) -> None:
-        self.values[:] = values
-
-    def _fill(self, csr: CSR) -> None:
-        assign(self.values, csr.values)
 
 
 class Sorting:

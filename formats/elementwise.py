@@ -1,5 +1,6 @@
 """Array steps that go entry by entry: by NumPy on the CPU, and on a GPU by kernels that compile faster than CuPy's."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,22 @@ def put(target: Array, places: Array, values: Array) -> None:
         target[places] = values
 
 
+def conjugated(values: Array) -> Array:
+    """Return the conjugates of an array that is no longer needed, in its memory."""
+    if values.dtype.kind == "c" and values.size:
+        _conjugate(backend_of(values), values.size, 1, values)
+    return values
+
+
+def concatenated(parts: Sequence[Array]) -> Array:
+    """Join arrays of one type. A GPU does so by plain copies."""
+    out, start = backend_of(parts[0]).xp.empty(sum(part.size for part in parts), parts[0].dtype), 0
+    for part in parts:
+        out[start : start + part.size] = part
+        start += part.size
+    return out
+
+
 def counting(backend: Backend, first: int, size: int, dtype: Any = np.int64) -> Array:
     """Return `size` consecutive integers from `first` on."""
     if not backend.asynchronous:
@@ -106,6 +123,11 @@ def _take(k: int, array: Array, places: Array, out: Array) -> None:
 @RowKernel
 def _put(k: int, values: Array, places: Array, target: Array) -> None:
     target[places[k]] = values[k]
+
+
+@RowKernel
+def _conjugate(k: int, values: Array) -> None:
+    values[k] = values[k].conjugate()
 
 
 @RowKernel

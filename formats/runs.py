@@ -55,6 +55,23 @@ def positions_of(backend: Backend, flags: Array) -> Array:
     return positions
 
 
+def positions_by_sign(backend: Backend, indices: Array) -> tuple[Array, Array]:
+    """Return where indices are not negative, or None if that is everywhere, and where they are negative."""
+    if not backend.asynchronous:
+        negative = np.flatnonzero(indices < 0)
+        return np.flatnonzero(indices >= 0) if negative.size else None, negative
+    xp, size = backend.xp, indices.size
+    flags = xp.empty(size, np.int32)
+    _mark_negative(backend, size, 1, indices, flags)
+    before = offsets_of(backend, flags, index_type(size))
+    count = int(before[-1])
+    if not count:
+        return None, xp.empty(0, np.int64)
+    others, negative = xp.empty(size - count, np.int64), xp.empty(count, np.int64)
+    _part_positions(backend, size, 1, flags, before, others, negative)
+    return others, negative
+
+
 def runs_and_places(backend: Backend, offsets: Array) -> tuple[Array, Array]:
     """For each position that the runs cover, return its run and its place in that run."""
     runs = run_of_each(backend, offsets)
@@ -140,3 +157,16 @@ def _note_runs(t: int, offsets: Array, count: int, runs: Array) -> None:
 def _note_position(k: int, flags: Array, before: Array, positions: Array) -> None:
     if flags[k]:
         positions[before[k]] = k
+
+
+@RowKernel
+def _mark_negative(k: int, indices: Array, flags: Array) -> None:
+    flags[k] = int(indices[k] < 0)
+
+
+@RowKernel
+def _part_positions(k: int, flags: Array, before: Array, others: Array, flagged: Array) -> None:
+    if flags[k]:
+        flagged[before[k]] = k
+    else:
+        others[k - before[k]] = k

@@ -1,6 +1,7 @@
 """Turns entries with global indices into each rank's blocks. It runs on the device; only the halo visits the host."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -10,13 +11,16 @@ from psbd import formats
 from psbd.backend import Array, Backend, Phase
 from psbd.comm import Communicator
 from psbd.context import Context
-from psbd.formats import CSR, Grouping, Sorting
+from psbd.formats import CSR, Format, Grouping, Sorting, Survey
+from psbd.formats.elementwise import concatenated, put, take
+from psbd.formats.runs import positions_by_sign
 from psbd.matrices.blocks import Blocks
 from psbd.utils import checks
 from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.ghosts import Halo
+from psbd.vectors.index_maps import Indices
 from psbd.vectors.vector import Vector
 
 DUPLICATES = ("add", "overwrite", "raise")
@@ -41,14 +45,17 @@ class Triplets(NamedTuple):
             pieces += [cls(*map(backend.asarray, part)) for part in run]
         if not pieces:
             return cls(*(backend.xp.empty(0, kind) for kind in (np.int64, np.int64, dtype)))
-        return pieces[0] if len(pieces) == 1 else cls(*map(backend.xp.concatenate, zip(*pieces, strict=True)))
+        return pieces[0] if len(pieces) == 1 else cls(*map(concatenated, zip(*pieces, strict=True)))
 
 
 def to_owners(entries: Triplets, row_desc: Descriptor) -> Triplets:
     """Send each entry to the rank that owns its row. Return this rank's, in the order of the senders. Collective."""
     backend, comm = row_desc.ctx.backend, row_desc.ctx.comm
+    if comm.size == 1:
+        return entries
     with comm.collective_errors():
-        staying, leaving = _split(entries, row_desc.map.to_local(entries.rows) < 0)
+        own, foreign = positions_by_sign(backend, row_desc.map.to_local(entries.rows))
+        staying, leaving = _at(entries, own), _at(entries, foreign)
         outgoing = [backend.to_host(array) for array in leaving]
     owners = row_desc.map.locate(outgoing[0])[0]
     from_lower_ranks = comm.alltoall(np.bincount(owners, minlength=comm.size))[: comm.rank].sum()
@@ -75,11 +82,14 @@ def assemble(
         format = checked_format(format, row_desc.ctx)
         rows, global_columns, values = to_owners(entries, row_desc)
         with comm.collective_errors():
-            rows, columns = row_desc.map.to_local(rows), col_desc.map.to_local(global_columns)
-            is_ghost = columns < 0
-            (rows, columns, values), (ghost_rows, _, ghost_values) = _split((rows, columns, values), is_ghost)
-            outside = Triplets(ghost_rows, global_columns[is_ghost], ghost_values)
-            del global_columns, is_ghost
+            rows, columns = _local(row_desc, rows), _local(col_desc, global_columns)
+            outside = Triplets.joined(backend, [], values.dtype)
+            if comm.size > 1:
+                own, foreign = positions_by_sign(backend, columns)
+                outside = Triplets(*_at((rows, global_columns, values), foreign))
+                rows, columns, values = _at((rows, columns, values), own)
+                del own, foreign
+            del global_columns
             shape = row_desc.local_size, col_desc.local_size
             sorting = Sorting(backend, shape, rows, columns, keep_last=duplicates == "overwrite")
             if duplicates == "raise" and (twice := sorting.sort_values.repeated()):
@@ -93,28 +103,57 @@ def blocks_of(
     owned: CSR, outside: Triplets, row_desc: Descriptor, col_desc: Descriptor, format: str, duplicates: str = "add"
 ) -> Blocks:
     """Build blocks from the owned one, and the other entries with local rows and global columns. Collective."""
-    backend, comm = row_desc.ctx.backend, row_desc.ctx.comm
+    comm, ghosts = row_desc.ctx.comm, GhostBlock.of(outside, row_desc, col_desc, duplicates)
+    diag = converted(owned, format, comm)
     with comm.collective_errors():
-        ghost_columns, ghost_of_entry = np.unique(backend.to_host(outside.columns), return_inverse=True)
-        boundary_rows, row_of_entry = np.unique(backend.to_host(outside.rows), return_inverse=True)
-    halo, places = Halo.by_owner(col_desc, ghost_columns)
-    with comm.collective_errors():
-        pattern = backend.asarray(row_of_entry), backend.asarray(places[ghost_of_entry])
-        shape = boundary_rows.size, ghost_columns.size
-        sorting = Sorting(backend, shape, *pattern, keep_last=duplicates == "overwrite")
-        if duplicates == "raise" and (twice := sorting.sort_values.repeated()):
-            refuse_duplicate(row_desc.map.to_global(outside.rows[twice]), outside.columns[twice])
-        ghost = sorting.matrix(outside.values)
-
-    chosen = formats.choose(backend.name, profile(owned, backend.name, comm)).format if format == "auto" else format
-    with comm.collective_errors():
-        # The ghost block is small, and its rows are the most uneven, so it is never padded.
-        ghost_format = "csr-adaptive" if chosen in ("csr-adaptive", "hyb") else "csr"
-        stored = formats.build(owned, chosen), formats.build(ghost, ghost_format)
-        blocks = Blocks(*stored, boundary_rows, row_desc, halo, format)
-        for block in stored:
-            blocks.require_finite(block, block.values)
+        blocks = ghosts.beside(diag, row_desc, format)
+        blocks.require_all_finite()
         return blocks
+
+
+class GhostBlock(NamedTuple):
+    """A rank's entries in other ranks' columns, numbered as `Blocks` numbers them."""
+
+    csr: CSR
+    boundary_rows: Indices
+    halo: Halo
+
+    @classmethod
+    def of(cls, outside: Triplets, row_desc: Descriptor, col_desc: Descriptor, duplicates: str = "add") -> "GhostBlock":
+        """Make it of entries with local rows and global columns. Collective."""
+        backend, comm = row_desc.ctx.backend, row_desc.ctx.comm
+        if comm.size == 1:
+            none = np.empty(0, np.int64)
+            pattern = backend.xp.zeros(1, np.int32), backend.xp.empty(0, np.int32)
+            return cls(CSR(backend, (0, 0), *pattern, outside.values), none, Halo.by_owner(col_desc, none)[0])
+        with comm.collective_errors():
+            ghost_columns, ghost_of_entry = np.unique(backend.to_host(outside.columns), return_inverse=True)
+            boundary_rows, row_of_entry = np.unique(backend.to_host(outside.rows), return_inverse=True)
+        halo, places = Halo.by_owner(col_desc, ghost_columns)
+        with comm.collective_errors():
+            pattern = backend.asarray(row_of_entry), backend.asarray(places[ghost_of_entry])
+            shape = boundary_rows.size, ghost_columns.size
+            sorting = Sorting(backend, shape, *pattern, keep_last=duplicates == "overwrite")
+            if duplicates == "raise" and (twice := sorting.sort_values.repeated()):
+                refuse_duplicate(row_desc.map.to_global(outside.rows[twice]), outside.columns[twice])
+            return cls(sorting.matrix(outside.values), boundary_rows, halo)
+
+    def beside(self, diag: Format, row_desc: Descriptor, format: str) -> Blocks:
+        """Return the whole of the rank's rows. Not collective."""
+        return Blocks(diag, stored_beside(self.csr, diag), self.boundary_rows, row_desc, self.halo, format)
+
+
+def converted(owned: CSR, format: str, comm: Communicator) -> Format:
+    """Return each rank's owned block in a format. `auto` chooses one for all of them. Collective."""
+    survey = Survey(owned)
+    chosen = survey.chosen(partial(_total, comm)) if format == "auto" else format
+    with comm.collective_errors():
+        return formats.build(owned, chosen, survey=survey)
+
+
+def stored_beside(ghost: CSR, diag: Format) -> Format:
+    """The ghost block is small, and its rows are the most uneven, so it is never padded."""
+    return formats.build(ghost, "csr-adaptive") if ghost.nnz and diag.name in ("csr-adaptive", "hyb") else ghost
 
 
 def assemble_vector(entries: Triplets, desc: Descriptor, duplicates: str = "add") -> Vector:
@@ -123,11 +162,11 @@ def assemble_vector(entries: Triplets, desc: Descriptor, duplicates: str = "add"
     with backend.phase(Phase.ASSEMBLY):
         indices, _, values = to_owners(entries, desc)
         with desc.ctx.comm.collective_errors():
-            positions, grouping = Grouping.of(backend, desc.map.to_local(indices), duplicates == "overwrite")
+            positions, grouping = Grouping.of(backend, _local(desc, indices), duplicates == "overwrite")
             if duplicates == "raise" and (twice := grouping.repeated()):
                 refuse_duplicate(indices[twice])
             vector = Vector.zeros(desc, values.dtype)
-            vector.local[positions] = grouping(values)
+            put(vector.local, positions, grouping(values))
             return vector
 
 
@@ -138,14 +177,20 @@ def refuse_duplicate(*indices: Array) -> None:
 
 def profile(owned: CSR, device: str, comm: Communicator) -> formats.Profile:
     """Return the statistics of all ranks' owned blocks, from which `auto` chooses for all of them. Collective."""
+    return _total(comm, partial(formats.Profile.of, owned, device))
+
+
+def _total(comm: Communicator, measure: Callable[[], formats.Profile]) -> formats.Profile:
     with comm.collective_errors():
-        own = formats.Profile.of(owned, device)
+        own = measure()
     return formats.Profile.total(comm.allgather(own))
 
 
-def _split(arrays: Sequence[Array], mask: Array) -> tuple[list[Array], list[Array]]:
-    """Return the arrays' entries where `mask` is false, and those where it is true."""
-    if not mask.any():
-        return list(arrays), [array[:0].copy() for array in arrays]
-    kept, taken = (~mask).nonzero()[0], mask.nonzero()[0]
-    return [array[kept] for array in arrays], [array[taken] for array in arrays]
+def _local(desc: Descriptor, indices: Array) -> Array:
+    """Return `to_local`, which on one rank may be the indices themselves."""
+    return indices if desc.ctx.size == 1 and desc.map.is_consecutive else desc.map.to_local(indices)
+
+
+def _at(arrays: Sequence[Array], positions: Array) -> list[Array]:
+    """Return the arrays' entries at some positions, or at all of them for None."""
+    return [array if positions is None else take(array, positions) for array in arrays]

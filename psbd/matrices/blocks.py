@@ -1,18 +1,19 @@
 """One rank's rows of a distributed matrix, and their product."""
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from psbd.backend import Array
 from psbd.formats import Format
+from psbd.formats.elementwise import first_non_finite
 from psbd.formats.runs import round_up
 from psbd.formats.several import SeveralAtOnce
 from psbd.fusion import Buffer, Late, Program, Several, Value, as_argument
 from psbd.halo import Exchange
 from psbd.matrices.columns import Columns
-from psbd.utils import checks
 from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
@@ -62,6 +63,24 @@ class Blocks(SeveralAtOnce):
         """How often the values have been replaced. It is the same on all ranks."""
         return self.diag.version
 
+    @property
+    def parts(self) -> tuple[Format, Format]:
+        return self.diag, self.offdiag
+
+    def with_blocks(self, diag: Format, offdiag: Format, format: str) -> "Blocks":
+        """Return the matrix of two blocks with the patterns of this one's, on the same halo. Not collective."""
+        other = copy(self)
+        SeveralAtOnce.__init__(other, diag.backend, diag.shape, diag.dtype)
+        other.diag, other.offdiag, other.format, other.near_nullspace, other._exchanges = (
+            diag,
+            offdiag,
+            format,
+            None,
+            {},
+        )
+        other.wants_contiguous_vectors = diag.wants_contiguous_vectors
+        return other
+
     def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
         """The owned block's kernel runs while the ghosts travel. A second one then finishes the boundary rows.
 
@@ -79,9 +98,14 @@ class Blocks(SeveralAtOnce):
         """Refuse a matrix whose rows and columns are not the same indices on the same ranks. Not collective."""
         require_square(self.row_desc, self.col_desc, what)
 
+    def require_all_finite(self) -> None:
+        """Refuse NaN or infinity among this rank's entries. Not collective."""
+        for block in self.parts:
+            self.require_finite(block, block.values)
+
     def require_finite(self, block: Format, values: Array, places: Array = None) -> None:
         """Refuse NaN or infinity among values for all of a block's places, or for some. Not collective."""
-        if (position := checks.first_non_finite(values)) is None:
+        if (position := first_non_finite(values)) is None:
             return
         rows, columns, all_places = self.layout(block)
         entry = all_places == (position if places is None else places[position])

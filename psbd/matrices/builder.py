@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
+from psbd.backend import Backend
+from psbd.formats import checked
 from psbd.matrices.assembly import DUPLICATES, Triplets, assemble, assemble_vector
 from psbd.matrices.matrix import Matrix
 from psbd.utils import checks
@@ -22,9 +25,9 @@ class _Builder(Distributed):
         self._parts: list[Triplets] = []
         self._refusals: list[str] = []
 
-    def _add(self, checked: Callable[[], list[Any]]) -> None:
+    def _add(self, values: Any, entries: Callable[[Backend], list[Any]]) -> None:
         try:
-            self._parts.append(Triplets(*checked()))
+            self._parts.append(Triplets(*entries(checked.best_place(self._ctx.backend, values))))
         except InputError as error:
             self._refusals.append(str(error))
 
@@ -99,7 +102,7 @@ class MatrixBuilder(_Builder):
             One for each pair of indices. Arrays on a GPU stay there, apart from what goes to other ranks.
         """
         shape = self.row_desc.size, self.col_desc.size
-        self._add(lambda: checks.triplets(rows, cols, values, shape, self.dtype))
+        self._add(values, lambda backend: checked.triplets(backend, rows, cols, values, shape, self.dtype))
 
     def assemble(self, format: str = "auto") -> Matrix:
         """Send the entries to their owners, and return the matrix of all entries so far. Collective.
@@ -119,7 +122,7 @@ class MatrixBuilder(_Builder):
         """
         entries = self._entries()
         blocks = assemble(entries, self.row_desc, self.col_desc, format, self.duplicates)
-        if self._ctx.backend.xp.may_share_memory(blocks.diag.values, entries.values):
+        if blocks.diag.values is entries.values:
             self._parts = [entries._replace(values=entries.values.copy())]  # the matrix may get new values
         return Matrix(blocks)
 
@@ -169,12 +172,15 @@ class VectorBuilder(_Builder):
             One for each index.
         """
 
-        def checked() -> list[Any]:
-            arrays = checks.index_array(indices, self.desc.size, "index"), checks.value_array(values, self.dtype)
-            rows, entries = checks.paired(list(arrays), "indices and values")
-            return [rows, rows * 0, entries]
+        def entries(backend: Backend) -> list[Any]:
+            arrays = [
+                checked.index_array(backend, indices, self.desc.size, "index"),
+                checked.value_array(backend, values, self.dtype, "the values"),
+            ]
+            rows, flat = checks.paired(arrays, "indices and values")
+            return [rows, backend.xp.zeros(rows.size, np.int64), flat]
 
-        self._add(checked)
+        self._add(values, entries)
 
     def assemble(self) -> Vector:
         """Send the entries to their owners, and return the vector of all entries so far. Collective.

@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from typing import Any, overload
 
-import numpy as np
-
 from psbd.backend import Array, Phase
 from psbd.context import Context
 from psbd.fusion import Buffer, Value
-from psbd.matrices.algebra import norms, products, rows, values
+from psbd.matrices import importing
+from psbd.matrices.algebra import norms, products, rows, sums, values
 from psbd.matrices.algebra.nullspace import Declaration
 from psbd.matrices.algebra.overlap import Overlap
-from psbd.matrices.algebra.partitions import checked_partition, descriptors, partitioned
+from psbd.matrices.algebra.partitions import checked_partition, redistributed
 from psbd.matrices.algebra.triangular import BlockTriangularSolver
 from psbd.matrices.assembly import Triplets, assemble, checked_format
 from psbd.matrices.blocks import Blocks, NearNullSpace
@@ -19,7 +18,6 @@ from psbd.matrices.operators import Operator, ProductOperator
 from psbd.matrices.traits import Traits
 from psbd.utils import checks
 from psbd.utils.copying import Data
-from psbd.utils.dtypes import common_type
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.multivector import MultiVector, Vectors, one_or_several, wrapped
@@ -85,19 +83,12 @@ class Matrix(ProductOperator, Data):
         dtype : dtype, optional
             By default the scalar type that holds the entries.
         """
-        parts, header = [], None
         checked_partition(partition, checks.instance(ctx, Context, "ctx"))
         checked_format(format, ctx)
         with ctx.backend.phase(Phase.ASSEMBLY):
-            with ctx.comm.collective_errors():
-                if ctx.rank == 0:
-                    shape, arrays = checks.entries_of(S, dtype)
-                    parts, header = [Triplets(*arrays)], (shape, arrays[2].dtype)
-            shape, dtype = ctx.comm.broadcast(header) or ((0, 0), None)
-            row_desc, col_desc = (Descriptor.block(size, ctx) for size in shape)
-            with ctx.comm.collective_errors():
-                entries = Triplets.joined(ctx.backend, parts, dtype)
-            return cls(partitioned(entries, row_desc, col_desc, format, partition))
+            if partition == "block":
+                return cls(importing.from_global(S, ctx, format, dtype))
+            return cls(redistributed(importing.from_global(S, ctx, "csr", dtype), partition, None, format))
 
     @classmethod
     def from_local(cls, block: Any, ctx: Context, format: str = "auto", dtype: Any = None) -> "Matrix":
@@ -112,16 +103,9 @@ class Matrix(ProductOperator, Data):
             The device format, such as `csr` or `hll`. `auto` chooses by the pattern.
         dtype : dtype, optional
         """
-        with checks.instance(ctx, Context, "ctx").comm.collective_errors():
-            (height, width), arrays = checks.entries_of(block, dtype)
-        row_desc = Descriptor.from_counts(height, ctx)
-        ctx.comm.same(width, "the number of columns")
-        col_desc = row_desc if width == row_desc.size else Descriptor.block(width, ctx)
-        dtype = common_type(ctx.comm.allgather((arrays[2].dtype, arrays[2].size)))
-        with ctx.comm.collective_errors():
-            local, columns, data = map(ctx.backend.asarray, arrays)
-            data = data.astype(dtype, copy=False) if data.size else ctx.backend.xp.empty(0, dtype)
-        return cls(assemble(Triplets(row_desc.map.to_global(local), columns, data), row_desc, col_desc, format))
+        checked_format(format, checks.instance(ctx, Context, "ctx"))
+        with ctx.backend.phase(Phase.ASSEMBLY):
+            return cls(importing.from_local(block, ctx, format, dtype))
 
     # Products
 
@@ -240,12 +224,12 @@ class Matrix(ProductOperator, Data):
     # New matrices
 
     def copy(self, format: str | None = None, dtype: Any = None) -> "Matrix":
-        """Return a copy, by default in the same format and type."""
+        """Return a copy, by default in the same format and type. In the same format it shares the pattern's memory."""
         with self.ctx.comm.collective_errors():
-            own, dtype = rows.entries(self.blocks), self.dtype if dtype is None else checks.scalar_type(dtype)
-            own = own._replace(values=checks.converted(own.values, dtype, "the values"))
+            dtype = self.dtype if dtype is None else checks.scalar_type(dtype)
         self.ctx.comm.same(dtype, "dtype")
-        return self._with_nullspaces(self._of_entries(own, self.blocks.format if format is None else format))
+        format = checked_format(self.blocks.format if format is None else format, self.ctx)
+        return self._with_nullspaces(Matrix(sums.copied(self.blocks, format, dtype)))
 
     def redistribute(self, partition: str | Descriptor, col_desc: Descriptor | None = None) -> "Matrix":
         """Return the same matrix with its rows divided by a partition's name or by a descriptor.
@@ -255,14 +239,12 @@ class Matrix(ProductOperator, Data):
         ctx = self.ctx
         with ctx.backend.phase(Phase.ASSEMBLY):
             with ctx.comm.collective_errors():
-                own = rows.entries(self.blocks)
                 if isinstance(partition, Descriptor):
                     self.row_desc.require_comparable(partition, "the descriptor", "the matrix's rows")
                 if col_desc is not None:
                     checks.instance(col_desc, Descriptor, "col_desc")
                     self.col_desc.require_comparable(col_desc, "col_desc", "the matrix's columns")
-            row_desc, of_columns = descriptors(own, self.row_desc, self.shape[1], partition)
-            return self._with_nullspaces(Matrix(assemble(own, row_desc, col_desc or of_columns, self.blocks.format)))
+            return self._with_nullspaces(Matrix(redistributed(self.blocks, partition, col_desc, self.blocks.format)))
 
     def select(self, keep: Callable[[Array, Array, Array], Array], format: str = "auto") -> "Matrix":
         """Return the entries for which `keep(rows, cols, values)` holds. It is given device arrays of a rank's own."""
@@ -271,7 +253,9 @@ class Matrix(ProductOperator, Data):
             mask = checks.numeric_array(keep(*own), "the result of keep")
             if mask.shape != own.rows.shape or mask.dtype != bool:
                 raise InputError(f"keep must return a boolean for each entry, not {mask.dtype} of shape {mask.shape}")
-        return self._of_entries(Triplets(*(array[mask] for array in own)), format)
+            kept = mask.nonzero()[0]
+            own = Triplets(*(array[kept] for array in own))
+        return Matrix(assemble(own, self.row_desc, self.col_desc, format))
 
     @overload
     def __add__(self, other: "Matrix") -> "Matrix": ...
@@ -288,7 +272,9 @@ class Matrix(ProductOperator, Data):
         return super().__sub__(other) if _lacks_entries(other) else self._sum(-1, other)
 
     def __mul__(self, factor: complex) -> "Matrix":
-        return self._with_nullspaces(self._combined((checks.number(factor, "a matrix's factor"), self)))
+        factor = checks.number(factor, "a matrix's factor")
+        self.ctx.comm.same(repr(factor), "a matrix's factor")
+        return self._with_nullspaces(Matrix(sums.multiple(self.blocks, factor)))
 
     __rmul__ = __mul__
 
@@ -346,15 +332,11 @@ class Matrix(ProductOperator, Data):
 
     def local_rows(self) -> Any:
         """Return the rows `row_desc.owned`, with global columns, as a SciPy CSR array. Not collective."""
-        own = rows.entries(self.blocks)
-        own = own._replace(rows=self.row_desc.map.to_local(own.rows))
-        return rows.to_scipy(self.blocks, own, self.row_desc.local_size)
+        return rows.local_rows(self.blocks)
 
     def gather(self) -> Any:
         """Return the whole matrix as a SciPy CSR array on rank 0, and None elsewhere. Stored zeros are kept."""
-        ctx = self.ctx
-        whole = Triplets(*(ctx.comm.gatherv(ctx.backend.to_host(array)) for array in rows.entries(self.blocks)))
-        return rows.to_scipy(self.blocks, whole, self.shape[0]) if ctx.rank == 0 else None
+        return rows.gathered(self.blocks)
 
     def __repr__(self) -> str:
         height, width = self.shape
@@ -399,27 +381,19 @@ class Matrix(ProductOperator, Data):
             other.declared_nullspace = Declaration(*moved)
         return other
 
-    def _of_entries(self, entries: Triplets, format: str) -> "Matrix":
-        return Matrix(assemble(entries, self.row_desc, self.col_desc, format))
-
     def _sum(self, sign: int, other: Any) -> "Matrix":
         """The sum has the first near null space among its terms. It may not be singular, so it has no null space."""
-        total = self._combined((1, self), (sign, other))
+        with self.ctx.comm.collective_errors():
+            if checks.instance(other, Matrix, "the second operand").shape != self.shape:
+                raise InputError(f"matrices of the shapes {self.shape} and {other.shape} cannot be added")
+            self.row_desc.require_comparable(other.row_desc, "the second matrix", "the first one's rows")
+        self.ctx.comm.same(sign, "the sign between two matrices")
+        term = other.blocks
+        if (other.row_desc, other.col_desc) != (self.row_desc, self.col_desc):
+            term = redistributed(term, self.row_desc, self.col_desc, "csr")
+        total = Matrix(sums.summed(self.blocks, float(sign), term))
         (self if self.blocks.near_nullspace else other)._pass_on_near_nullspace(total)
         return total
-
-    def _combined(self, *terms: tuple[complex, "Matrix"]) -> "Matrix":
-        with self.ctx.comm.collective_errors(), np.errstate(all="ignore"):
-            for _, matrix in terms:
-                if checks.instance(matrix, Matrix, "the second operand").shape != self.shape:
-                    raise InputError(f"matrices of the shapes {self.shape} and {matrix.shape} cannot be added")
-                self.row_desc.require_comparable(matrix.row_desc, "the second matrix", "the first one's rows")
-            dtype = np.result_type(*(np.result_type(factor, matrix.dtype) for factor, matrix in terms))
-            parts = [(factor, rows.entries(matrix.blocks)) for factor, matrix in terms]
-            scaled = [own._replace(values=factor * own.values.astype(dtype, copy=False)) for factor, own in parts]
-            entries = Triplets.joined(self.ctx.backend, scaled, dtype)
-        self.ctx.comm.same(([factor for factor, _ in terms], dtype.name), "a matrix's factor")
-        return self._of_entries(entries, "auto")
 
 
 def _lacks_entries(other: object) -> bool:

@@ -127,18 +127,17 @@ def index_list(data: Any, size: int, what: str) -> Any:
     return array
 
 
+def require_holding(given: np.dtype[Any], dtype: np.dtype[Any], what: str) -> None:
+    """Refuse complex numbers for a real `dtype`."""
+    if given.kind == "c" and dtype.kind != "c":
+        raise InputError(f"{what} are complex, but the dtype is {dtype}: choose complex64 or complex128")
+
+
 def converted(array: Any, dtype: np.dtype[Any], what: str) -> Any:
     """Return a contiguous copy of `array` in `dtype`. Imaginary parts are never dropped."""
-    if array.dtype.kind == "c" and dtype.kind != "c":
-        raise InputError(f"{what} are complex, but the dtype is {dtype}: choose complex64 or complex128")
+    require_holding(array.dtype, dtype, what)
     with np.errstate(over="ignore"):  # callers that need finite values look for the infinities
         return array.astype(dtype, order="C")
-
-
-def triplets(rows: Any, columns: Any, values: Any, shape: tuple[int, int], dtype: np.dtype[Any]) -> list[Any]:
-    """Return flat copies of matrix entries, as int64 rows, int64 columns and values of `dtype`."""
-    indices = index_array(rows, shape[0], "row index"), index_array(columns, shape[1], "column index")
-    return paired([*indices, value_array(values, dtype)], "rows, columns and values")
 
 
 def value_array(values: Any, dtype: np.dtype[Any]) -> Any:
@@ -153,23 +152,6 @@ def paired(parts: list[Any], what: str) -> list[Any]:
     if len({array.size for array in parts}) > 1 or len({shape for shape in shapes if len(shape) > 1}) > 1:
         raise InputError(f"{what} must match in size, but have shapes {', '.join(map(str, shapes))}")
     return [array.ravel() for array in parts]
-
-
-def entries_of(matrix: Any, dtype: Any = None) -> tuple[tuple[int, int], list[Any]]:
-    """Return the shape of a SciPy or CuPy matrix, sparse or dense, and its `triplets`, where they are."""
-    is_sparse = hasattr(matrix, "tocoo")
-    matrix = matrix if is_sparse else numeric_array(matrix, "a matrix that is not sparse")
-    if len(matrix.shape) != 2:
-        raise InputError(f"a matrix must have two dimensions, but this one has shape {matrix.shape}")
-    if is_sparse:
-        coo = matrix.tocoo()
-        rows, columns, values = coo.row, coo.col, coo.data
-    else:
-        rows, columns = matrix.nonzero()
-        values = matrix[rows, columns]
-    shape = int(matrix.shape[0]), int(matrix.shape[1])
-    dtype = scalar_type_for(values.dtype) if dtype is None else scalar_type(dtype)
-    return shape, triplets(rows, columns, values, shape, dtype)
 
 
 def first_non_finite(array: Any) -> int | None:

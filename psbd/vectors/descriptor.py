@@ -231,7 +231,9 @@ class Descriptor(Handle):
 
     def gather(self, local: Array, root: int = 0) -> NDArray[Any]:
         """Return all ranks' entries in global order on the root, and an empty array elsewhere. Collective."""
-        joined = self.ctx.comm.gatherv(self.ctx.backend.to_host(local), root)
+        joined = self.ctx.backend.to_host(local)
+        if self.ctx.size > 1 or joined is local:
+            joined = self.ctx.comm.gatherv(joined, root)
         if self.map.is_consecutive:
             return joined
         result = np.empty_like(joined)

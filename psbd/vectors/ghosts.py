@@ -71,22 +71,17 @@ class Halo(Handle):
     def __init__(self, desc: Descriptor, indices: Any) -> None:
         with checks.instance(desc, Descriptor, "desc").ctx.comm.collective_errors():
             indices = desc.ctx.backend.to_host(checks.index_list(indices, desc.size, "ghost index"))
-        owners, positions = desc.map.locate(indices)
-        order = np.lexsort((positions, owners))
-        self.desc = desc
+        owners, order = self._analyse(desc, indices)
         self.indices, self.owners = read_only(indices), read_only(owners)
-        self.plan = Plan(desc.ctx.link, owners[order], positions[order])
-        self.places: Array = desc.ctx.backend.asarray(np.argsort(order))  # of the ghosts in the plan, or None if alike
-        self._idle: dict[tuple[DType, tuple[int, ...], bool], list[Exchange]] = defaultdict(list)
+        self.places: Array = desc.ctx.backend.asarray(_inverse(order))  # of the ghosts in the plan, or None if alike
 
     @classmethod
     def by_owner(cls, desc: Descriptor, indices: Indices) -> tuple["Halo", Indices]:
-        """Return the halo with the ghosts in the order in which they arrive, and the place of each index in it."""
-        halo = cls(desc, indices)
-        places, halo.places = desc.ctx.backend.to_host(halo.places), None
-        order = np.argsort(places)
-        halo.indices, halo.owners = read_only(halo.indices[order]), read_only(halo.owners[order])
-        return halo, places
+        """Return the halo of valid indices in the order in which they arrive, and the place of each index in it."""
+        halo = cls.__new__(cls)
+        owners, order = halo._analyse(desc, indices)
+        halo.indices, halo.owners, halo.places = read_only(indices[order]), read_only(owners[order]), None
+        return halo, _inverse(order)
 
     @cached_property
     def boundary(self) -> Indices:
@@ -217,6 +212,14 @@ class Halo(Handle):
     def __repr__(self) -> str:
         return f"<psbd.Halo: {self.indices.size} ghosts on rank {self.desc.ctx.rank}, neighbours {self.neighbours}>"
 
+    def _analyse(self, desc: Descriptor, indices: Indices) -> tuple[Indices, Indices]:
+        """Make the plan. Return the ghosts' owners, and the ghosts in the plan's order."""
+        owners, positions = desc.map.locate(indices)
+        order = np.argsort(owners << 32 | positions, kind="stable")
+        self.desc, self.plan = desc, Plan(desc.ctx.link, owners[order], positions[order])
+        self._idle: dict[tuple[DType, tuple[int, ...], bool], list[Exchange]] = defaultdict(list)
+        return owners, order
+
     @cached_property
     def _sums(self) -> tuple[Array, Grouping]:
         return Grouping.of(self.desc.ctx.backend, self.plan.send_positions)
@@ -240,3 +243,9 @@ class Halo(Handle):
             return use()
 
         return Pending(finish)
+
+
+def _inverse(order: Indices) -> Indices:
+    places = np.empty_like(order)
+    places[order] = np.arange(order.size)
+    return places

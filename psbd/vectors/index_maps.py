@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd.backend import Array
+from psbd.backend.codegen.rowwise import RowKernel
 from psbd.context import Context
+from psbd.formats.elementwise import cast, counting, take
 from psbd.utils import checks
 from psbd.utils.errors import InputError
 
@@ -40,21 +42,31 @@ class Ranges:
         return read_only(np.arange(self._first, self._first + self.local_size, dtype=np.int64))
 
     def owned_on_device(self) -> Array:
-        return self.to_global(self.ctx.backend.xp.arange(self.local_size))
+        if self.is_consecutive:
+            return counting(self.ctx.backend, self._first, self.local_size)
+        return self.to_global(counting(self.ctx.backend, 0, self.local_size))
 
     def to_global(self, positions: Array) -> Array:
         """Return the global indices of local positions, on the device. Not collective."""
-        return positions.astype(np.int64) + self._first
+        if not self.ctx.backend.asynchronous:
+            return np.add(positions, self._first, dtype=np.int64)
+        return self._mapped(_range_to_global, positions, np.int64, self._first)
 
     def to_local(self, indices: Array) -> Array:
         """Return the local positions of global indices, on the device, with -1 for another rank's. Not collective."""
-        owned = (indices >= self._first) & (indices < self._first + self.local_size)
-        return self.ctx.backend.xp.where(owned, (indices - self._first).astype(np.int32), np.int32(-1))
+        return self._mapped(_range_to_local, indices, np.int32, self._first, self.local_size)
 
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
         """Return the owner of each global index and its position there, on the host. Collective."""
         owners = np.searchsorted(self.offsets, indices, side="right") - 1
         return owners, indices - self.offsets[owners]
+
+    def _mapped(self, kernel: RowKernel, indices: Array, dtype: type, *numbers: int) -> Array:
+        backend = self.ctx.backend
+        out = backend.xp.empty(indices.size, dtype)
+        if out.size:
+            kernel(backend, out.size, 1, cast(backend.xp.asarray(indices).ravel(), np.int64), out, *numbers)
+        return out.reshape(indices.shape)
 
     def _own(self, owned: Indices) -> None:
         self.is_consecutive, self.owned = False, read_only(owned)
@@ -81,7 +93,7 @@ class Lists(Ranges):
         self._order = ctx.backend.xp.argsort(self._listed).astype(np.int32)
 
     def to_global(self, positions: Array) -> Array:
-        return self._listed[positions]
+        return take(self._listed, positions)
 
     def to_local(self, indices: Array) -> Array:
         return find(self.ctx, self._listed, indices, self._order).astype(np.int32, copy=False)
@@ -105,31 +117,20 @@ class Boxes(Ranges):
         boxes = [box[::-1] for box in product(*reversed(along_axes))]
         super().__init__([math.prod(map(len, box)) for box in boxes], ctx)
         self._box = boxes[ctx.rank]
+        self._extent = [n, *(number for side in self._box for number in (side.start, len(side)))]
         # An ascending list is a range if its ends are as far apart as that.
         ends = [sum(side[end] * n**axis for axis, side in enumerate(self._box)) for end in (0, -1) if self.local_size]
         if ctx.comm.sum(ends not in ([], [self._first, self._first + self.local_size - 1])):
             with ctx.comm.collective_errors():
                 ctx.backend.require_memory(32 * self.local_size, f"a box of {self.local_size:,} points")
-                owned = ctx.backend.to_host(self.owned_on_device())
+                owned = ctx.backend.to_host(self.to_global(counting(ctx.backend, 0, self.local_size)))
             self._own(owned)
 
     def to_global(self, positions: Array) -> Array:
-        rest, indices = positions.astype(np.int64), 0
-        for axis, side in enumerate(self._box):
-            rest, inside = divmod(rest, max(1, len(side)))
-            indices = indices + (inside + side.start) * self._n**axis
-        return indices
+        return self._mapped(_box_to_global, positions, np.int64, *self._extent)
 
     def to_local(self, indices: Array) -> Array:
-        xp, step = self.ctx.backend.xp, 1
-        positions, is_owned = xp.zeros(indices.shape, np.int32), xp.ones(indices.shape, bool)
-        for side in self._box:
-            indices, coordinate = divmod(indices, self._n)
-            inside = coordinate.astype(np.int32) - np.int32(side.start)
-            is_owned &= (inside >= 0) & (inside < len(side))
-            positions += inside * np.int32(step)
-            step *= len(side)
-        return xp.where(is_owned, positions, np.int32(-1))
+        return self._mapped(_box_to_local, indices, np.int32, *self._extent)
 
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
         owners, positions = np.zeros_like(indices), np.zeros_like(indices)
@@ -161,3 +162,31 @@ def find(ctx: Context, items: Array, wanted: Array, order: Array = None) -> Arra
 def read_only(array: Indices) -> Indices:
     array.flags.writeable = False
     return array
+
+
+@RowKernel
+def _range_to_global(k: int, positions: Array, out: Array, first: int) -> None:
+    out[k] = first + positions[k]
+
+
+@RowKernel
+def _range_to_local(k: int, indices: Array, out: Array, first: int, size: int) -> None:
+    position = indices[k] - first
+    out[k] = position if position >= 0 and position < size else -1
+
+
+@RowKernel
+def _box_to_global(
+    k: int, positions: Array, out: Array, n: int, x0: int, nx: int, y0: int, ny: int, z0: int, nz: int
+) -> None:
+    line = positions[k] // nx
+    out[k] = x0 + positions[k] % nx + n * (y0 + line % ny + n * (z0 + line // ny))
+
+
+@RowKernel
+def _box_to_local(
+    k: int, indices: Array, out: Array, n: int, x0: int, nx: int, y0: int, ny: int, z0: int, nz: int
+) -> None:
+    line = indices[k] // n
+    x, y, z = indices[k] % n - x0, line % n - y0, line // n - z0
+    out[k] = x + nx * (y + ny * z) if min(x, y, z) >= 0 and x < nx and y < ny and z < nz else -1

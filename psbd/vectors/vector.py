@@ -10,6 +10,8 @@ from numpy.typing import DTypeLike, NDArray
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.context import Context
+from psbd.formats import checked
+from psbd.formats.elementwise import backend_of
 from psbd.fusion import Buffer, Value
 from psbd.utils import checks
 from psbd.utils.arrays import Shareable
@@ -90,7 +92,7 @@ class Vector(Shareable, Data):
             own_type = checks.scalar_type_for(array.dtype) if dtype is None else checks.scalar_type(dtype)
         dtype = common_type(ctx.comm.allgather((own_type, array.size)))
         with ctx.comm.collective_errors():
-            return cls(ctx.backend.asarray(checks.converted(array, dtype, "the entries")), desc)
+            return cls(checked.value_array(ctx.backend, array, dtype, "the entries"), desc)
 
     @classmethod
     def from_dlpack(cls, array: Any, desc: Descriptor) -> "Vector":
@@ -145,7 +147,9 @@ class Vector(Shareable, Data):
             if ctx.rank == root:
                 array = _entries(array, desc.size, "the descriptor has")
                 root_type = checks.scalar_type_for(array.dtype) if dtype is None else checks.scalar_type(dtype)
-                array = checks.converted(array, root_type, "the entries")
+                stays = ctx.size == 1 and desc.map.is_consecutive  # or else it is copied on its way
+                backend = ctx.backend if stays else backend_of(array)
+                array = checked.value_array(backend, array, root_type, "the entries", may_share=not stays)
         return cls(desc.scatter(array, ctx.comm.broadcast(root_type, root), root), desc)
 
     @property
@@ -161,7 +165,7 @@ class Vector(Shareable, Data):
         if array is not self._local:
             entries = _entries(array, self.desc.local_size, f"rank {self.desc.ctx.rank} owns")
             checks.writable(self._local, "the vector")
-            self._local[:] = self.desc.ctx.backend.asarray(checks.converted(entries, self.dtype, "the entries"))
+            self._local[:] = checked.value_array(self.desc.ctx.backend, entries, self.dtype, "the entries")
 
     @property
     def dtype(self) -> DType:
@@ -207,6 +211,8 @@ class Vector(Shareable, Data):
         ctx = self.desc.ctx
         with ctx.comm.collective_errors():
             self.desc.require_comparable(checks.instance(desc, Descriptor, "desc"), "desc", "the vector's entries")
+        if desc == self.desc:
+            return Vector(self._local.copy(), desc)
         owners, positions = desc.map.locate(self.desc.owned)
         positions, values = ctx.comm.route(owners, [positions, ctx.backend.to_host(self._local)])
         local = np.empty_like(values)

@@ -6,6 +6,7 @@ import numpy as np
 
 from psbd.context import Context
 from psbd.matrices.algebra.rows import entries
+from psbd.matrices.algebra.sums import copied
 from psbd.matrices.assembly import Triplets, assemble
 from psbd.matrices.blocks import Blocks
 from psbd.utils import checks
@@ -28,28 +29,37 @@ def checked_partition(partition: str, ctx: Context) -> str:
 
 def partitioned(triplets: Triplets, row_desc: Descriptor, col_desc: Descriptor, format: str, partition: str) -> Blocks:
     """Assemble entries on the descriptors given, for `block`, or else on those of the partition."""
-    if partition != "block":
-        if row_desc.ctx.size > 1:  # this brings the entries to their rows' ranks, and leaves no duplicates to count
-            triplets = entries(assemble(triplets, row_desc, col_desc, "csr"))
-        row_desc, col_desc = descriptors(triplets, row_desc, col_desc.size, partition)
-    return assemble(triplets, row_desc, col_desc, format)
+    if partition == "block":
+        return assemble(triplets, row_desc, col_desc, format)
+    return redistributed(assemble(triplets, row_desc, col_desc, "csr"), partition, None, format)
 
 
-def descriptors(
-    own: Triplets, row_desc: Descriptor, width: int, partition: str | Descriptor
-) -> tuple[Descriptor, Descriptor]:
-    """Return a partition's descriptors for the rows and the columns, given each rank's own entries."""
-    ctx, is_square = row_desc.ctx, width == row_desc.size
+def redistributed(A: Blocks, partition: str | Descriptor, col_desc: Descriptor | None, format: str) -> Blocks:
+    """Return a copy with the rows divided by a partition, and the columns by `col_desc` or as suits that."""
+    row_desc, of_columns = _descriptors(A, partition)
+    col_desc = col_desc or of_columns
+    if (row_desc, col_desc) == (A.row_desc, A.col_desc):
+        return copied(A, format, A.dtype)
+    with A.ctx.comm.collective_errors():
+        own = entries(A)
+    return assemble(own, row_desc, col_desc, format)
+
+
+def _descriptors(A: Blocks, partition: str | Descriptor) -> tuple[Descriptor, Descriptor]:
+    """Return a partition's descriptors for the rows and the columns."""
+    ctx, row_desc, width = A.ctx, A.row_desc, A.col_desc.size
+    is_square = width == row_desc.size
     if isinstance(partition, Descriptor):
         desc = partition
     elif checked_partition(partition, ctx) == "metis" and not is_square:
         raise InputError(f"partition 'metis' needs a square matrix, but this one is {row_desc.size} x {width}")
     elif partition == "block" or ctx.size == 1:
         desc = Descriptor.block(row_desc.size, ctx)
-    elif partition == "metis" and width >= _FEWEST_FOR_METIS * ctx.size:
-        desc = _by_metis(own, width, ctx)
     else:
-        desc = _by_nonzeros(own, row_desc)
+        with ctx.comm.collective_errors():
+            own = entries(A)
+        is_for_metis = partition == "metis" and width >= _FEWEST_FOR_METIS * ctx.size
+        desc = _by_metis(own, width, ctx) if is_for_metis else _by_nonzeros(own, row_desc)
     return desc, desc if is_square else Descriptor.block(width, ctx)
 
 

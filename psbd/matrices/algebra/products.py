@@ -1,19 +1,26 @@
 """The transpose of a distributed matrix, and the product of two. Entries stay on the devices. All is collective."""
 
 from psbd.backend import Phase
+from psbd.formats import symmetry
+from psbd.formats.elementwise import take
 from psbd.formats.runs import run_of_each
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
+from psbd.matrices.algebra.rows import GlobalRows, send
 from psbd.matrices.algebra.spgemm import SpGEMM
-from psbd.matrices.algebra.transposition import Transposition
-from psbd.matrices.assembly import Triplets, blocks_of, checked_format
+from psbd.matrices.assembly import GhostBlock, Triplets, blocks_of, checked_format, converted
 from psbd.matrices.blocks import Blocks
 
 
 def transposed(A: Blocks, conjugate: bool, format: str) -> Blocks:
-    format = checked_format(format, A.ctx)
-    with A.backend.phase(Phase.ASSEMBLY), A.ctx.comm.guard():
-        own = DistributedCSR.of(A)
-        return _blocks(Transposition(own)(own.csr.values, conjugate), format)
+    """Each rank transposes its own block, and sends the columns of its ghost block to their owners."""
+    format, comm = checked_format(format, A.ctx), A.ctx.comm
+    with A.backend.phase(Phase.ASSEMBLY), comm.guard():
+        may_keep_format = format == A.format
+        diag = symmetry.transposed(A.diag, conjugate, may_keep_format)
+        if comm.sum(not (may_keep_format and diag.shares_pattern(A.diag))):
+            diag = converted(diag.as_csr(), format, comm)
+        ghosts = GhostBlock.of(_transposed_ghosts(A, conjugate), A.col_desc, A.row_desc)
+        return ghosts.beside(diag, A.col_desc, format)
 
 
 def product(A: Blocks, B: Blocks, format: str) -> Blocks:
@@ -22,11 +29,19 @@ def product(A: Blocks, B: Blocks, format: str) -> Blocks:
         right = DistributedCSR.of(B)
         result = SpGEMM()(right if A is B else DistributedCSR.of(A), right)
         del right
-        return _blocks(result, format)
+        owned, ghost, rows = result.parted()
+        outside = Triplets.joined(A.backend, [], owned.dtype)
+        if ghost.nnz:
+            indices = take(A.backend.asarray(result.columns.ghosts), ghost.columns)
+            outside = Triplets(take(rows, run_of_each(A.backend, ghost.row_offsets)), indices, ghost.values)
+        return blocks_of(owned, outside, A.row_desc, B.col_desc, format)
 
 
-def _blocks(A: DistributedCSR, format: str) -> Blocks:
-    owned, ghost, rows = A.parted()
-    indices = A.ctx.backend.asarray(A.columns.ghosts)[ghost.columns]
-    outside = Triplets(rows[run_of_each(A.ctx.backend, ghost.row_offsets)], indices, ghost.values)
-    return blocks_of(owned, outside, A.row_desc, A.columns.desc, format)
+def _transposed_ghosts(A: Blocks, conjugate: bool) -> Triplets:
+    """Return the transpose's entries outside this rank's own block, with local rows and global columns."""
+    if A.ctx.size == 1:
+        return Triplets.joined(A.backend, [], A.dtype)
+    plan, T = A.halo.plan, A.offdiag.transposed(conjugate)
+    outgoing = GlobalRows(T.row_offsets, A.row_desc.map.to_global(take(A.boundary_rows, T.columns)), T.values)
+    offsets, columns, values = send(A.ctx.link, outgoing, plan.received, plan.sent)
+    return Triplets(take(plan.send_positions, run_of_each(A.backend, offsets)), columns, values)

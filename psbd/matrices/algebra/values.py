@@ -1,13 +1,17 @@
 """New values on a matrix's pattern, in place. A call that is refused changes nothing on any rank."""
 
+import cmath
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from psbd.backend import Array, Phase
-from psbd.formats import Grouping
-from psbd.formats.runs import narrowed
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.formats import Format, Grouping, checked, sums
+from psbd.formats.elementwise import concatenated, first_non_finite, put, take
+from psbd.formats.runs import lower_bound, narrowed, positions_by_sign
 from psbd.halo import Side, runs_of
 from psbd.matrices.assembly import DUPLICATES, refuse_duplicate
 from psbd.matrices.blocks import Blocks
@@ -43,11 +47,11 @@ class Updater(Distributed):
         with comm.collective_errors():
             checks.known_name(duplicates, DUPLICATES, "rule for duplicates")
             indices = [
-                checks.index_array(rows, A.row_desc.size, "row index"),
-                checks.index_array(columns, A.col_desc.size, "column index"),
+                checked.index_array(backend, rows, A.row_desc.size, "row index"),
+                checked.index_array(backend, columns, A.col_desc.size, "column index"),
             ]
             self._shape = max((array.shape for array in indices), key=len)
-            rows, columns = map(backend.asarray, checks.paired(indices, "rows and columns"))
+            rows, columns = checks.paired(indices, "rows and columns")
             is_foreign = A.row_desc.map.to_local(rows) < 0
         comm.same(duplicates, "the rule for duplicates")
         owners = A.row_desc.map.locate(backend.to_host(rows[is_foreign]))[0]
@@ -94,35 +98,56 @@ class Updater(Distributed):
                 both_are_tables = values.ndim > 1 and len(self._shape) > 1
                 if values.size != self._count or (both_are_tables and values.shape != self._shape):
                     raise InputError(f"the values have shape {values.shape}, but their indices had {self._shape}")
-                values = values if values.dtype == A.dtype else checks.converted(values, A.dtype, "the values")
-                values = A.backend.asarray(values).ravel()
-                self._outgoing[:] = values[self._leaving]
+                values = checked.value_array(A.backend, values, A.dtype, "the values", may_share=True).ravel()
+                if self._leaving.size:
+                    self._outgoing[:] = take(values, self._leaving)
             self._transfer.begin()
             self._transfer.end()
             with A.ctx.comm.collective_errors():
-                values = A.backend.xp.concatenate((values, self._incoming)) if self._incoming.size else values
+                values = concatenated((values, self._incoming)) if self._incoming.size else values
                 values = self._grouping(values)
             _store(A, self._places, (values[: self._in_owned], values[self._in_owned :]))
 
 
 def scale(A: Blocks, left: Vector | complex | None, right: Vector | complex | None) -> None:
     """Replace A by diag(left) A diag(right). Collective."""
-    xp, comm = A.backend.xp, A.ctx.comm
+    backend, comm = A.backend, A.ctx.comm
     with comm.collective_errors():
-        of_rows, of_columns = _factors(A, left, A.row_desc, "left"), _factors(A, right, A.col_desc, "right")
-    comm.same([isinstance(side, Vector) for side in (left, right)], "the kinds of left and right")
-    if isinstance(right, Vector):
-        of_columns = xp.concatenate((of_columns, A.halo.exchange(right)))
-    with comm.collective_errors(), np.errstate(all="ignore"):
-        all_places, all_values = [], []
-        for block in (A.diag, A.offdiag):
-            rows, columns, places = A.layout(block)
-            values = block.values[places]
-            values = values * (of_rows[rows] if isinstance(left, Vector) else of_rows)
-            values = values * (of_columns[columns] if isinstance(right, Vector) else of_columns)
-            all_places.append(places)
-            all_values.append(values.astype(A.dtype, copy=False))
-    _store(A, all_places, all_values)
+        factors = [_factors(A, left, A.row_desc, "left"), _factors(A, right, A.col_desc, "right")]
+    are_vectors = comm.same([isinstance(side, Vector) for side in (left, right)], "the kinds of left and right")
+    if not any(are_vectors) and _scale_by_number(A, *factors):
+        return
+    of_rows, of_columns = (
+        array if is_vector else backend.asarray(np.array([array]))
+        for array, is_vector in zip(factors, are_vectors, strict=True)
+    )
+    of_ghosts = A.halo.exchange(right) if isinstance(right, Vector) else of_columns
+    with comm.collective_errors():
+        of_boundary = take(of_rows, A.boundary_rows) if isinstance(left, Vector) else of_rows
+        results = (
+            sums.scaled(A.diag.as_csr(), of_rows, of_columns),
+            sums.scaled(A.offdiag.as_csr(), of_boundary, of_ghosts),
+        )
+        for block, result in zip(A.parts, results, strict=True):
+            if first_non_finite(result.values) is not None:
+                A.require_finite(block, result.values, block.places().values)
+    for block, result in zip(A.parts, results, strict=True):
+        block.fill(result)
+
+
+def _scale_by_number(A: Blocks, left: complex, right: complex) -> bool:
+    """Multiply the stored values where they lie and return true, unless that might overflow on some rank."""
+    factor = left * right
+    with A.ctx.comm.collective_errors():
+        is_safe = cmath.isfinite(factor) and (abs(factor) >= sys.float_info.min or not (left and right))
+        is_safe = is_safe and not any(sums.may_overflow(block, factor) for block in A.parts)
+    if A.ctx.comm.sum(not is_safe):
+        return False
+    unused = A.backend.xp.empty(1, np.int64)
+    for block in A.parts:
+        sums.multiply_values(block, factor, block.values, unused)
+        block.note_new_values()
+    return True
 
 
 def _factors(A: Blocks, side: Vector | complex | None, desc: Descriptor, name: str) -> Any:
@@ -136,32 +161,45 @@ def _factors(A: Blocks, side: Vector | complex | None, desc: Descriptor, name: s
 
 def _store(A: Blocks, places: Sequence[Array], values: Sequence[Array]) -> None:
     """Write values for places of the owned and of the ghost block, if they are finite on all ranks."""
-    parts = list(zip((A.diag, A.offdiag), values, places, strict=True))
+    parts = list(zip(A.parts, values, places, strict=True))
     with A.ctx.comm.collective_errors():
         for part in parts:
             A.require_finite(*part)
     for block, new, where in parts:
-        block.values[where] = new
+        put(block.values, where, new)
         block.note_new_values()
 
 
 def _places(A: Blocks, rows: Array, columns: Array) -> Array:
     """Return where entries of this rank's rows stand among the owned block's values, followed by the ghost block's."""
-    ctx, xp = A.ctx, A.backend.xp
-    width = A.shape[1] + A.halo.indices.size
-    local = A.col_desc.map.to_local(columns).astype(np.int64)
-    is_foreign = local < 0
-    ghosts = find(ctx, A.backend.asarray(A.halo.indices), columns[is_foreign]).astype(np.int64)
-    local[is_foreign] = xp.where(ghosts < 0, -1, A.shape[1] + ghosts)
-    keys = xp.where(local < 0, -1, A.row_desc.map.to_local(rows).astype(np.int64) * width + local)
-
-    owned, ghost = A.layout(A.diag), A.layout(A.offdiag)
-    stored = xp.concatenate([part.rows.astype(np.int64) * width + part.columns for part in (owned, ghost)])
-    found = find(ctx, stored, keys)
-    if (found < 0).any():
-        first = (found < 0).argmax()
+    backend, xp = A.backend, A.backend.xp
+    own_rows, own_columns = A.row_desc.map.to_local(rows), A.col_desc.map.to_local(columns)
+    places = _looked_up(A.diag, own_rows, own_columns)
+    _, foreign = positions_by_sign(backend, own_columns)
+    if foreign.size:
+        ghost_rows = find(A.ctx, A.boundary_rows, own_rows[foreign])
+        found = _looked_up(A.offdiag, ghost_rows, find(A.ctx, backend.asarray(A.halo.indices), columns[foreign]))
+        places[foreign] = xp.where(found < 0, -1, A.diag.values.size + found)
+    if (missing := positions_by_sign(backend, places)[1]).size:
+        first = int(missing[0])
         raise InputError(
             f"entry ({rows[first].item()}, {columns[first].item()}), counting from 0, is not in the matrix's pattern: "
             "assemble the matrix with a zero there"
         )
-    return xp.concatenate((owned.places, ghost.places.astype(np.int64) + A.diag.values.size))[found]
+    return places
+
+
+def _looked_up(block: Format, rows: Array, columns: Array) -> Array:
+    """Return the places of entries in a block's values, and -1 for those that it lacks. An index may be -1 too."""
+    stored, places = block.places(), block.backend.xp.empty(rows.size, np.int64)
+    _look_up(block.backend, rows.size, 1, rows, columns, stored.row_offsets, stored.columns, stored.values, places)
+    return places
+
+
+@RowKernel
+def _look_up(
+    k: int, rows: Array, wanted: Array, offsets: Array, columns: Array, stored_places: Array, places: Array
+) -> None:
+    end = offsets[rows[k] + 1]  # which is zero for the row -1
+    found = lower_bound(columns, offsets[max(0, rows[k])], end, wanted[k])
+    places[k] = stored_places[found] if found < end and columns[found] == wanted[k] else -1
