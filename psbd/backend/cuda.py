@@ -16,8 +16,9 @@ from psbd.backend.codegen.cuda_cache import guard_kernel_cache
 from psbd.backend.codegen.cuda_compiler import CudaCompiler, Function
 from psbd.backend.codegen.cuda_source import ENTRIES_PER_THREAD
 from psbd.backend.codegen.kernel import Cell, Grid, Kernel
-from psbd.backend.cuda_streams import CudaSideStream, Graphs, PinnedStaging, pinned_like
+from psbd.backend.cuda_streams import CudaSideStream, Graphs, PinnedStaging, empty_pinned
 from psbd.backend.steps import Phase, Replay, Step
+from psbd.utils.dtypes import FLOAT64
 
 MODEST_BLOCKS = 2  # on each multiprocessor, of a kernel that runs beside another
 
@@ -131,7 +132,7 @@ class CudaBackend(Backend):
     def peek(self, array: Array) -> NDArray[np.float64]:
         pinned, address = getattr(self._of_thread, "pinned", (None, 0))
         if pinned is None or pinned.size < array.size:
-            pinned = pinned_like(array)
+            pinned = empty_pinned((array.size,), FLOAT64)
             pinned, address = self._of_thread.pinned = pinned, pinned.ctypes.data
         stream = cupy.cuda.get_current_stream()
         array.data.copy_to_host_async(address, array.nbytes, stream)

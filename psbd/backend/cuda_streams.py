@@ -1,6 +1,7 @@
 """What orders a GPU's work: graphs, the stream beside the current one, and copies through pinned memory."""
 
 import ctypes
+import math
 import weakref
 from collections.abc import Sequence
 from functools import cache
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from psbd.backend.base import Array, SideStream, Staging
 from psbd.backend.steps import Launch, Replay, Step, in_turn
+from psbd.utils.dtypes import DType
 
 # A graph of about this many kernels is quick to capture, and takes longer to run than to launch.
 GRAPH_KERNELS = 12
@@ -124,16 +126,15 @@ class CudaSideStream(SideStream):
         self._done.record(self._stream)
 
 
-def pinned_like(array: Array) -> NDArray[Any]:
+def empty_pinned(shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
     """Return a host array in pinned memory. `cupyx` has such a function, but importing it takes 0.4 s."""
-    memory = cupy.cuda.alloc_pinned_memory(max(array.nbytes, 1))
-    return np.frombuffer(memory, array.dtype, array.size).reshape(array.shape)
+    return np.ndarray(shape, dtype, cupy.cuda.alloc_pinned_memory(math.prod(shape) * dtype.itemsize))
 
 
 class PinnedStaging(Staging):
     def __init__(self, array: Array) -> None:
         self.device = array
-        self.host = pinned_like(array)
+        self.host = empty_pinned(array.shape, array.dtype)
 
     def download(self) -> None:
         self.device.data.copy_to_host_async(self.host.ctypes.data, self.host.nbytes)
