@@ -11,6 +11,8 @@ from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from psbd import io
 from psbd.cli import arguments, choices, interrupts, plots, progress
 from psbd.cli.printing import say
@@ -137,7 +139,7 @@ def _load(options: argparse.Namespace, ctx: Context) -> tuple[Matrix, Vector, st
         return A, io.read_vector(options.rhs, A.row_desc, options.dtype), options.rhs
     if b is not None:
         return A, b, "the problem's own" if arguments.is_built_in(options.matrix, ctx) else "the file's own"
-    return A, Vector(ctx.backend.xp.ones(A.row_desc.local_size, A.dtype), A.row_desc), "all ones"
+    return A, Vector(ctx.backend.asarray(np.ones(A.row_desc.local_size, A.dtype)), A.row_desc), "all ones"
 
 
 def _readable(report: dict[str, Any], attempts: Sequence[Attempt], options: argparse.Namespace) -> str:

@@ -132,4 +132,4 @@ def problem(
         if model.unknowns > 1:
             modes = rigid_body_modes(xp.stack(grid.coordinates(), axis=1), desc)
             A.set_near_nullspace([moved(mode) for mode in modes], block_size=3)
-        return Problem(A, moved(Vector(terms.astype(dtype), desc)))
+        return Problem(A, moved(Vector(terms, desc)))

@@ -3,31 +3,34 @@
 import numpy as np
 
 from psbd.backend import Array
+from psbd.backend.codegen.rowwise import RowKernel
 from psbd.gallery.grids import Grid, System, stencil
 from psbd.matrices.assembly import Triplets
 from psbd.utils.dtypes import DType
 
 _SEVEN = stencil(7)
+_CENTRE = 3  # the step that stays
 
 
 def poisson(grid: Grid, dtype: DType, points: int = 7) -> System:
     steps = stencil(points)
-    return _with_ones(grid, _entries(grid, steps, np.where(steps.any(axis=1), -1, points - 1), dtype))
+    entries = _entries(grid, steps, np.where(steps.any(axis=1), -1, points - 1), dtype)
+    return System(entries, grid.right_side(dtype, inside=1.0))
 
 
 def anisotropic(grid: Grid, dtype: DType) -> System:
     """Diffusion that is 1000 times as strong along z."""
     weights = abs(_SEVEN) @ [1, 1, 1000]
-    return _with_ones(grid, _entries(grid, _SEVEN, np.where(weights, -weights, weights.sum()), dtype))
+    entries = _entries(grid, _SEVEN, np.where(weights, -weights, weights.sum()), dtype)
+    return System(entries, grid.right_side(dtype, inside=1.0))
 
 
 def convection(grid: Grid, dtype: DType, speed: float) -> System:
     """-(1/80) Δu + speed (1, 1, 1)·∇u, with u = exp(y² - z²) at x = 0, u = 1 at x = 1, and u = 0 on the other faces."""
-    (i, j, k), n, h = grid.coordinates(), grid.n, 1 / (grid.n + 1)
+    n, h = grid.n, 1 / (grid.n + 1)
     weights = np.where(_SEVEN.any(axis=1), -1, 6) / (80 * h * h) + speed * _SEVEN.sum(axis=1) / (2 * h)
-    y, z, (before, _, after) = (j + 1) / (n + 1), (k + 1) / (n + 1), weights[2:5].tolist()
-    b = -before * (i == 0) * np.exp(y * y - z * z) - after * (i == n - 1)
-    del i, j, k, y, z
+    (z, y), (before, _, after) = (np.indices((n, n)) + 1) / (n + 1), weights[2:5].tolist()
+    b = grid.right_side(dtype, first=-before * np.exp(y * y - z * z), last=-after)
     return System(_entries(grid, _SEVEN, weights, dtype), b)
 
 
@@ -36,28 +39,33 @@ def jumps(grid: Grid, dtype: DType) -> System:
 
     Two points are joined by the harmonic mean of their coefficients.
     """
-    xp, coordinates = grid.desc.ctx.backend.xp, grid.coordinates()
-
-    def coefficients(step: Array) -> Array:
-        cubes = (
-            4 * (along + int(by)).clip(0, grid.n - 1) // grid.n for along, by in zip(coordinates, step, strict=True)
-        )
-        return xp.where(sum(cubes) % 2 == 1, 1e6, 1.0)
-
-    own = coefficients(_SEVEN[3])
-    table = xp.stack([-2 / (1 / own + 1 / coefficients(step)) * int(step.any()) for step in _SEVEN], axis=1)
-    table[:, 3] = -table.sum(axis=1)
-    points, numbers, ends = grid.neighbours(_SEVEN)
-    entries = Triplets(grid.desc.map.to_global(points), ends, table[points, numbers].astype(dtype))
-    return System(entries, own * (coordinates[0] == 0))
+    backend, points, n = grid.desc.ctx.backend, grid.desc.map.owned_on_device(), grid.n
+    weights, b = backend.xp.empty(7 * points.size), backend.xp.empty(points.size, dtype)
+    _weigh_jumps(backend, points.size, 1, points, n, backend.asarray(_SEVEN.ravel()), weights, b)
+    return System(grid.entries(_SEVEN, weights, dtype), b)
 
 
 def _entries(grid: Grid, steps: Array, weights: Array, dtype: DType) -> Triplets:
-    points, numbers, ends = grid.neighbours(steps)
-    return Triplets(
-        grid.desc.map.to_global(points), ends, grid.desc.ctx.backend.asarray(weights.astype(dtype))[numbers]
-    )
+    return grid.entries(steps, grid.desc.ctx.backend.asarray(weights.astype(np.float64)), dtype)
 
 
-def _with_ones(grid: Grid, entries: Triplets) -> System:
-    return System(entries, grid.desc.ctx.backend.xp.ones(grid.desc.local_size))
+def _cube(coordinate: int, n: int) -> int:
+    return 4 * min(max(coordinate, 0), n - 1) // n
+
+
+def _coefficient(x: int, y: int, z: int, n: int) -> float:
+    return 1e6 if (_cube(x, n) + _cube(y, n) + _cube(z, n)) % 2 == 1 else 1.0
+
+
+@RowKernel
+def _weigh_jumps(i: int, points: Array, n: int, steps: Array, weights: Array, b: Array) -> None:
+    x, y, z = points[i] % n, points[i] // n % n, points[i] // (n * n)
+    own, total = _coefficient(x, y, z, n), 0.0
+    for step in range(7):
+        if step != _CENTRE:
+            other = _coefficient(x + steps[3 * step], y + steps[3 * step + 1], z + steps[3 * step + 2], n)
+            mean = 2 / (1 / own + 1 / other)
+            weights[7 * i + step] = -mean
+            total += mean
+    weights[7 * i + _CENTRE] = total
+    b[i] = own if x == 0 else 0.0

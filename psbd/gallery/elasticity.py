@@ -7,7 +7,7 @@ import numpy as np
 from psbd.backend import Array
 from psbd.gallery.grids import Grid, System, stencil
 from psbd.matrices.assembly import Triplets
-from psbd.utils.dtypes import DType
+from psbd.utils.dtypes import INT64, DType
 
 _POISSONS_RATIO = 0.3
 _CORNERS = np.array(list(itertools.product((0, 1), repeat=3)))
@@ -25,11 +25,12 @@ def cantilever(grid: Grid, dtype: DType) -> System:
         exists &= (along[:, None] - corners >= first) & (along[:, None] - corners < grid.n - 1)
     table = (exists.astype(np.float64) @ xp.asarray(parts.reshape(8, -1))).reshape(-1, 3, 27, 3)
 
-    (points, numbers, ends), axes = grid.neighbours(steps), xp.arange(3)
-    rows = 3 * grid.desc.map.to_global(points)[:, None] + xp.repeat(axes, 3)
+    starts, ends, numbers = grid.entries(steps, xp.arange(len(steps)), INT64)
+    points, axes = grid.desc.map.to_local(starts), xp.arange(3)
+    rows = 3 * starts[:, None] + xp.repeat(axes, 3)
     columns, values = 3 * ends[:, None] + xp.tile(axes, 3), table[points, :, numbers].astype(dtype)
     loads = exists.sum(axis=1)[:, None] * xp.asarray([0, 0, -1 / 8])
-    return System(Triplets(rows.ravel(), columns.ravel(), values.ravel()), loads.ravel())
+    return System(Triplets(rows.ravel(), columns.ravel(), values.ravel()), loads.ravel().astype(dtype))
 
 
 def _element() -> Array:

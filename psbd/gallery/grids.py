@@ -6,7 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from psbd.backend import Array
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.formats.elementwise import read
+from psbd.formats.scan import offsets_of
 from psbd.matrices.assembly import Triplets
+from psbd.utils.dtypes import DType
 from psbd.vectors.descriptor import Descriptor
 
 
@@ -26,17 +30,73 @@ class Grid(NamedTuple):
         points, n = self.desc.map.owned_on_device(), self.n
         return points % n, points // n % n, points // (n * n)
 
-    def neighbours(self, steps: Array) -> tuple[Array, Array, Array]:
-        """For each step from a point that stays on the grid: the point's position, the step's number, and its end."""
-        xp, n = self.desc.ctx.backend.xp, self.n
-        inside = xp.ones((self.desc.local_size, len(steps)), bool)
-        for coordinate, step in zip(self.coordinates(), xp.asarray(steps.T), strict=True):
-            inside &= (coordinate[:, None] >= -step) & (coordinate[:, None] < n - step)
-        points, numbers = xp.nonzero(inside)
-        return points, numbers, self.desc.map.to_global(points) + xp.asarray(steps @ [1, n, n * n])[numbers]
+    def entries(self, steps: Array, weights: Array, dtype: DType) -> Triplets:
+        """Return an entry for each step from each point that stays on the grid.
+
+        `weights` has a value for each step, or one for each point and step, on the device.
+        """
+        backend, points, count = self.desc.ctx.backend, self.desc.map.owned_on_device(), len(steps)
+        xp, grid = backend.xp, (points, self.n, backend.asarray(steps.astype(np.int64).ravel()), count)
+        lengths = xp.empty(points.size, np.int32)
+        _count_steps(backend, points.size, 1, *grid, lengths)
+        offsets = offsets_of(backend, lengths)
+        (size,) = read(offsets[-1:])
+        entries = Triplets(xp.empty(size, np.int64), xp.empty(size, np.int64), xp.empty(size, dtype))
+        _take_steps(backend, points.size, 1, *grid, offsets, weights, count if weights.size > count else 0, *entries)
+        return entries
+
+    def right_side(self, dtype: DType, inside: float = 0.0, first: Array = None, last: float = 0.0) -> Array:
+        """Return a vector of `inside`, plus `first[z, y]` at x = 0 and `last` at x = n - 1."""
+        backend, points = self.desc.ctx.backend, self.desc.map.owned_on_device()
+        face = backend.xp.zeros(self.n**2) if first is None else backend.asarray(first.ravel())
+        b = backend.xp.empty(points.size, dtype)
+        _write_right_side(backend, points.size, 1, points, self.n, inside, face, last, b)
+        return b
 
 
 def stencil(points: int) -> Array:
     """Return the 7 or 27 steps along (x, y, z). They are ordered by column, so assembly need not sort."""
     steps = np.array(list(itertools.product((-1, 0, 1), repeat=3)))[:, ::-1]
     return steps if points == 27 else steps[abs(steps).sum(axis=1) <= 1]
+
+
+def _stays_inside(x: int, y: int, z: int, n: int, steps: Array, step: int) -> bool:
+    x, y, z = x + steps[3 * step], y + steps[3 * step + 1], z + steps[3 * step + 2]
+    return min(x, min(y, z)) >= 0 and max(x, max(y, z)) < n
+
+
+@RowKernel
+def _count_steps(i: int, points: Array, n: int, steps: Array, count: int, lengths: Array) -> None:
+    x, y, z, length = points[i] % n, points[i] // n % n, points[i] // (n * n), 0
+    for step in range(count):
+        length += int(_stays_inside(x, y, z, n, steps, step))
+    lengths[i] = length
+
+
+@RowKernel
+def _take_steps(
+    i: int,
+    points: Array,
+    n: int,
+    steps: Array,
+    count: int,
+    offsets: Array,
+    weights: Array,
+    pitch: int,
+    rows: Array,
+    columns: Array,
+    values: Array,
+) -> None:
+    x, y, z, k = points[i] % n, points[i] // n % n, points[i] // (n * n), offsets[i]
+    for step in range(count):
+        if _stays_inside(x, y, z, n, steps, step):
+            rows[k] = points[i]
+            columns[k] = points[i] + steps[3 * step] + n * (steps[3 * step + 1] + n * steps[3 * step + 2])
+            values[k] = weights[i * pitch + step]
+            k += 1
+
+
+@RowKernel
+def _write_right_side(i: int, points: Array, n: int, inside: float, first: Array, last: float, b: Array) -> None:
+    x = points[i] % n
+    b[i] = inside + (first[points[i] // n] if x == 0 else 0.0) + (last if x == n - 1 else 0.0)
