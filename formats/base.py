@@ -313,12 +313,6 @@ class Format(SeveralAtOnce):
         other._fill(csr)
         return other
 
-    def shares_pattern(self, other: Format) -> bool:
-        """Whether the two hold the very same arrays of indices."""
-        if (type(self), self.shape) != (type(other), other.shape):
-            return False
-        return all(mine is theirs for mine, theirs in zip(self.pattern(), other.pattern(), strict=True))
-
     def blank(self, dtype: DType) -> Self:
         """Return a matrix of zeros that shares this one's pattern. `fill` gives it values."""
         return self.with_values(self.backend.xp.zeros(self.values.size, dtype))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,17 +12,17 @@ from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_max, share, team_max
 from psbd.formats.base import Format
-from psbd.formats.elementwise import cast, counting, read
+from psbd.formats.elementwise import cast, counting, read, take
 from psbd.formats.grouping import Grouping
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import index_type, lanes_for, narrowed, run_of_each, runs_and_places
+from psbd.formats.runs import STRETCH, index_type, lanes_for, narrowed, run_of_each, runs_and_places
 from psbd.formats.scan import offsets_of
 from psbd.formats.transposition import transposed_pattern
 from psbd.fusion import Rows, Source
 from psbd.utils.dtypes import DType
 
 _CSR_KERNEL = Twin("psbd.formats.kernels.csr", "csr_rows")
-_STRETCH = 512  # rows, among which one team finds the longest
+_WORTH_COUNTING = 2**17  # entries; fewer are sorted sooner by NumPy than a kernel is loaded
 
 
 class CSR(Format):
@@ -83,7 +83,7 @@ class CSR(Format):
         if not (self.nnz and self.backend.asynchronous):
             return int(self.row_lengths.max()) if self.nnz else 0
         longest = self.backend.xp.zeros(1, np.int64)
-        _note_longest(self.backend, -(-self.shape[0] // _STRETCH), 32, self.shape[0], self.row_offsets, longest)
+        _note_longest(self.backend, -(-self.shape[0] // STRETCH), 32, self.shape[0], self.row_offsets, longest)
         return read(longest)[0]
 
     def rows_and_slots(self) -> tuple[Array, Array]:
@@ -151,7 +151,9 @@ class Sorting:
         xp, keys = backend.xp, backend.xp.empty(rows.size, np.int64)
         if rows.size:
             _pack(backend, rows.size, 1, cast(rows, rows.dtype), cast(columns, columns.dtype), keys)
-        keys, self.sort_values = Grouping.of(backend, keys, keep_last)
+        may_count = not backend.asynchronous and max(_WORTH_COUNTING, max(shape) // 4) < keys.size < 2**31
+        argsort = partial(_order_by_counting, backend, shape, rows, columns) if may_count else None
+        keys, self.sort_values = Grouping.of(backend, keys, keep_last, argsort)
         self._row_offsets, self._columns = xp.zeros(shape[0] + 1, index_type(keys.size)), xp.empty(keys.size, np.int32)
         if keys.size:
             _unpack(backend, keys.size, 1, keys, keys.size, shape[0], self._row_offsets, self._columns)
@@ -165,10 +167,20 @@ class Sorting:
         return CSR(self._backend, self._shape, self._row_offsets, self._columns, values)
 
 
+def _order_by_counting(backend: Backend, shape: tuple[int, int], rows: Array, columns: Array) -> Array:
+    """Sort stably by column and then by row. On the CPU, the transpose of a matrix of one row is a counting sort."""
+
+    def order(indices: Array, size: int) -> Array:
+        return CSR(backend, (1, size), np.array([0, indices.size]), indices, indices).transposed_places().values
+
+    by_column = order(columns, shape[1])
+    return take(by_column, order(take(cast(rows, np.int32), by_column), shape[0]))
+
+
 @RowKernel
 def _note_longest(t: int, height: int, offsets: Array, longest: Array) -> None:
     length = 0
-    for i in share(t * _STRETCH, min(t * _STRETCH + _STRETCH, height)):
+    for i in share(t * STRETCH, min(t * STRETCH + STRETCH, height)):
         length = max(length, offsets[i + 1] - offsets[i])
     length = team_max(length)
     for _one_thread in share(0, 1):

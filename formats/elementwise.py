@@ -46,7 +46,7 @@ def assign(target: Array, source: Array) -> None:
 def take(array: Array, places: Array) -> Array:
     """Return `array[places]`, for places that are not negative."""
     if not (_suits_a_kernel(array) and _suits_a_kernel(places)):
-        return array[places]
+        return array.take(places) if array.ndim == 1 and isinstance(array, np.ndarray) else array[places]
     backend = backend_of(array)
     out = backend.xp.empty(places.size, array.dtype)
     _take(backend, out.size, 1, array, places, out)

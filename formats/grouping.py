@@ -1,5 +1,7 @@
 """Brings values into the order of their keys, and combines those that share one."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from psbd.backend import Array, Backend
@@ -24,12 +26,17 @@ class Grouping:
         self._routines = Routines(backend)
 
     @classmethod
-    def of(cls, backend: Backend, keys: Array, keep_last: bool = False) -> tuple[Array, "Grouping"]:
-        """Return the distinct keys and their grouping, which adds a key's values or keeps the last of them."""
+    def of(
+        cls, backend: Backend, keys: Array, keep_last: bool = False, argsort: Callable[[], Array] | None = None
+    ) -> tuple[Array, "Grouping"]:
+        """Return the distinct keys and their grouping, which adds a key's values or keeps the last of them.
+
+        `argsort` is a quicker way to their stable order, if the caller has one.
+        """
         xp, count = backend.xp, keys.size
         if count < 2 or _ascend(backend, keys):
             return keys, cls(backend, count, None, None)
-        order = narrowed(xp.argsort(keys, kind="stable"), count)
+        order = narrowed(argsort() if argsort else xp.argsort(keys, kind="stable"), count)
         keys, is_start = take(keys, order), xp.empty(count + 1, np.int32)
         _mark_start(backend, count + 1, 1, keys, count, is_start)
         starts = positions_of(backend, is_start)

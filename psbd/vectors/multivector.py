@@ -6,11 +6,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from psbd.backend import Array
+from psbd.backend import Array, Backend
+from psbd.formats import checked
 from psbd.utils import checks
 from psbd.utils.arrays import Shareable
 from psbd.utils.copying import Data
-from psbd.utils.dtypes import DType
+from psbd.utils.dtypes import DType, common_type
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.vector import Vector, agreed_root
@@ -104,7 +105,15 @@ class MultiVector(Shareable, Data):
         with comm.collective_errors():
             array = _two_dimensional(array)
         comm.same(array.shape[1], "the number of vectors")
-        return cls.from_vectors([Vector.from_local(column, desc, dtype) for column in array.T])
+        with comm.collective_errors():
+            if array.shape[0] != desc.local_size:
+                raise InputError(
+                    f"the array has shape {array.shape}, but rank {comm.rank} owns {desc.local_size} entries"
+                )
+            own_type = checks.scalar_type_for(array.dtype) if dtype is None else checks.scalar_type(dtype)
+        dtype = common_type(comm.allgather((own_type, array.size)))
+        with comm.collective_errors():
+            return cls(_by_columns(desc.ctx.backend, array, dtype), desc)
 
     @classmethod
     def from_global(cls, array: Any, desc: Descriptor, dtype: DTypeLike | None = None, root: int = 0) -> "MultiVector":
@@ -123,6 +132,8 @@ class MultiVector(Shareable, Data):
         """
         ctx = checks.instance(desc, Descriptor, "desc").ctx
         root = agreed_root(root, ctx)
+        if ctx.size == 1 and desc.map.is_consecutive:
+            return cls.from_local(array, desc, dtype)
         with ctx.comm.collective_errors():
             columns = list(_two_dimensional(array).T) if ctx.rank == root else []
         count = ctx.comm.broadcast(len(columns), root)
@@ -139,10 +150,10 @@ class MultiVector(Shareable, Data):
     @local.setter
     def local(self, array: Any) -> None:
         if array is not self._local:
-            entries = checks.value_array(array, self.dtype)
+            entries = checks.numeric_array(array, "the values")
             if entries.shape != self._local.shape:
                 raise InputError(f"the array has shape {entries.shape}, but this rank holds {self._local.shape}")
-            self._local[:] = self.desc.ctx.backend.asarray(entries)
+            self._local[:] = _by_columns(self.desc.ctx.backend, entries, self.dtype)
 
     @property
     def dtype(self) -> DType:
@@ -166,6 +177,10 @@ class MultiVector(Shareable, Data):
         numpy.ndarray or None
             `desc.size` rows, and a column for each vector. None on a rank that does not get them.
         """
+        if self.desc.ctx.size == 1 and self.desc.map.is_consecutive:
+            agreed_root(root, self.desc.ctx, may_be_all=True)
+            whole = self.desc.ctx.backend.to_host(self._local)
+            return whole.copy(order="C") if whole is self._local else whole
         columns: list[Any] = [vector.gather(root) for vector in self]
         return None if columns[0] is None else np.stack(columns, axis=1)
 
@@ -204,6 +219,14 @@ def one_or_several(x: object, desc: Descriptor, what: str, reference: str, may_c
 def wrapped(local: Array, desc: Descriptor) -> Vectors:
     """Return a local array of one or two dimensions as distributed vectors."""
     return Vector(local, desc) if local.ndim == 1 else MultiVector(desc.ctx.backend.xp.asfortranarray(local), desc)
+
+
+def _by_columns(backend: Backend, array: Array, dtype: DType) -> Array:
+    """Return a copy on a device, with contiguous columns. An array from the host travels as it lies."""
+    if not isinstance(array, backend.xp.ndarray) and array.flags.c_contiguous:
+        array = checked.value_array(backend, array, dtype, "the entries")
+        return backend.xp.asfortranarray(array)
+    return checked.value_array(backend, array.T, dtype, "the entries").T
 
 
 def _two_dimensional(data: Any) -> Array:

@@ -25,6 +25,10 @@ def revalued(rng, S, dtype=float):
     return sp.csr_array((random_values(rng, S.nnz, dtype), S.indices, S.indptr), S.shape)
 
 
+def share_pattern(A, B):
+    return all(a is b for a, b in zip(A.blocks.diag.pattern(), B.blocks.diag.pattern(), strict=True))
+
+
 def assert_acts_like(A, S, rng):
     x = rng.random(S.shape[1])
     assert_same_matrix(A, S)
@@ -40,7 +44,7 @@ def test_results_on_one_pattern_share_it_and_own_their_values(ctx, format, rng):
     A.scale(7)
     for C, expected in results:
         assert C.halo is A.halo
-        assert C.blocks.diag.shares_pattern(A.blocks.diag)
+        assert share_pattern(C, A)
         assert_acts_like(C, expected, rng)
     assert_acts_like(A, 7 * S, rng)
 
@@ -84,13 +88,24 @@ def test_transposes_of_symmetric_and_nearly_symmetric_patterns(ctx, format, rng)
         A = psbd.Matrix.from_global(S, ctx, format)
         for conjugate in (False, True):
             T = A.transpose(conjugate, format)
-            assert T.blocks.diag.shares_pattern(A.blocks.diag)
+            assert share_pattern(T, A)
             assert_acts_like(T, S.conj().T if conjugate else S.T, rng)
         for lost in rng.integers(S.nnz, size=4):
             R = S.copy()
             R.data[lost] = 0
             R.eliminate_zeros()
             assert_same_matrix(psbd.Matrix.from_global(R, ctx, format).transpose(format=format), R.T)
+
+
+def test_diagonals_are_transposed_as_diagonals(ctx, rng):
+    for _ in range(10):
+        shape = tuple(int(size) for size in rng.integers(40, 400, 2))
+        offsets = rng.choice(np.arange(1 - shape[0], shape[1]), 6, replace=False)
+        data = rng.random((6, shape[1])) * (rng.random((6, shape[1])) < rng.choice([0.9, 1]))
+        S = sp.dia_array((data, offsets), shape).tocsr()
+        T = psbd.Matrix.from_global(S, ctx, "hdia").transpose(format="hdia")
+        assert_acts_like(T, sp.csr_array(S.T), rng)
+        assert share_pattern(T + psbd.Matrix.from_global(S.T, ctx, "hdia"), T)
 
 
 @pytest.mark.parametrize("format", ["csr", "hdia"])

@@ -1,7 +1,7 @@
 """The transpose of a distributed matrix, and the product of two. Entries stay on the devices. All is collective."""
 
 from psbd.backend import Phase
-from psbd.formats import symmetry
+from psbd.formats import mirroring
 from psbd.formats.elementwise import take
 from psbd.formats.runs import run_of_each
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
@@ -15,9 +15,8 @@ def transposed(A: Blocks, conjugate: bool, format: str) -> Blocks:
     """Each rank transposes its own block, and sends the columns of its ghost block to their owners."""
     format, comm = checked_format(format, A.ctx), A.ctx.comm
     with A.backend.phase(Phase.ASSEMBLY), comm.guard():
-        may_keep_format = format == A.format
-        diag = symmetry.transposed(A.diag, conjugate, may_keep_format)
-        if comm.sum(not (may_keep_format and diag.shares_pattern(A.diag))):
+        diag, has_kept_format = mirroring.transposed(A.diag, conjugate, may_keep_format=format == A.format)
+        if comm.sum(not has_kept_format):
             diag = converted(diag.as_csr(), format, comm)
         ghosts = GhostBlock.of(_transposed_ghosts(A, conjugate), A.col_desc, A.row_desc)
         return ghosts.beside(diag, A.col_desc, format)
