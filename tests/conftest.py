@@ -1,6 +1,5 @@
 """Every test runs on each device that is present, and on however many ranks pytest was started on."""
 
-import gc
 import os
 import subprocess
 import sys
@@ -27,7 +26,6 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config):
-    gc.set_threshold(100_000)  # Numba keeps millions of objects, and the default spends a sixth of a run scanning them
     config.devices = [config.option.device] if config.option.device else sorted({"cpu", psbd.Context().device})
     if config.option.no_pool:
         psbd.Context(device="cuda").backend.xp.cuda.set_allocator(None)

@@ -175,5 +175,5 @@ def test_a_lone_solve_does_not_start_mpi():
         "    x, info = psbd.linalg.cg([[2, 0], [0, 2]], [2, 4], device='cpu')\n"
         "    print(x.tolist(), info, 'mpi4py.MPI' in sys.modules)"
     )
-    run = launch("-c", code, ranks=2, NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING="1")
+    run = launch("-c", code, ranks=2)
     assert run.stdout.strip() == "[1.0, 2.0] 0 False", run.stderr

@@ -1,4 +1,4 @@
-"""The CPU back end: NumPy arrays and Numba kernels, on one thread a rank."""
+"""The CPU back end: NumPy arrays and kernels compiled by LLVM, on one thread a rank."""
 
 import platform
 import time
@@ -10,7 +10,6 @@ import psutil
 from psbd.backend.base import Array, Backend, SideStream, Staging
 from psbd.backend.codegen.cpu_cache import compiled
 from psbd.backend.codegen.kernel import Cell, Grid, Kernel
-from psbd.backend.codegen.prelude import CHUNK
 from psbd.backend.steps import Replay, Step, in_turn
 
 
@@ -20,15 +19,14 @@ class CpuBackend(Backend):
     asynchronous = False
 
     def __init__(self) -> None:
-        self.description = f"Numba on {platform.machine()}"
+        self.description = f"LLVM on {platform.machine()}"
 
     def asarray(self, array: Array) -> Array:
         return self.to_host(array)
 
     def bind(self, kernel: Kernel, span: Cell, arguments: Sequence[Cell], grid: Grid, partials: int) -> Step:
         function = compiled(kernel)
-        products = np.empty(CHUNK, kernel.rows.dtype) if kernel.rows else None
-        return Step(lambda: function(span.length, products, *[cell.data for cell in arguments]), capturable=True)
+        return Step(lambda: function(span.length, *[cell.data for cell in arguments]), capturable=True)
 
     def early_grid(self, grid: Grid) -> tuple[Grid, int]:
         return grid, 1

@@ -1,7 +1,6 @@
 """The `psbd` command."""
 
 import argparse
-import os
 import sys
 import time
 import warnings
@@ -48,8 +47,6 @@ class _PrintVersion(argparse.Action):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command on this rank, and return its exit status."""
-    # Open MPI gives each rank a terminal. Numba would write a colour code to it at exit, behind the JSON.
-    os.environ.setdefault("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", "1")
     with interrupts.ending_at_once(), warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: say(f"psbd: warning: {message}", sys.stderr)
         try:

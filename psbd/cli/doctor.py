@@ -96,10 +96,10 @@ def run_without_job(options: argparse.Namespace, error: InputError) -> int:
 
 def _packages() -> Finding:
     versions = [platform.python_version()]
-    for name in ("numpy", "scipy", "numba", "mpi4py"):
+    for name in ("numpy", "scipy", "llvmlite", "mpi4py"):
         try:
             versions.append(f"{name} {import_module(name).__version__}")
-        except ImportError as error:  # as Numba does under a NumPy that is too new for it
+        except ImportError as error:  # as SciPy does under a NumPy that is too old for it
             return Finding("python", "problem", f"{name} fails to load: {error}", f"run `pip install -U {name}`")
     return Finding("python", "ok", ", ".join(versions))
 

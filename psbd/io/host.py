@@ -2,11 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
-from psbd.backend.codegen.prelude import twin
-
-index: Any = np.uint64
+from psbd.backend.codegen.prelude import index, twin
 
 
 @twin

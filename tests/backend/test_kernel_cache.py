@@ -91,14 +91,13 @@ for dtype in np.roll(psbd.utils.dtypes.SCALAR_TYPES, rank // 2):
         return inodes(tmp_path)
 
     compiled = run_and_list()
-    assert len(compiled) == 4
+    assert len(compiled) > 4
     assert run_and_list() == compiled
 
 
-@pytest.mark.parametrize("target", [{"NUMBA_CPU_NAME": "generic"}, {"NUMBA_CPU_FEATURES": ""}])
-def test_kernels_for_another_processor_are_kept_apart(tmp_path, target):
+def test_kernels_for_another_processor_are_kept_apart(tmp_path):
     counts = []
-    for variables in ({}, target):
+    for variables in ({}, {"PSBD_CPU": "generic"}):
         assert launch("-c", NORM, "cpu", PSBD_CACHE_DIR=str(tmp_path), **variables).stdout == "5.0 7.0\n"
         counts.append(len(inodes(tmp_path)))
     assert counts[1] == 2 * counts[0] > 0

@@ -187,9 +187,7 @@ def test_three_rows_on_four_ranks_from_the_launcher(device, tmp_path):
 
 
 @pytest.mark.serial
-def test_a_first_run_on_a_terminal_prints_json_alone(tmp_path, monkeypatch):
-    """Numba colours its messages if colorama is installed, and makes some of them while it compiles."""
-    monkeypatch.delenv("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", raising=False)
+def test_a_first_run_on_a_terminal_prints_json_alone(tmp_path):
     on_a_terminal = "import pty, sys; pty.spawn([sys.executable, *sys.argv[1:]])"
     arguments = "-m", "psbd", "solve", "poisson3d:2", "--device", "cpu", "--json"
     run = launch("-c", on_a_terminal, *arguments, PSBD_CACHE_DIR=str(tmp_path))

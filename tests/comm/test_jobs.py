@@ -14,7 +14,7 @@ WITHOUT_MPI = "import sys; sys.modules['mpi4py.MPI'] = None; from psbd.cli impor
 
 
 def test_importing_starts_neither_mpi_nor_cuda():
-    run = launch("-c", "import sys, psbd; print(sorted({'mpi4py.MPI', 'cupy', 'numba'} & set(sys.modules)))")
+    run = launch("-c", "import sys, psbd; print(sorted({'mpi4py.MPI', 'cupy', 'llvmlite'} & set(sys.modules)))")
     assert run.stdout == "[]\n"
 
 

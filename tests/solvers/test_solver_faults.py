@@ -128,7 +128,7 @@ def test_three_rows_on_four_ranks_with_every_preconditioner(device):
     """
     run = launch("-c", program, ranks=4)
     assert run.returncode == 0, run.stderr
-    lines = run.stdout.replace("\x1b[0m", "").splitlines()  # under Open MPI, Numba resets the colours as a rank exits
+    lines = run.stdout.splitlines()
     assert {f"{name} 1.0 2.0 3.0" for name in psbd.precond.PRECONDITIONERS} <= set(lines)
 
 

@@ -1,78 +1,124 @@
-"""Compiles generated kernels with Numba, and keeps them on disk.
+"""Compiles kernels for the CPU with LLVM, keeps their object code on disk, and makes Python functions of them.
 
-Numba's own cache is not used. It numbers a function's versions in a shared index, so ranks that compile at once can
-load each other's code, and it loads a damaged file. Here a kernel is one file, named by a hash of all that decides its
-machine code.
+A file's name is a hash of the kernel's IR and of all else that decides its machine code.
 """
 
+import ctypes
 import hashlib
+import itertools
+import linecache
 import os
-import pickle
-import sys
+import platform
+import struct
+import threading
+from collections.abc import Callable, Sequence
 from functools import cache
-from types import ModuleType
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
-import numba
-from numba.core import serialize
-from numba.core.compiler import CompileResult
-from numba.core.compiler_lock import global_compiler_lock
+import numpy as np
 
 from psbd.backend.codegen.cache_folder import CacheFolder
 from psbd.backend.codegen.cpu_source import cpu_source
-from psbd.backend.codegen.kernel import Kernel, module_text, twin_modules
+from psbd.backend.codegen.kernel import Kernel, Parameter, module_text
+from psbd.backend.codegen.lowering.entry import lowered
+from psbd.utils import checks
+
+_CONTIGUOUS, _ALIGNED, _WRITABLE = 0x1, 0x100, 0x400  # NumPy's flags
+_METH_FASTCALL = 0x80
+_LENGTH = Parameter("n", "int64", is_array=False, written=False)
+
+_lock = threading.RLock()
+_serial_numbers = itertools.count()
 
 
 @cache
-def compiled(kernel: Kernel) -> Any:
-    """Return the kernel as a Numba function."""
-    source, signature = cpu_source(kernel), _signature(kernel)
-    texts = [module_text(module, ".py") for module in (__name__, *twin_modules(kernel))]
-    identity = repr((source, signature, texts, _machine(), numba.__version__, sys.version))
-    name = "psbd_kernel_" + hashlib.sha256(identity.encode()).hexdigest()[:32]
-    module = sys.modules[name] = ModuleType(name)
-    exec(compile(source, f"<{name}>", "exec"), module.__dict__)
-    function = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(module.kernel)
+def compiled(kernel: Kernel) -> Callable[..., None]:
+    """Return a function that takes a length and the kernel's arguments, and runs the kernel without the GIL."""
+    source, path, namespace = cpu_source(kernel), f"<kernel {next(_serial_numbers)}>", dict[str, Any]()
+    linecache.cache[path] = len(source), None, source.splitlines(keepends=True), path
+    exec(compile(source, path, "exec"), namespace)
+    parameters = _LENGTH, *kernel.parameters
+    module = lowered(namespace["kernel"], parameters)
+    with _lock:
+        return _python_function(_compiler().address(module), parameters)
 
-    def make() -> bytes:
-        function.compile(signature)
-        return bytes(serialize.dumps(function.overloads[signature.args]._reduce()))
 
-    # Numba has no public call that turns a compiled function into bytes and back.
-    with global_compiler_lock:
-        stored = _folder().fetch(name, make)
-        if not function.overloads:
-            function.targetctx.refresh()
-            function.add_overload(CompileResult._rebuild(function.targetctx, *pickle.loads(stored)))
-    function.disable_compile()
-    return function
+class _Compiler:
+    """Turns modules that define `@kernel` into machine code in this process."""
+
+    def __init__(self) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        triple, (name, features) = llvm.get_process_triple(), _processor()
+        self._identity = repr((triple, name, features, llvmlite.__version__, module_text(__name__, ".py")))
+        target = llvm.Target.from_triple(triple)
+        relocation = {"x86_64": "static", "ppc64le": "pic"}.get(platform.machine(), "default")
+        self._machine, owned = (
+            target.create_target_machine(name, features, reloc=relocation, jit=True) for _ in range(2)
+        )
+        self._header = f'target triple = "{triple}"\ntarget datalayout = "{self._machine.target_data}"\n'
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(self._header), owned)
+        caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+        self._folder = CacheFolder(os.environ.get("PSBD_CACHE_DIR") or f"{caches}/psbd", "PSBD_CACHE_DIR")
+        self._addresses: dict[str, int] = {}
+
+    def address(self, module: str) -> int:
+        name = "psbd_kernel_" + hashlib.sha256((self._identity + module).encode()).hexdigest()[:32]
+        if name not in self._addresses:
+            code = self._folder.fetch(name, lambda: self._object_code(module, name))
+            if name.encode() not in code:  # a sound file under another kernel's name
+                self._folder.write(name, code := self._object_code(module, name))
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+            self._addresses[name] = self._engine.get_function_address(name)
+        return self._addresses[name]
+
+    def _object_code(self, text: str, name: str) -> bytes:
+        with llvm.parse_assembly(self._header + text) as module:
+            module.verify()
+            module.get_function("kernel").name = name
+            options = llvm.create_pipeline_tuning_options(speed_level=2)
+            options.loop_vectorization, options.slp_vectorization = True, False
+            passes = llvm.create_pass_builder(self._machine, options)
+            passes.getModulePassManager().run(module, passes)
+            return self._machine.emit_object(module)
 
 
 @cache
-def _machine() -> tuple[Any, ...]:
-    """Return what Numba compiles for: this processor, unless NUMBA_CPU_NAME or NUMBA_CPU_FEATURES say otherwise."""
-    name, features = numba.config.CPU_NAME, numba.config.CPU_FEATURES
-    if name is None:
-        name = llvm.get_host_cpu_name()
-    if features is None:
-        try:
-            features = llvm.get_host_cpu_features().flatten(), bool(numba.config.ENABLE_AVX)
-        except RuntimeError:  # LLVM cannot tell on some platforms, and Numba then assumes none
-            features = ""
-    return llvm.get_process_triple(), name, features
+def _compiler() -> _Compiler:
+    return _Compiler()
 
 
-def _signature(kernel: Kernel) -> Any:
-    def numba_type(dtype: str, is_array: bool, written: bool) -> Any:
-        scalar = getattr(numba.types, dtype)
-        return numba.types.Array(scalar, 1, "C", readonly=not written) if is_array else scalar
+def _processor() -> tuple[str, str]:
+    """Return LLVM's name and features for this processor, or for the family that PSBD_CPU names."""
+    if name := os.environ.get("PSBD_CPU"):
+        levels = ("x86-64-v2", "x86-64-v3", "x86-64-v4") if platform.machine() == "x86_64" else ()
+        return checks.known_name(name, ("generic", *levels), "PSBD_CPU"), ""
+    try:
+        return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot tell on some platforms
+        return llvm.get_host_cpu_name(), ""
 
-    products = numba_type(kernel.rows.dtype, True, True) if kernel.rows else numba.types.none
-    return numba.types.void(numba.types.int64, products, *(numba_type(*p[1:]) for p in kernel.parameters))
+
+class _PyMethodDef(ctypes.Structure):
+    _fields_ = ("name", ctypes.c_char_p), ("call", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p)
 
 
 @cache
-def _folder() -> CacheFolder:
-    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return CacheFolder(os.environ.get("PSBD_CACHE_DIR") or f"{caches}/psbd", "PSBD_CACHE_DIR")
+def _launcher() -> _PyMethodDef:
+    head = f"%head = type [{object.__basicsize__} x i8]\n"
+    address = _compiler().address(head + module_text(f"{__package__}.launcher", ".ll"))
+    return _PyMethodDef(b"kernel", address, _METH_FASTCALL, None)
+
+
+def _python_function(address: int, parameters: Sequence[Parameter]) -> Callable[..., None]:
+    """Bind `launcher.ll` to the plan of one kernel. A call through ctypes would cost a microsecond for each array."""
+    plan = struct.pack("PPq", address, id(np.ndarray), len(parameters))
+    for parameter in parameters:
+        flags = _CONTIGUOUS | _ALIGNED | (_WRITABLE if parameter.written else 0)
+        dtype = np.dtype(parameter.dtype)
+        plan += struct.pack("cbh", dtype.kind.encode(), dtype.itemsize, flags if parameter.is_array else 0)
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    return signature(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(_launcher()), plan, None)

@@ -1,4 +1,4 @@
-"""Writes a kernel as a Python module for Numba."""
+"""Writes a kernel as a Python module, which `lowering` then compiles."""
 
 from collections.abc import Iterable
 
@@ -14,10 +14,10 @@ _STATEMENTS = {
 
 
 def cpu_source(kernel: Kernel) -> str:
-    """Return a module that defines `kernel(n, products, parameters...)` as a plain function."""
+    """Return a module that defines `kernel(n, parameters...)` as a plain function."""
     lines = [f"from {module} import *" for module in twin_modules(kernel)]
     lines += [kernel.call.twin.texts[0]] if kernel.call and kernel.call.twin.texts[0] else []
-    lines.append(f"def kernel({', '.join(['n', 'products', *(name for name, *_ in kernel.parameters)])}):")
+    lines.append(f"def kernel({', '.join(['n', *(name for name, *_ in kernel.parameters)])}):")
     if kernel.guard:
         lines.append(f"    if {kernel.guard}: return")
     lines += _write(kernel.setup, depth=1)
@@ -34,6 +34,7 @@ def cpu_source(kernel: Kernel) -> str:
             *_write(entry, depth=2),
         ]
     elif kernel.rows:
+        lines.append(f"    products = np.empty(CHUNK, np.{kernel.rows.dtype})")
         lines += _product_loop(kernel.rows, split, entry)
         lines += [f"    {split.carried}[{k}] = sum{k}" for k in range(kernel.sums) if split]
     elif kernel.body:
