@@ -4,7 +4,9 @@ Importing psbd starts neither MPI nor CUDA; the first `Context` does.
 """
 
 from psbd import formats, gallery, linalg
+from psbd.backend.codegen.compile_timer import COMPILE_TIMER
 from psbd.comm import end_job_on_failure
+from psbd.comm.terminal import say_compiling
 from psbd.context import Context
 from psbd.io import read_matrix, read_system, read_vector, write_matrix, write_vector
 from psbd.krylov import (
@@ -119,3 +121,4 @@ __all__ = [
 ]
 
 end_job_on_failure()
+COMPILE_TIMER.listener = say_compiling

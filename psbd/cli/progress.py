@@ -1,50 +1,17 @@
 """Shows how far a solve is, while it runs."""
 
 import os
-import re
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
 
-import psutil
-
+from psbd.backend.codegen.compile_timer import COMPILE_TIMER
 from psbd.cli.printing import say
+from psbd.comm.terminal import COMPILING, Terminal
 from psbd.context import Context
 
-_LAUNCHERS = re.compile(r"(mpiexec|mpirun)(\..*)?|orterun|prterun")
-
 _BETWEEN_LINES = 1.0  # seconds, in a log
-
-
-class Terminal(NamedTuple):
-    """The user's terminal, to which errors go. A rank's own streams do not tell it.
-
-    Open MPI gives a rank a terminal for its output even if the launcher's is a pipe, and MPICH gives pipes even on a
-    terminal. Neither gives one for errors. So a rank looks at the streams of its launcher, if that runs on its node.
-    """
-
-    descriptor: int  # the caller closes it
-    has_output: bool  # whether standard output goes to a terminal too
-
-    @classmethod
-    def find(cls) -> "Terminal | None":
-        if sys.stderr.isatty():
-            return cls(os.dup(sys.stderr.fileno()), sys.stdout.isatty())
-        try:
-            for parent in psutil.Process().parents():
-                if _LAUNCHERS.fullmatch(parent.name()):
-                    output, errors = (_terminal_of(parent.pid, stream) for stream in (1, 2))
-                    return cls(os.open(errors, os.O_WRONLY | os.O_NOCTTY), bool(output)) if errors else None
-        except (OSError, psutil.Error):  # another user's process or terminal
-            pass
-        return None
-
-
-def _terminal_of(process: int, stream: int) -> str | None:
-    path = os.path.realpath(f"/proc/{process}/fd/{stream}")
-    return path if path.startswith(("/dev/pts/", "/dev/tty")) else None
 
 
 class Display:
@@ -82,9 +49,16 @@ class _Line(Display):
 
     def __init__(self, terminal: Terminal) -> None:
         super().__init__()
-        self._descriptor = terminal.descriptor
+        self._descriptor, self._text = terminal.descriptor, ""
+
+    def say_compiling(self) -> None:
+        """Put the notice above the line."""
+        with suppress(OSError):
+            os.write(self._descriptor, f"\r\x1b[K{COMPILING}\n".encode())
+        self.show(self._text)
 
     def show(self, text: str) -> None:
+        self._text = text
         with suppress(OSError):  # the solve outlives its terminal
             width = os.get_terminal_size(self._descriptor).columns or 80
             os.write(self._descriptor, f"\r{text[: width - 1]}\x1b[K".encode())
@@ -99,8 +73,10 @@ def shown(ctx: Context, wanted: bool | None) -> Iterator[Display]:
     """Watch the context's solves. With `wanted=None`, only if all output goes to a terminal. Not collective."""
     display = _display(wanted) if ctx.rank == 0 and wanted is not False else None
     ctx.watcher = display.watch if display else None
+    listener = display.say_compiling if isinstance(display, _Line) else COMPILE_TIMER.listener
     try:
-        yield display or Display()
+        with COMPILE_TIMER.heard_by(None if wanted is False else listener):
+            yield display or Display()
     finally:
         ctx.watcher = None
         if display:

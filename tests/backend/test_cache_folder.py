@@ -47,13 +47,18 @@ def test_a_failure_gives_the_claim_up(cache, tmp_path):
 
 def test_a_living_claim_is_respected_but_not_for_ever(cache, claim, monkeypatch):
     claim.symlink_to(str(os.getpid()))
-    assert cache.try_fetch("file", lambda: b"code") is None
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(cache.fetch, "file", lambda: b"own code")
+        time.sleep(0.05)
+        cache.write("file", b"the holder's code")
+        assert waiting.result() == b"the holder's code"
+    claim.with_name("file").unlink()
     monkeypatch.setattr(cache_folder, "PATIENCE", 0.02)
     assert cache.fetch("file", lambda: b"code") == cache.read("file") == b"code"
 
 
 @pytest.mark.parametrize("kind", ["killed", "old", "garbled", "unremovable"])
-def test_a_stale_claim_is_not_waited_for(cache, claim, kind):
+def test_a_stale_claim_is_not_waited_for(cache, claim, kind, monkeypatch):
     if kind == "killed":
         with subprocess.Popen([sys.executable, "-S", "-c", "input()"], stdin=subprocess.PIPE) as process:
             claim.symlink_to(str(process.pid))
@@ -65,7 +70,10 @@ def test_a_stale_claim_is_not_waited_for(cache, claim, kind):
         claim.touch()
     else:
         claim.mkdir()
-    assert b"code" in [cache.try_fetch("file", lambda: b"code") for _ in range(2)]
+    pauses = []
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    assert cache.fetch("file", lambda: b"code") == b"code"
+    assert len(pauses) <= 1
 
 
 def test_a_file_system_without_links_still_keeps_files(cache, monkeypatch):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from psbd.comm.terminal import COMPILING
 from tests.support import launch
 
 pytestmark = pytest.mark.serial
@@ -64,6 +65,29 @@ def test_progress_shows_on_a_terminal_and_is_erased_but_not_in_a_pipe(ranks):
 def test_progress_can_be_switched_off():
     status, text = on_a_terminal(python("-m", "psbd", *SOLVE, "--no-progress"))
     assert (status, "converged" in text, "\x1b" in text) == (0, True, False)
+
+
+IMPATIENT = "import psbd, psbd.cli, sys; psbd.backend.codegen.compile_timer.NOTICEABLE = 0; "
+NORM = (
+    IMPATIENT + "x = psbd.Vector.zeros(psbd.Descriptor.block(2, psbd.Context(device=sys.argv[1]))); x.norm(), x.sum()"
+)
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_a_program_says_once_that_it_compiles_and_only_to_a_terminal(device, tmp_path, ranks):
+    def run(folder):
+        return f"PSBD_CACHE_DIR={folder} CUPY_CACHE_DIR={folder} {python('-c', NORM, device, ranks=ranks)}"
+
+    first, again = run(tmp_path / "first"), run(tmp_path / "again")
+    status, text = on_a_terminal(f"{first} && echo CACHED && {first} && echo PIPED && {again} 2>&1 | cat")
+    assert (status, re.findall(f"{COMPILING}|CACHED|PIPED", text)) == (0, [COMPILING, "CACHED", "PIPED"])
+
+
+def test_the_notice_of_compiling_stands_above_the_progress(tmp_path):
+    solve = python("-c", IMPATIENT + f"psbd.cli.main({SOLVE})")
+    text = on_a_terminal(f"PSBD_CACHE_DIR={tmp_path} {solve}")[1]
+    assert text.startswith(f"\rloading\x1b[K\r\x1b[K{COMPILING}\r\n\rloading\x1b[K")
+    assert text.count(COMPILING) == 1
 
 
 def test_ctrl_c_ends_ranks_that_wait_in_mpi():

@@ -12,10 +12,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from psbd.backend.codegen.compile_timer import COMPILE_TIMER
 from psbd.utils.errors import PerformanceWarning
 
 PATIENCE = 20.0  # seconds for which a claim on a file holds
 _PAUSE = 0.004  # seconds between two looks at a claim
+
+
+def cache_location(device: str) -> tuple[str, str]:
+    """Return the folder of a device's kernels, and the environment variable that names it."""
+    if device == "cuda":
+        return os.environ.get("CUPY_CACHE_DIR") or "~/.cupy/kernel_cache", "CUPY_CACHE_DIR"
+    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return os.environ.get("PSBD_CACHE_DIR") or f"{caches}/psbd", "PSBD_CACHE_DIR"
 
 
 class CacheFolder:
@@ -24,13 +33,14 @@ class CacheFolder:
     A file starts with the SHA-1 of its content in hexadecimal, as in CuPy's cache, so damage shows. Any number of
     processes can share the folder: each writes by an atomic rename, which needs no lock, since cluster file systems
     may have none. `variable` is the environment variable that names the folder, for the warning.
+    `path` is None if the folder cannot be used.
 
     The processes and threads of a node share the work of making files. One that makes a file leaves a claim beside
     it: a symbolic link to its process number. A claim only saves work, so nothing is wrong if two make the same file.
     """
 
     def __init__(self, path: str, variable: str) -> None:
-        self._path: Path | None = None
+        self.path: Path | None = None
         try:
             folder = Path(path).expanduser().absolute()
             folder.mkdir(mode=0o755, parents=True, exist_ok=True)
@@ -38,7 +48,7 @@ class CacheFolder:
         except (OSError, RuntimeError):  # compute nodes often have a read-only home, or none
             return
         if is_private:
-            self._path = folder
+            self.path = folder
         else:
             warnings.warn(
                 f"psbd does not use the kernel cache {folder}, since other users can write to it. So every run "
@@ -49,32 +59,43 @@ class CacheFolder:
 
     def fetch(self, name: str, make: Callable[[], bytes]) -> bytes:
         """Return a file's content. If it is missing, wait for whoever is making it, or else make and store it."""
-        deadline = time.monotonic() + PATIENCE
-        while time.monotonic() < deadline:
-            if (content := self.try_fetch(name, make)) is not None:
-                return content
-            time.sleep(_PAUSE)
-        return self._store(name, make)
-
-    def try_fetch(self, name: str, make: Callable[[], bytes]) -> bytes | None:
-        """Like `fetch`, but return None in place of waiting, so that the caller can make another file meanwhile."""
-        if self._path is None:
-            return make()
         if (content := self.read(name)) is not None:
             return content
-        claim = self._path / f"{name}.{os.uname().nodename}.claim"
+        with COMPILE_TIMER.running():
+            if (content := self.await_or_claim(name)) is not None:
+                return content
+            try:
+                return self._store(name, make)
+            finally:
+                self.release(name)
+
+    def await_or_claim(self, name: str) -> bytes | None:
+        """Return a file's content, once whoever is making it is done. After None, make it and call `release`."""
+        deadline = time.monotonic() + PATIENCE
+        while (content := self.read(name)) is None and time.monotonic() < deadline:
+            if self._claim(name):
+                if (content := self.read(name)) is not None:  # the last holder of the claim has just ended
+                    self.release(name)
+                break
+            time.sleep(_PAUSE)
+        return content
+
+    def release(self, name: str) -> None:
+        if self.path is not None:
+            _remove(self.path / _claim_name(name))
+
+    def _claim(self, name: str) -> bool:
+        """Return whether this thread is to make the file."""
+        if self.path is None:
+            return True
+        claim = self.path / _claim_name(name)
         try:
             claim.symlink_to(str(os.getpid()))
         except FileExistsError:
-            if not _is_stale(claim) or _remove(claim):
-                return None
+            return _is_stale(claim) and not _remove(claim)
         except OSError:  # the folder is read-only, or cannot hold links
             pass
-        try:
-            content = self.read(name)  # the last holder of the claim may have just ended
-            return self._store(name, make) if content is None else content
-        finally:
-            _remove(claim)
+        return True
 
     def _store(self, name: str, make: Callable[[], bytes]) -> bytes:
         content = make()
@@ -83,9 +104,9 @@ class CacheFolder:
 
     def read(self, name: str) -> bytes | None:
         """Return a file's content, or None if it is missing, unreadable, damaged or open to other users."""
-        if self._path is None:
+        if self.path is None:
             return None
-        with suppress(OSError), (self._path / name).open("rb") as file:
+        with suppress(OSError), (self.path / name).open("rb") as file:
             if _is_private(os.fstat(file.fileno())):
                 checksum, content = file.read(len(_checksum(b""))), file.read()
                 return content if checksum == _checksum(content) else None
@@ -93,15 +114,19 @@ class CacheFolder:
 
     def write(self, name: str, content: bytes) -> None:
         """Store a file, unless the folder is read-only or the disk is full."""
-        if self._path is None:
+        if self.path is None:
             return
-        draft = self._path / f"{name}.{uuid.uuid4().hex}"
+        draft = self.path / f"{name}.{uuid.uuid4().hex}"
         try:
             draft.touch(mode=0o644)
             draft.write_bytes(_checksum(content) + content)
-            draft.replace(self._path / name)
+            draft.replace(self.path / name)
         except OSError:
             _remove(draft)
+
+
+def _claim_name(name: str) -> str:
+    return f"{name}.{os.uname().nodename}.claim"
 
 
 def _remove(path: Path) -> bool:

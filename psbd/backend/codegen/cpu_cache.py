@@ -19,7 +19,7 @@ import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
-from psbd.backend.codegen.cache_folder import CacheFolder
+from psbd.backend.codegen.cache_folder import CacheFolder, cache_location
 from psbd.backend.codegen.cpu_source import cpu_source
 from psbd.backend.codegen.kernel import Kernel, Parameter, module_text
 from psbd.backend.codegen.lowering.entry import lowered
@@ -60,8 +60,7 @@ class _Compiler:
         )
         self._header = f'target triple = "{triple}"\ntarget datalayout = "{self._machine.target_data}"\n'
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(self._header), owned)
-        caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-        self._folder = CacheFolder(os.environ.get("PSBD_CACHE_DIR") or f"{caches}/psbd", "PSBD_CACHE_DIR")
+        self._folder = CacheFolder(*cache_location("cpu"))
         self._addresses: dict[str, int] = {}
 
     def address(self, module: str) -> int:
