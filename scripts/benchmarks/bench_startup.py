@@ -1,21 +1,71 @@
-"""Time `psbd solve poisson3d:16` on the CPU from start to exit, with an empty and with a filled kernel cache."""
+"""Time `psbd solve` from start to exit: with empty kernel caches, with filled ones, and after one change of options."""
 
+import argparse
+import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from psbd.backend import GpuObstacle, open_backend
+
+PROBLEMS = {"cuda": "poisson3d:128", "cpu": "poisson3d:32"}
+CHANGES = [
+    ["--dtype", "float32"],
+    ["--dtype", "complex128"],
+    *(["--preconditioner", name] for name in ("jacobi", "chebyshev", "ic", "ilu")),
+    ["--method", "gmres"],
+]
 
 
-def seconds(cache: str) -> float:
-    command = [sys.executable, "-m", "psbd", "solve", "poisson3d:16", "--device", "cpu"]
+def timed(command: Sequence[str], caches: Path) -> tuple[float, int, int]:
+    """Return a run's seconds, and how many kernels it has added: psbd's, and CuPy's."""
+    before = set(caches.glob("kernels/*"))
+    folders = {"PSBD_CACHE_DIR": "kernels", "CUPY_CACHE_DIR": "kernels", "CUDA_CACHE_PATH": "driver"}
+    environment = {**os.environ, **{variable: str(caches / name) for variable, name in folders.items()}}
     began = time.perf_counter()
-    subprocess.run(command, env={**os.environ, "PSBD_CACHE_DIR": cache}, stdout=subprocess.DEVNULL, check=True)
-    return time.perf_counter() - began
+    output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+    seconds = time.perf_counter() - began
+    assert json.loads(output)["converged"]
+    added = set(caches.glob("kernels/*")) - before
+    own = sum(path.name.startswith("psbd_") for path in added)
+    return seconds, own, len(added) - own
+
+
+def measure(device: str, problem: str, ranks: int, repeats: int) -> None:
+    launcher = ["mpiexec", "-n", str(ranks)] if ranks > 1 else []
+    solve = [*launcher, sys.executable, "-m", "psbd", "solve", problem, "--device", device, "--json"]
+    print(f"\npsbd solve {problem} --device {device}, on {ranks} rank(s)\n")
+    print("| Run | First, s | Again, s | Compiling, s | psbd's kernels | CuPy's kernels |\n|---|---|---|---|---|---|")
+
+    def row(name: str, command: Sequence[str], caches: Path) -> None:
+        first, own, cupys = timed(command, caches)
+        again = statistics.median(timed(command, caches)[0] for _ in range(repeats))
+        print(f"| {name} | {first:.2f} | {again:.2f} | {first - again:.2f} | {own} | {cupys} |", flush=True)
+
+    with tempfile.TemporaryDirectory() as folder:
+        filled = Path(folder) / "filled"
+        row("Empty caches", solve, filled)
+        for number, change in enumerate(CHANGES):
+            row(f"Then `{' '.join(change)}`", [*solve, *change], shutil.copytree(filled, Path(folder) / str(number)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=list(PROBLEMS), help="default: each one that is present")
+    parser.add_argument("--problem", help=f"default: {PROBLEMS['cuda']} on a GPU, and {PROBLEMS['cpu']} on the CPU")
+    parser.add_argument("--ranks", type=int, default=1)
+    parser.add_argument("--repeats", type=int, default=3, help="of each run with filled caches")
+    options = parser.parse_args()
+    for device in [options.device] if options.device else PROBLEMS:
+        if options.device or not isinstance(open_backend(device), GpuObstacle):
+            measure(device, options.problem or PROBLEMS[device], options.ranks, options.repeats)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        print(f"first run: {seconds(folder):.2f} s")
-        print(f"cached, median of 5: {statistics.median(seconds(folder) for _ in range(5)):.2f} s")
+    main()
