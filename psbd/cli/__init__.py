@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from psbd.cli import convert, doctor, info, interrupts, solve
+from psbd.backend.codegen.compile_timer import COMPILE_TIMER
+from psbd.cli import compiling, convert, doctor, info, interrupts, solve
 from psbd.cli.printing import say
 from psbd.comm import Launcher
 from psbd.comm.startup import connect_program
@@ -21,6 +22,7 @@ _COMMANDS = {
     "solve": (solve, "solve A x = b"),
     "info": (info, "describe a matrix"),
     "convert": (convert, "change a file's format"),
+    "compile": (compiling, "compile kernels ahead of a job"),
     "doctor": (doctor, "examine MPI, the GPUs and the transports"),
 }
 
@@ -56,7 +58,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             with comm.collective_errors():
                 options = _parse(argv)
-            status: int = options.run(options)
+            with COMPILE_TIMER.heard_by(None if options.json else COMPILE_TIMER.listener):
+                status: int = options.run(options)
         except (InputError, MemoryError) as error:
             if comm.rank == 0:
                 _complain(error)

@@ -1,0 +1,109 @@
+"""Ranks that are threads of one process. They run the code of several ranks without MPI or a launcher."""
+
+import math
+import pickle
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from psbd.comm.communicator import Communicator, Messages, Parcels
+
+T = TypeVar("T")
+
+_GONE = object()  # what a rank sends when it ends
+
+
+class RankGoneError(Exception):
+    """A rank waits for one that has ended."""
+
+
+def run_on_threads(size: int, work: Callable[[Communicator], T]) -> list[T]:
+    """Return what `work` gives on each of `size` ranks, or raise the first error that is a rank's own."""
+    collective, direct = _Mailboxes(size), _Mailboxes(size)
+
+    def run(rank: int) -> T:
+        try:
+            return work(_ThreadCommunicator(rank, collective, direct))
+        finally:
+            for other in range(size):
+                collective.send(rank, other, _GONE)
+                direct.send(rank, other, _GONE)
+
+    with ThreadPoolExecutor(size) as pool:
+        outcomes = [pool.submit(run, rank) for rank in range(size)]
+    for outcome in outcomes:
+        if not isinstance(outcome.exception(), RankGoneError):
+            outcome.result()
+    return [outcome.result() for outcome in outcomes]
+
+
+class _Mailboxes:
+    """A queue from each rank to each."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._queues: list[list[SimpleQueue[Any]]] = [[SimpleQueue() for _ in range(size)] for _ in range(size)]
+
+    def send(self, source: int, target: int, item: object) -> None:
+        self._queues[source][target].put(item)
+
+    def receive(self, source: int, target: int) -> Any:
+        item = self._queues[source][target].get()
+        if item is _GONE:
+            self.send(source, target, _GONE)  # for the next wait
+            raise RankGoneError(f"rank {source} has ended")
+        return item
+
+
+class _ThreadCommunicator(Communicator):
+    def __init__(self, rank: int, collective: _Mailboxes, direct: _Mailboxes) -> None:
+        super().__init__()
+        self.rank, self.node_rank, self.size = rank, rank, collective.size
+        self._collective, self._direct = collective, direct
+
+    def allgather(self, item: T) -> list[T]:
+        return [pickle.loads(copy) for copy in self._swap([pickle.dumps(item)] * self.size)]
+
+    def broadcast(self, item: T, root: int = 0) -> T:
+        return self.allgather(item)[root]
+
+    def allreduce(self, local: NDArray[Any], total: NDArray[Any]) -> None:
+        with np.errstate(all="ignore"):
+            total[:] = sum(self._swap([local.copy()] * self.size))
+
+    def max(self, number: float) -> float:
+        numbers = self._swap([number] * self.size)
+        return math.nan if any(map(math.isnan, numbers)) else float(max(numbers))
+
+    def alltoall(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
+        return np.array(self._swap(counts.tolist()), counts.dtype)
+
+    def alltoallv(self, data: NDArray[Any], sent: NDArray[np.int64], received: NDArray[np.int64]) -> NDArray[Any]:
+        return np.concatenate(self._swap(np.split(data.flatten(), np.cumsum(sent))[:-1]))
+
+    def messages(self, sends: Parcels, receives: Parcels) -> Messages:
+        return _Messages(self.rank, self._direct, sends, receives)
+
+    def _swap(self, items: list[Any]) -> list[Any]:
+        """Send an item to each rank, and return one from each."""
+        self.checkpoint()
+        for other, item in enumerate(items):
+            self._collective.send(self.rank, other, item)
+        return [self._collective.receive(other, self.rank) for other in range(self.size)]
+
+
+class _Messages:
+    def __init__(self, rank: int, mailboxes: _Mailboxes, sends: Parcels, receives: Parcels) -> None:
+        self._rank, self._mailboxes, self._sends, self._receives = rank, mailboxes, sends, receives
+
+    def start(self) -> None:
+        for other, buffer in self._sends:
+            self._mailboxes.send(self._rank, other, buffer.copy())
+
+    def wait(self) -> None:
+        for other, buffer in self._receives:
+            buffer[:] = self._mailboxes.receive(other, self._rank)
