@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from psbd.backend import Array
-from psbd.formats.elementwise import assign, conjugated, counting, put, take
+from psbd.formats.elementwise import assign, conjugated, copied, counting, put, take
 from psbd.formats.raw import RawArrays, checked_base
 from psbd.formats.runs import index_type, run_of_each
 from psbd.formats.several import SeveralAtOnce
@@ -291,12 +291,12 @@ class Format(SeveralAtOnce):
     def triplets(self) -> tuple[Array, Array, Array]:
         """Return the rows, columns and values of the stored entries, zeros included, in CSR's order."""
         csr = self.to_csr()
-        return run_of_each(self.backend, csr.row_offsets), csr.columns.copy(), csr.values
+        return run_of_each(self.backend, csr.row_offsets), copied(csr.columns), csr.values
 
     def to_csr(self, dtype: DType | None = None) -> CSR:
         """Return a CSR matrix with its own values, by default of the same type."""
         csr = self.as_csr(dtype)
-        return csr.with_values(csr.values.copy()) if csr.values is self.values else csr
+        return csr.with_values(copied(csr.values)) if csr.values is self.values else csr
 
     def with_values(self, values: Array) -> Self:
         """Return a matrix that shares this one's pattern, and keeps `values` in place of this one's."""

@@ -22,10 +22,17 @@ def read(counts: Array) -> list[int]:
     return backend_of(counts).peek(counts).view(np.int64).tolist()
 
 
+def copied(array: Array) -> Array:
+    """Return a contiguous copy. CuPy's own `copy` is a kernel."""
+    out = backend_of(array).xp.empty(array.shape, array.dtype)
+    assign(out, array)
+    return out
+
+
 def cast(array: Array, dtype: Any, copy: bool = False) -> Array:
     """Return a contiguous array of `dtype`. Without `copy` it may be `array` itself."""
     if array.dtype == dtype and array.flags.c_contiguous:
-        return array.copy() if copy else array
+        return copied(array) if copy else array
     if not _suits_a_kernel(array) or np.dtype(dtype).char not in _KERNEL_TYPES:
         with np.errstate(over="ignore"):  # callers that need finite values look for the infinities
             return array.astype(dtype, order="C")
@@ -36,11 +43,15 @@ def cast(array: Array, dtype: Any, copy: bool = False) -> Array:
 
 
 def assign(target: Array, source: Array) -> None:
-    """Copy one array into another of the same size."""
-    if target.dtype != source.dtype and _suits_a_kernel(source):
+    """Copy an array into a contiguous one of the same shape."""
+    if not target.size:
+        return
+    if target.dtype == source.dtype and source.flags.c_contiguous:
+        backend_of(target).copy(target, source)
+    elif _suits_a_kernel(source):
         _copy(backend_of(target), target.size, 1, source, target)
     else:
-        target[:] = source
+        target[...] = source
 
 
 def take(array: Array, places: Array) -> Array:
@@ -72,7 +83,7 @@ def concatenated(parts: Sequence[Array]) -> Array:
     """Join arrays of one type. A GPU does so by plain copies."""
     out, start = backend_of(parts[0]).xp.empty(sum(part.size for part in parts), parts[0].dtype), 0
     for part in parts:
-        out[start : start + part.size] = part
+        assign(out[start : start + part.size], part)
         start += part.size
     return out
 

@@ -9,7 +9,7 @@ from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_add, atomic_max, share, team_max
 from psbd.formats.csr import CSR
-from psbd.formats.elementwise import read
+from psbd.formats.elementwise import copied, read
 from psbd.formats.runs import round_up
 from psbd.fusion import run_twin
 
@@ -52,7 +52,7 @@ class HackLayout(NamedTuple):
         for k in range(1, windows):
             if sizes[k] < _WORTH_SORTING * sizes[best]:
                 best = k
-        shifts = shifts[(best - 1) * height : best * height].copy() if best else xp.empty(0, np.int16)
+        shifts = copied(shifts[(best - 1) * height : best * height]) if best else xp.empty(0, np.int16)
         widths, lowest, flaws = (of_hacks[k * hacks : (k + 1) * hacks] for k in range(3 * best, 3 * best + 3))
         slots = {found: count for found, count in enumerate(counts[best * _FLAWS : (best + 1) * _FLAWS]) if count}
         return cls(hack_size, _WINDOWS[best], shifts, widths, lowest, flaws, slots, counts[_LONGEST_ROW])

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from psbd.backend import Backend
 from psbd.formats import checked
+from psbd.formats.elementwise import copied
 from psbd.matrices.assembly import DUPLICATES, Triplets, assemble, assemble_vector
 from psbd.matrices.matrix import Matrix
 from psbd.utils import checks
@@ -123,7 +124,7 @@ class MatrixBuilder(_Builder):
         entries = self._entries()
         blocks = assemble(entries, self.row_desc, self.col_desc, format, self.duplicates)
         if blocks.diag.values is entries.values:
-            self._parts = [entries._replace(values=entries.values.copy())]  # the matrix may get new values
+            self._parts = [entries._replace(values=copied(entries.values))]  # the matrix may get new values
         return Matrix(blocks)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from psbd.backend import Array, Phase
 from psbd.formats import Grouping
+from psbd.formats.elementwise import copied
 from psbd.halo import Exchange, Plan
 from psbd.utils import checks
 from psbd.utils.copying import Handle
@@ -207,7 +208,7 @@ class Halo(Handle):
         """`begin` for a rank's own rows of an array."""
         exchange, places = self._take(local, reverse=False), self.places
         exchange.pack(local)
-        return self._begin(exchange, lambda: exchange.ghosts.copy() if places is None else exchange.ghosts[places])
+        return self._begin(exchange, lambda: copied(exchange.ghosts) if places is None else exchange.ghosts[places])
 
     def __repr__(self) -> str:
         return f"<psbd.Halo: {self.indices.size} ghosts on rank {self.desc.ctx.rank}, neighbours {self.neighbours}>"

@@ -11,7 +11,7 @@ from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.context import Context
 from psbd.formats import checked
-from psbd.formats.elementwise import backend_of
+from psbd.formats.elementwise import backend_of, copied
 from psbd.fusion import Buffer, Value
 from psbd.utils import checks
 from psbd.utils.arrays import Shareable
@@ -179,7 +179,7 @@ class Vector(Shareable, Data):
 
     def copy(self) -> "Vector":
         """Return a vector with the same entries in memory of its own. Not collective."""
-        return Vector(self._local.copy(), self.desc)
+        return Vector(copied(self._local), self.desc)
 
     def gather(self, root: int | None = 0) -> NDArray[Any] | None:
         """Collect the whole vector on the host. Collective.
@@ -212,7 +212,7 @@ class Vector(Shareable, Data):
         with ctx.comm.collective_errors():
             self.desc.require_comparable(checks.instance(desc, Descriptor, "desc"), "desc", "the vector's entries")
         if desc == self.desc:
-            return Vector(self._local.copy(), desc)
+            return Vector(copied(self._local), desc)
         owners, positions = desc.map.locate(self.desc.owned)
         positions, values = ctx.comm.route(owners, [positions, ctx.backend.to_host(self._local)])
         local = np.empty_like(values)
