@@ -12,7 +12,7 @@ from psbd.formats.base import Format
 from psbd.formats.csr import CSR
 from psbd.formats.hdia_pieces import HACK, PieceCount
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import index_type, lanes_across, round_up, run_of_each, set_bits
+from psbd.formats.runs import index_type, lanes_across, lanes_to_write, round_up, run_of_each, set_bits
 from psbd.formats.scan import offsets_of
 from psbd.fusion import Rows, Source
 from psbd.utils.dtypes import DType
@@ -81,7 +81,7 @@ class HDIA(Format):
         offsets = offsets_of(backend, lengths, index_type(self.nnz))
         csr = CSR(backend, self.shape, offsets, xp.empty(self.nnz, np.int32), xp.empty(self.nnz, dtype or self.dtype))
         arrays = self.hack_offsets, self.pieces, self.values, csr.row_offsets, csr.columns, csr.values
-        _read(backend, height, lanes_across(self.nnz, self.shape[0]), *arrays)
+        _read(backend, height, lanes_to_write(self.nnz, height), *arrays)
         return csr
 
     def _fill(self, csr: CSR) -> None:

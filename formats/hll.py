@@ -82,11 +82,15 @@ class HLL(Format):
         lengths = xp.empty(height, np.int32)
         _unsort_length(backend, height, 1, self.window, self.shifts, self.sorted_lengths, lengths)
         offsets = offsets_of(backend, lengths, index_type(self.nnz))
-        csr = CSR(backend, self.shape, offsets, xp.empty(self.nnz, np.int32), xp.empty(self.nnz, dtype or self.dtype))
-        arrays = self.hacks, self.shifts, self.steps, self.values, csr.row_offsets, csr.columns, csr.values
-        lanes = lanes_across(self.nnz, height)
-        hll_columns.decode(backend, height, lanes, self.hack_size, self.run, self.window, *arrays)
-        return csr
+        csr = CSR(backend, self.shape, offsets, xp.empty(self.nnz, np.int32), xp.empty(self.nnz, self.dtype))
+        arrays = self.hacks, self.shifts, self.steps, self.values
+        hll_columns.decode((self.hack_size, self.run, self.window), arrays, csr)
+        return csr.astype(dtype)
+
+    def with_values_of(self, csr: CSR) -> Self:
+        other = self.with_values(self.backend.xp.empty(self.values.size, csr.dtype))
+        other._fill(csr)
+        return other
 
     def _fill(self, csr: CSR) -> None:
         height, size = self.shape[0], self.hack_size

@@ -11,15 +11,18 @@ lowest column, and its kind. Steps lie slot by slot, like the values, in an arra
 import numpy as np
 
 from psbd.backend import Array
+from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share
 from psbd.formats.csr import CSR
 from psbd.formats.hll_layout import IN_RUNS, WIDE, HackLayout, kind_of
 from psbd.formats.runs import lanes_across
 from psbd.formats.scan import offsets_of
+from psbd.fusion import Scratch, run_twin
 from psbd.utils.errors import InputError
 
 _SLOT_BITS = 30  # one prefix sum counts the slots in these bits, and the words above them
+_DECODE = Twin("psbd.formats.kernels.hll_columns", "decode_hacks")
 
 
 def encode(csr: CSR, layout: HackLayout, run: int) -> tuple[Array, Array, Array]:
@@ -36,6 +39,16 @@ def encode(csr: CSR, layout: HackLayout, run: int) -> tuple[Array, Array, Array]
     arrays = layout.shifts, csr.row_offsets, csr.columns, hacks, lengths, steps
     _write_steps(backend, height, lanes_across(csr.nnz, height), size, run, layout.window, *of_hacks, *arrays)
     return hacks, lengths, steps
+
+
+def decode(numbers: tuple[int, int, int], arrays: tuple[Array, ...], csr: CSR) -> None:
+    """Write a CSR matrix's columns and values, given the hack size, run and window, and the arrays of `_decode_row`."""
+    backend, height = csr.backend, csr.shape[0]
+    if backend.asynchronous:
+        arguments = *numbers, height, *arrays, csr.row_offsets, Scratch(csr.columns)
+        run_twin(backend, _DECODE, arguments, csr.values, Grid(height, block=128))
+    else:
+        _decode_row(backend, height, 1, *numbers, *arrays, csr.row_offsets, csr.columns, csr.values)
 
 
 def _words(slots: int, kind: int, run: int) -> int:
@@ -79,7 +92,7 @@ def _write_steps(
 
 
 @RowKernel
-def decode(
+def _decode_row(
     p: int,
     size: int,
     run: int,
@@ -92,15 +105,13 @@ def decode(
     columns: Array,
     values: Array,
 ) -> None:
-    """Write the row at position p into a CSR matrix. Each thread of a team adds up the steps for itself."""
     h, i = p // size, p + (shifts[p] if window else 0)
-    lane, kind, begin = p - h * size, hacks[4 * h + 3], offsets[i]
+    lane, kind = p - h * size, hacks[4 * h + 3]
     words, entries = 1 + (kind & WIDE), run if kind & IN_RUNS else 1
-    word, column, reached = hacks[4 * h + 1] * size + lane * words, hacks[4 * h + 2], -1
-    for slot in share(0, offsets[i + 1] - begin):
-        while reached < slot:  # `column` is that of the slot `reached`, which ends a run
-            column += steps[word] + (steps[word + 1] << 16 if words == 2 else 0) + entries - 1
-            word += words * size
-            reached += entries
-        columns[begin + slot] = column - (reached - slot)
-        values[begin + slot] = stored[(hacks[4 * h] + slot) * size + lane]
+    word, place, column = hacks[4 * h + 1] * size + lane * words, hacks[4 * h] * size + lane, hacks[4 * h + 2]
+    inside = 0  # of the run
+    for k in range(offsets[i], offsets[i + 1]):
+        column += 1 if inside else steps[word] + (steps[word + 1] << 16 if words == 2 else 0)
+        word += 0 if inside else words * size
+        columns[k], values[k] = column, stored[place]
+        place, inside = place + size, inside + 1 if inside + 1 < entries else 0

@@ -10,7 +10,7 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_add, atomic_max, share, team_max
 from psbd.formats.csr import CSR
 from psbd.formats.elementwise import copied, read
-from psbd.formats.runs import round_up
+from psbd.formats.runs import lanes_for, round_up
 from psbd.fusion import run_twin
 
 WIDE, IN_RUNS = 1, 2  # the bits of a hack's kind; the kernels hold the same numbers
@@ -43,9 +43,11 @@ class HackLayout(NamedTuple):
         hacks, windows = round_up(height, hack_size) // hack_size, len(_WINDOWS)
         of_rows, shifts = xp.empty(height, np.int64), _shifts(csr)
         of_hacks, totals = xp.empty(3 * windows * hacks, np.int32), xp.zeros(_LONGEST_ROW + 1, np.int64)
-        _survey_row(backend, height, 1, csr.row_offsets, csr.columns, of_rows)
+        _survey_row(backend, height, lanes_for(csr.nnz // 4, height), csr.row_offsets, csr.columns, of_rows)
         arrays = shifts, csr.row_offsets, of_rows, of_hacks, totals
-        _survey_hack(backend, windows * hacks, 8, hacks, hack_size, height, *arrays)
+        in_turn = min(16, 1 + hacks // 4096)
+        teams = -(-hacks // in_turn)
+        _survey_hacks(backend, windows * teams, 8, teams, in_turn, hacks, hack_size, height, *arrays)
 
         counts, best = read(totals), 0
         sizes = [sum(counts[k * _FLAWS : (k + 1) * _FLAWS]) for k in range(windows)]
@@ -91,14 +93,6 @@ def _shifts(csr: CSR) -> Array:
     return shifts
 
 
-def _has_wide_step(columns: Array, begin: int, end: int) -> bool:
-    if end > begin and columns[end - 1] - columns[begin] > 0xFFFF:
-        for k in range(begin + 1, end):
-            if columns[k] - columns[k - 1] > 0xFFFF:
-                return True
-    return False
-
-
 def _consists_of_runs(columns: Array, begin: int, end: int, run: int) -> bool:
     k = begin
     while k + run <= end and columns[k + run - 1] - columns[k] == run - 1:
@@ -110,15 +104,21 @@ def _consists_of_runs(columns: Array, begin: int, end: int, run: int) -> bool:
 def _survey_row(i: int, offsets: Array, columns: Array, of_rows: Array) -> None:
     """Note the row's first column above its flaws."""
     begin, end = offsets[i], offsets[i + 1]
-    flaws = WIDE if _has_wide_step(columns, begin, end) else 0
+    flaws = 0
+    if end > begin and columns[end - 1] - columns[begin] > 0xFFFF:
+        for k in share(begin + 1, end):
+            flaws |= WIDE if columns[k] - columns[k - 1] > 0xFFFF else 0
+        flaws = team_max(flaws)
     for run in range(2, _LONGEST_RUN + 1):
         flaws |= 0 if _consists_of_runs(columns, begin, end, run) else 1 << run
     of_rows[i] = (columns[begin] if begin < end else _NO_COLUMN) * _FLAWS + flaws
 
 
 @RowKernel
-def _survey_hack(
+def _survey_hacks(
     t: int,
+    teams: int,
+    in_turn: int,
     hacks: int,
     size: int,
     height: int,
@@ -128,20 +128,31 @@ def _survey_hack(
     of_hacks: Array,
     totals: Array,
 ) -> None:
-    window, h = t // hacks, t % hacks
-    width, low, high, own, flaws = 0, _NO_COLUMN, 0, 0, 0
-    for p in share(h * size, min(h * size + size, height)):
-        i = p + (shifts[(window - 1) * height + p] if window else 0)
-        width, first = max(width, offsets[i + 1] - offsets[i]), of_rows[i] // _FLAWS
-        low, high = min(low, first), max(high, first if first < _NO_COLUMN else 0)
-        own |= of_rows[i] & _FLAWS - 1
-    width, low, high = team_max(width), -team_max(-low), team_max(high)
-    for bit in range(_LONGEST_RUN + 1):
-        flaws |= team_max(own & 1 << bit)
-    flaws |= WIDE if high - low > 0xFFFF else 0
-    for _one_thread in share(0, 1):
+    """A team takes several hacks under one window, since neighbours mostly add to the same total."""
+    window, first_hack, slots, last_flaws, longest = t // teams, t % teams * in_turn, 0, 0, 0
+    for h in range(first_hack, min(first_hack + in_turn, hacks)):
+        width, low, high, own, flaws = 0, _NO_COLUMN, 0, 0, 0
+        for p in share(h * size, min(h * size + size, height)):
+            i = p + (shifts[(window - 1) * height + p] if window else 0)
+            width, first = max(width, offsets[i + 1] - offsets[i]), of_rows[i] // _FLAWS
+            low, high = min(low, first), max(high, first if first < _NO_COLUMN else 0)
+            own |= of_rows[i] & _FLAWS - 1
+        width, low, high = team_max(width), -team_max(-low), team_max(high)
+        for bit in range(_LONGEST_RUN + 1):
+            flaws |= team_max(own & 1 << bit)
+        flaws |= WIDE if high - low > 0xFFFF else 0
         place = 3 * window * hacks + h
         of_hacks[place], of_hacks[place + hacks], of_hacks[place + 2 * hacks] = width, low, flaws
-        atomic_add(totals, window * _FLAWS + flaws, width)
-        if window == 0 and width > totals[_LONGEST_ROW]:
-            atomic_max(totals, _LONGEST_ROW, width)
+        if slots and flaws != last_flaws:
+            _add_once(totals, window * _FLAWS + last_flaws, slots)
+            slots = 0
+        slots, last_flaws, longest = slots + width, flaws, max(longest, width)
+    _add_once(totals, window * _FLAWS + last_flaws, slots)
+    for _one_thread in share(0, 1):
+        if longest > totals[_LONGEST_ROW]:
+            atomic_max(totals, _LONGEST_ROW, longest)
+
+
+def _add_once(totals: Array, place: int, count: int) -> None:
+    for _one_thread in share(0, 1):
+        atomic_add(totals, place, count)

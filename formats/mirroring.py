@@ -4,7 +4,7 @@ import numpy as np
 
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
-from psbd.backend.codegen.teams import share, zero
+from psbd.backend.codegen.teams import atomic_add, share, team_sum, zero
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
 from psbd.formats.elementwise import read
@@ -15,6 +15,7 @@ from psbd.formats.sums import have_one_pattern
 from psbd.utils import checks
 
 _MORE_PIECES = 1.05  # beyond this, HDIA may no longer suit the transpose
+_EVEN_ROW = 128  # entries; with longer rows it pays to search the shorter of two
 
 
 def transposed(A: Format, conjugate: bool, may_keep_format: bool) -> tuple[Format, bool]:
@@ -37,12 +38,13 @@ def transposed(A: Format, conjugate: bool, may_keep_format: bool) -> tuple[Forma
 
 
 def _mirrored(A: CSR, conjugate: bool) -> CSR | None:
-    """Return the transpose on A's own pattern, or None as soon as an entry has no image."""
+    """Return the transpose on A's own pattern, or None soon after an entry is found to have no image."""
     backend, xp = A.backend, A.backend.xp
-    out, is_lacking = xp.empty(A.nnz, A.dtype), xp.zeros(1, np.int64)
-    arrays = A.row_offsets, A.columns, A.values, out, is_lacking
-    _mirror_entries(backend, -(-A.nnz // STRETCH), 32, A.shape[0], int(conjugate), *arrays)
-    return None if read(is_lacking)[0] else A.with_values(out)
+    out, is_lacking, done = xp.empty(A.nnz, A.dtype), xp.zeros(1, np.int64), xp.zeros(1, np.int64)
+    numbers = A.shape[0], int(conjugate), int(A.longest_row > _EVEN_ROW)
+    arrays = A.row_offsets, A.columns, A.values, out, is_lacking, done
+    _mirror_entries(backend, -(-A.nnz // STRETCH), 32, *numbers, *arrays)
+    return A.with_values(out) if read(done)[0] == A.nnz else None
 
 
 def _by_diagonals(A: HDIA, pattern: HDIA, conjugate: bool) -> HDIA | None:
@@ -91,21 +93,37 @@ def _pair(piece: int, width: int, diagonals: Array, masks: Array, pieces: Array)
 
 @RowKernel
 def _mirror_entries(
-    t: int, height: int, conjugate: int, offsets: Array, columns: Array, values: Array, out: Array, is_lacking: Array
+    t: int,
+    height: int,
+    conjugate: int,
+    by_length: int,
+    offsets: Array,
+    columns: Array,
+    values: Array,
+    out: Array,
+    is_lacking: Array,
+    done: Array,
 ) -> None:
-    if is_lacking[0]:
-        return
-    i = 0
-    for k in share(t * STRETCH, min(t * STRETCH + STRETCH, offsets[height])):
+    """One entry of each pair finds the other, and swaps the two: the upper one, or that of the longer row."""
+    i, count, has_failed, first = 0, 0, is_lacking[0] != 0, t * STRETCH
+    for k in share(first, first if has_failed else min(first + STRETCH, offsets[height])):
+        if has_failed:
+            continue
         i = run_at(offsets, height, i, k)
-        begin, end = offsets[columns[k]], offsets[columns[k] + 1]
-        image = end - 1 - (k - offsets[i])  # where it is in a stencil
-        if image < begin or columns[image] != i:
-            image = lower_bound(columns, begin, end, i)
-        if image < end and columns[image] == i:
-            out[k] = values[image].conjugate() if conjugate else values[image]
-        else:
-            is_lacking[0] = 1
+        j = columns[k]
+        longer_by = offsets[i + 1] - offsets[i] - (offsets[j + 1] - offsets[j]) if by_length else 0
+        swaps = longer_by > 0 or (longer_by == 0 and j >= i)
+        if swaps or k == first:  # a few of the others look too, so that a lower triangle fails early
+            image = lower_bound(columns, offsets[j], offsets[j + 1], i) if j != i else k
+            if image == offsets[j + 1] or columns[image] != i:
+                is_lacking[0], has_failed = 1, True
+            elif swaps:
+                own, other = values[k], values[image]
+                out[k], out[image] = other.conjugate() if conjugate else other, own.conjugate() if conjugate else own
+                count += 1 if j == i else 2
+    count = team_sum(count)
+    for _one_thread in share(0, 1 if count else 0):
+        atomic_add(done, 0, count)
 
 
 def _image(hack_offsets: Array, pieces: Array, h: int, diagonal: int, mask: int, guess: int) -> int:

@@ -122,8 +122,13 @@ def lanes_for(entries: int, runs: int) -> int:
 
 
 def lanes_across(entries: int, rows: int) -> int:
-    """Return the size of a team with which a warp touches whole sectors, both in CSR and in a format with hacks."""
+    """Return the size of a team with which a warp reads rows and writes whole sectors of a format with hacks."""
     return min(4, lanes_for(3 * entries // 2, rows))
+
+
+def lanes_to_write(entries: int, rows: int) -> int:
+    """Return the size of a team that writes a row of CSR. Stores to parts of sectors cost more than idle threads."""
+    return min(8, lanes_for(6 * entries, rows))
 
 
 def index_type(largest: int) -> type:

@@ -10,11 +10,12 @@ from psbd.backend.codegen.teams import share, zero
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
 from psbd.formats.elementwise import is_finite, read, take
-from psbd.formats.runs import STRETCH, index_type, lower_bound, run_at
+from psbd.formats.runs import STRETCH, index_type, lanes_to_write, lower_bound, run_at
 from psbd.formats.scan import offsets_of
 from psbd.utils.dtypes import DType
 
-_PIECE = 128  # entries of a long row that one GPU thread merges
+_PIECE = 128  # entries of a long row that one GPU team merges
+_NO_COLUMN = 2**31 - 1
 
 
 def have_one_pattern(A: Format, B: Format) -> bool:
@@ -76,7 +77,7 @@ def merged(A: CSR, sign: float, B: CSR, dtype: DType) -> CSR:
     offsets = offsets_of(backend, lengths, index_type(A.nnz + B.nnz))
     size = int(offsets[-1])
     columns, values = xp.empty(size, np.int32), xp.empty(size, dtype)
-    _merge(backend, count, 1, *patterns, A.values, sign, B.values, offsets, columns, values)
+    _merge(backend, count, lanes_to_write(size, count), *patterns, A.values, sign, B.values, offsets, columns, values)
     row_offsets = offsets if first_pieces is None else take(offsets, first_pieces)
     return CSR(backend, (height, A.shape[1]), row_offsets, columns, values)
 
@@ -197,14 +198,16 @@ def _merge(
     columns: Array,
     values: Array,
 ) -> None:
+    """Each thread of a team walks both rows, and writes its share of the entries."""
     a, a_end, b, b_end = a_offsets[i], a_offsets[i + 1], b_offsets[i], b_offsets[i + 1]
-    for k in range(offsets[i], offsets[i + 1]):
-        of_a, of_b = a_columns[a] if a < a_end else 0x7FFFFFFF, b_columns[b] if b < b_end else 0x7FFFFFFF
+    reached, of_a, of_b = offsets[i], 0, 0
+    for k in share(offsets[i], offsets[i + 1]):
+        while reached <= k:
+            of_a, of_b = a_columns[a] if a < a_end else _NO_COLUMN, b_columns[b] if b < b_end else _NO_COLUMN
+            a, b, reached = a + int(of_a <= of_b), b + int(of_b <= of_a), reached + 1
         value = zero(values)
         if of_a <= of_b:
-            value += a_values[a]
-            a += 1
+            value += a_values[a - 1]
         if of_b <= of_a:
-            value += sign * b_values[b]
-            b += 1
+            value += sign * b_values[b - 1]
         columns[k], values[k] = min(of_a, of_b), value

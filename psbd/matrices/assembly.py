@@ -103,12 +103,8 @@ def blocks_of(
     owned: CSR, outside: Triplets, row_desc: Descriptor, col_desc: Descriptor, format: str, duplicates: str = "add"
 ) -> Blocks:
     """Build blocks from the owned one, and the other entries with local rows and global columns. Collective."""
-    comm, ghosts = row_desc.ctx.comm, GhostBlock.of(outside, row_desc, col_desc, duplicates)
-    diag = converted(owned, format, comm)
-    with comm.collective_errors():
-        blocks = ghosts.beside(diag, row_desc, format)
-        blocks.require_all_finite()
-        return blocks
+    ghosts = GhostBlock.of(outside, row_desc, col_desc, duplicates)
+    return ghosts.completed(owned, row_desc, format, may_defer=False)
 
 
 class GhostBlock(NamedTuple):
@@ -138,9 +134,26 @@ class GhostBlock(NamedTuple):
                 refuse_duplicate(row_desc.map.to_global(outside.rows[twice]), outside.columns[twice])
             return cls(sorting.matrix(outside.values), boundary_rows, halo)
 
-    def beside(self, diag: Format, row_desc: Descriptor, format: str) -> Blocks:
-        """Return the whole of the rank's rows. Not collective."""
-        return Blocks(diag, stored_beside(self.csr, diag), self.boundary_rows, row_desc, self.halo, format)
+    def completed(
+        self, owned: CSR, row_desc: Descriptor, format: str, may_defer: bool, is_finite: bool = False
+    ) -> Blocks:
+        """Return the whole of the rank's rows in a format, and refuse NaN and infinity. Collective.
+
+        A product, sum or transpose is often only an operand of the next one. So `may_defer` lets `auto` wait for a
+        use that needs a format. That takes one rank, since several would have to agree then.
+        """
+        comm = row_desc.ctx.comm
+        defers = may_defer and format == "auto" and comm.size == 1
+        diag = owned if defers else converted(owned, format, comm)
+        with comm.collective_errors():
+            blocks = self.beside(diag, row_desc, format, defers)
+            if not is_finite:
+                blocks.require_all_finite()
+            return blocks
+
+    def beside(self, diag: Format, row_desc: Descriptor, format: str, defers: bool = False) -> Blocks:
+        """Return the whole of the rank's rows, given the owned block as it is stored. Not collective."""
+        return Blocks(diag, stored_beside(self.csr, diag), self.boundary_rows, row_desc, self.halo, format, defers)
 
 
 def converted(owned: CSR, format: str, comm: Communicator) -> Format:

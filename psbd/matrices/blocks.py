@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from copy import copy
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from psbd.backend import Array
-from psbd.formats import Format
+from psbd.formats import Format, build
 from psbd.formats.elementwise import first_non_finite
 from psbd.formats.runs import round_up
 from psbd.formats.several import SeveralAtOnce
@@ -20,6 +21,8 @@ from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.ghosts import Halo
 from psbd.vectors.index_maps import Indices
 from psbd.vectors.multivector import MultiVector
+
+_CONVERTING = Lock()
 
 
 class Layout(NamedTuple):
@@ -42,15 +45,26 @@ class Blocks(SeveralAtOnce):
 
     Row k of `offdiag` is the local row `boundary_rows[k]`, and its column k is the global column `halo.indices[k]`.
     `format` is the name that the user gave, which may be `auto`. A product is collective.
+
+    With `defers_format`, the owned block comes in CSR, and goes into the format that `auto` chooses when `diag` is
+    first used. `held` is that block as it is now, for code that wants CSR anyway.
     """
 
     def __init__(
-        self, diag: Format, offdiag: Format, boundary_rows: Indices, row_desc: Descriptor, halo: Halo, format: str
+        self,
+        diag: Format,
+        offdiag: Format,
+        boundary_rows: Indices,
+        row_desc: Descriptor,
+        halo: Halo,
+        format: str,
+        defers_format: bool = False,
     ) -> None:
         super().__init__(diag.backend, diag.shape, diag.dtype)
         self.ctx, self.row_desc, self.col_desc = row_desc.ctx, row_desc, halo.desc
         self.columns = Columns(halo.desc, halo.indices, halo)
-        self.diag, self.offdiag, self.halo, self.format = diag, offdiag, halo, format
+        self.held, self.offdiag, self.halo, self.format = diag, offdiag, halo, format
+        self.defers_format = defers_format
         self.boundary_rows = self.backend.asarray(boundary_rows.astype(np.int32))
         self._has_neighbours = bool(halo.plan.sends or halo.plan.receives)
         self._marks = self.backend.asarray(_marks(boundary_rows, self.shape[0])) if self._has_neighbours else None
@@ -59,9 +73,17 @@ class Blocks(SeveralAtOnce):
         self.wants_contiguous_vectors = diag.wants_contiguous_vectors
 
     @property
+    def diag(self) -> Format:
+        if self.defers_format:
+            with _CONVERTING:
+                if self.defers_format:
+                    self.held, self.defers_format = build(self.held.as_csr(), "auto"), False
+        return self.held
+
+    @property
     def version(self) -> int:
         """How often the values have been replaced. It is the same on all ranks."""
-        return self.diag.version
+        return self.held.version
 
     @property
     def parts(self) -> tuple[Format, Format]:
@@ -71,13 +93,8 @@ class Blocks(SeveralAtOnce):
         """Return the matrix of two blocks with the patterns of this one's, on the same halo. Not collective."""
         other = copy(self)
         SeveralAtOnce.__init__(other, diag.backend, diag.shape, diag.dtype)
-        other.diag, other.offdiag, other.format, other.near_nullspace, other._exchanges = (
-            diag,
-            offdiag,
-            format,
-            None,
-            {},
-        )
+        other.held, other.offdiag, other.format, other.defers_format = diag, offdiag, format, False
+        other.near_nullspace, other._exchanges = None, {}
         other.wants_contiguous_vectors = diag.wants_contiguous_vectors
         return other
 
@@ -100,7 +117,7 @@ class Blocks(SeveralAtOnce):
 
     def require_all_finite(self) -> None:
         """Refuse NaN or infinity among this rank's entries. Not collective."""
-        for block in self.parts:
+        for block in (self.held, self.offdiag):
             self.require_finite(block, block.values)
 
     def require_finite(self, block: Format, values: Array, places: Array = None) -> None:

@@ -40,8 +40,6 @@ class Matrix(ProductOperator, Data):
     nnz : int
         The stored entries of all ranks.
     dtype : dtype
-    format : str
-        The device format of this rank's own block.
     row_desc, col_desc : Descriptor
     halo : Halo
         The ghost columns that a product exchanges.
@@ -60,8 +58,7 @@ class Matrix(ProductOperator, Data):
     def __init__(self, blocks: Blocks) -> None:
         super().__init__(blocks.row_desc, blocks.col_desc, blocks.dtype)
         self.blocks, self.halo = blocks, blocks.halo
-        self.nnz = self.ctx.comm.sum(blocks.diag.nnz + blocks.offdiag.nnz)
-        self.format = blocks.diag.name
+        self.nnz = self.ctx.comm.sum(blocks.held.nnz + blocks.offdiag.nnz)
         self.declared_nullspace: Declaration | None = None
         self._traits: tuple[int, Traits] | None = None  # with the version that they are for
         self._transposes: dict[bool, tuple[int, Matrix]] = {}  # each with the version that it was made from
@@ -282,6 +279,11 @@ class Matrix(ProductOperator, Data):
         return self * -1
 
     # Queries
+
+    @property
+    def format(self) -> str:
+        """The device format of this rank's own block. Not collective."""
+        return self.blocks.diag.name
 
     @property
     def version(self) -> int:

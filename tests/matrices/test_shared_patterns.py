@@ -118,3 +118,15 @@ def test_overflow_is_refused_with_its_place(ctx, format):
     assert_same_matrix(A, S)
     A.scale(0.25, 2)
     assert_same_matrix(A, 0.5 * S)
+
+
+def test_results_get_their_format_and_new_values_whenever_they_are_first_used(ctx, rng):
+    S = revalued(rng, convection(160))
+    A, upper = (psbd.Matrix.from_global(matrix, ctx, "csr") for matrix in (S, sp.triu(S)))
+    for make, expected in [(lambda: (A + upper).T @ A, (S + sp.triu(S)).T @ S), (A.transpose, S.T)]:
+        C, scaled = make(), make()
+        assert_same_matrix(C.transpose().copy(), expected.T)
+        scaled.scale(2)
+        assert_acts_like(scaled, sp.csr_array(2 * expected), rng)
+        assert_acts_like(C, sp.csr_array(expected), rng)
+        assert (C.format, scaled.format, C.version, scaled.version) == ("hdia", "hdia", 0, 1)

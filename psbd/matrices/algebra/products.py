@@ -7,7 +7,7 @@ from psbd.formats.runs import run_of_each
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.algebra.rows import GlobalRows, send
 from psbd.matrices.algebra.spgemm import SpGEMM
-from psbd.matrices.assembly import GhostBlock, Triplets, blocks_of, checked_format, converted
+from psbd.matrices.assembly import GhostBlock, Triplets, checked_format
 from psbd.matrices.blocks import Blocks
 
 
@@ -15,25 +15,30 @@ def transposed(A: Blocks, conjugate: bool, format: str) -> Blocks:
     """Each rank transposes its own block, and sends the columns of its ghost block to their owners."""
     format, comm = checked_format(format, A.ctx), A.ctx.comm
     with A.backend.phase(Phase.ASSEMBLY), comm.guard():
-        diag, has_kept_format = mirroring.transposed(A.diag, conjugate, may_keep_format=format == A.format)
-        if comm.sum(not has_kept_format):
-            diag = converted(diag.as_csr(), format, comm)
+        may_keep_format = format == A.format and not A.defers_format
+        diag, has_kept_format = mirroring.transposed(A.held, conjugate, may_keep_format)
         ghosts = GhostBlock.of(_transposed_ghosts(A, conjugate), A.col_desc, A.row_desc)
+        if comm.sum(not has_kept_format):
+            return ghosts.completed(diag.as_csr(), A.col_desc, format, may_defer=True, is_finite=True)
         return ghosts.beside(diag, A.col_desc, format)
 
 
 def product(A: Blocks, B: Blocks, format: str) -> Blocks:
     format = checked_format(format, A.ctx)
     with A.backend.phase(Phase.ASSEMBLY), A.ctx.comm.guard():
-        right = DistributedCSR.of(B)
-        result = SpGEMM()(right if A is B else DistributedCSR.of(A), right)
+        right = _operand(B)
+        result = SpGEMM()(right if A is B else _operand(A), right)
         del right
         owned, ghost, rows = result.parted()
         outside = Triplets.joined(A.backend, [], owned.dtype)
         if ghost.nnz:
             indices = take(A.backend.asarray(result.columns.ghosts), ghost.columns)
             outside = Triplets(take(rows, run_of_each(A.backend, ghost.row_offsets)), indices, ghost.values)
-        return blocks_of(owned, outside, A.row_desc, B.col_desc, format)
+        return GhostBlock.of(outside, A.row_desc, B.col_desc).completed(owned, A.row_desc, format, may_defer=True)
+
+
+def _operand(A: Blocks) -> DistributedCSR:
+    return DistributedCSR(A.held.as_csr(), A.row_desc, A.columns) if A.ctx.size == 1 else DistributedCSR.of(A)
 
 
 def _transposed_ghosts(A: Blocks, conjugate: bool) -> Triplets:

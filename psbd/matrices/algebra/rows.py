@@ -29,7 +29,7 @@ class GlobalRows(NamedTuple):
 
 def entries(A: Blocks) -> Triplets:
     """Return a copy of this rank's entries with global indices, on the device. Not collective."""
-    rows, columns, values = A.diag.triplets()
+    rows, columns, values = A.held.triplets()
     parts = [Triplets(A.row_desc.map.to_global(rows), A.col_desc.map.to_global(columns), values)]
     if A.offdiag.nnz:
         rows, columns, values = outside(A)
@@ -46,7 +46,7 @@ def outside(A: Blocks) -> Triplets:
 def local_rows(A: Blocks) -> Any:
     """Return this rank's rows with global columns, as a SciPy CSR array. Not collective."""
     if A.ctx.size == 1 and A.col_desc.map.is_consecutive:
-        return A.diag.to_scipy()
+        return A.held.to_scipy()
     offsets, columns, values = _on_host(A)
     return _scipy_rows(A, offsets, columns, values)
 
@@ -103,7 +103,7 @@ def wanted_rows(A: Blocks, indices: Any) -> Any:
 def _on_host(A: Blocks) -> GlobalRows:
     """Return a copy of this rank's rows, sorted by global column."""
     backend, xp, columns_map = A.backend, A.backend.xp, A.col_desc.map
-    owned, ghost = (block.as_csr() for block in A.parts)
+    owned, ghost = (block.as_csr() for block in (A.held, A.offdiag))
     lengths, size = xp.zeros(A.shape[0], np.int32), owned.nnz + ghost.nnz
     put(lengths, A.boundary_rows, ghost.row_lengths)
     ghosts = offsets_of(backend, lengths), take(backend.asarray(A.halo.indices), ghost.columns), ghost.values

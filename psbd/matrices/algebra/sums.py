@@ -10,7 +10,7 @@ import numpy as np
 from psbd.formats import sums
 from psbd.formats.elementwise import cast, read
 from psbd.matrices.algebra.rows import outside
-from psbd.matrices.assembly import Triplets, blocks_of, converted, stored_beside
+from psbd.matrices.assembly import GhostBlock, Triplets, converted, stored_beside
 from psbd.matrices.blocks import Blocks
 from psbd.utils import checks
 from psbd.utils.dtypes import DType
@@ -22,13 +22,13 @@ def copied(A: Blocks, format: str, dtype: DType) -> Blocks:
     comm = A.ctx.comm
     with comm.collective_errors():
         checks.require_holding(A.dtype, dtype, "the values")
-        if format == A.format or (A.format, A.diag.name) == ("auto", format):
+        if format == A.format or (A.format == "auto" and not A.defers_format and A.held.name == format):
             diag, offdiag = (block.with_values(cast(block.values, dtype, copy=True)) for block in A.parts)
             B = A.with_blocks(diag, offdiag, format)
             if not np.can_cast(A.dtype, dtype):
                 B.require_all_finite()
             return B
-        owned, ghost = (block.to_csr(dtype) for block in A.parts)
+        owned, ghost = (block.to_csr(dtype) for block in (A.held, A.offdiag))
     diag = converted(owned, format, comm)
     with comm.collective_errors():
         B = A.with_blocks(diag, stored_beside(ghost, diag), format)
@@ -53,13 +53,15 @@ def summed(A: Blocks, sign: float, B: Blocks) -> Blocks:
     """Return A + sign B, for matrices that are divided alike."""
     backend, comm, dtype = A.backend, A.ctx.comm, np.promote_types(A.dtype, B.dtype)
     with comm.collective_errors():
-        is_alike = _have_one_halo(A, B) and all(map(sums.have_one_pattern, A.parts, B.parts))
+        is_alike = (
+            A.held.nnz == B.held.nnz and _have_one_halo(A, B) and all(map(sums.have_one_pattern, A.parts, B.parts))
+        )
     if comm.sum(not is_alike):
         with comm.collective_errors(), np.errstate(all="ignore"):
-            owned = sums.merged(A.diag.as_csr(), sign, B.diag.as_csr(), dtype)
+            owned = sums.merged(A.held.as_csr(), sign, B.held.as_csr(), dtype)
             parts = [_outside(M, factor, dtype) for M, factor in ((A, 1.0), (B, sign)) if M.offdiag.nnz]
             others = Triplets.joined(backend, parts, dtype)
-        return blocks_of(owned, others, A.row_desc, A.col_desc, "auto")
+        return GhostBlock.of(others, A.row_desc, A.col_desc).completed(owned, A.row_desc, "auto", may_defer=True)
     with comm.collective_errors():
         C, overflows = _unfilled(A, dtype), backend.xp.zeros(1, np.int64)
         for left, right, result in zip(A.parts, B.parts, C.parts, strict=True):
