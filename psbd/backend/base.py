@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from psbd.backend.codegen.kernel import Cell, Grid, Kernel
 from psbd.backend.steps import Launch, Phase, Replay, Step, in_turn
 from psbd.utils.checks import is_device_array
+from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError
 
 Array: TypeAlias = Any  # NumPy's or CuPy's
@@ -79,6 +80,9 @@ class Backend(ABC):
 
     def await_kernels(self) -> None:  # noqa: B027
         """Wait for the kernels that were bound and are still being compiled. Their first launch does so too."""
+
+    def expect(self, stage: str, dtype: DType) -> None:  # noqa: B027
+        """Note what is set up next. If one of its kernels is new, a GPU compiles its `usual_kernels` side by side."""
 
     def load(self, kernel: Kernel, shared_bytes: int) -> Any:
         """Compile a kernel that only calls a twin, or find it compiled, and return what `launch` takes."""

@@ -116,6 +116,7 @@ def problem(
     ctx.comm.same((name, dtype, partition), "the problem, its dtype and its partition")
     format, n = checked_format(format, ctx), int(size)
     with ctx.backend.phase(Phase.ASSEMBLY):
+        ctx.backend.expect("gallery", dtype)
         grid = Grid(Descriptor.grid(n, ctx) if partition == "grid" else Descriptor.block(n**3, ctx), n)
         count = grid.desc.local_size * model.neighbours * model.unknowns**2
         with ctx.comm.collective_errors():

@@ -80,6 +80,7 @@ def assemble(
     backend, comm = row_desc.ctx.backend, row_desc.ctx.comm
     with backend.phase(Phase.ASSEMBLY):
         format = checked_format(format, row_desc.ctx)
+        backend.expect("assembly", entries.values.dtype)
         rows, global_columns, values = to_owners(entries, row_desc)
         with comm.collective_errors():
             rows, columns = _local(row_desc, rows), _local(col_desc, global_columns)
@@ -158,6 +159,7 @@ class GhostBlock(NamedTuple):
 
 def converted(owned: CSR, format: str, comm: Communicator) -> Format:
     """Return each rank's owned block in a format. `auto` chooses one for all of them. Collective."""
+    owned.backend.expect("conversion", owned.dtype)
     survey = Survey(owned)
     chosen = survey.chosen(partial(_total, comm)) if format == "auto" else format
     with comm.collective_errors():

@@ -101,6 +101,7 @@ class Preconditioner(ABC):
         comm.same((repr(self), definite), "the preconditioner")
         with A.ctx.backend.phase(Phase.SET_UP):
             definite = A.is_definite if definite is None else bool(definite)
+            A.ctx.backend.expect(self.name, A.dtype)
             return Inverse(self, A, self.analyse(A, definite), definite)
 
 

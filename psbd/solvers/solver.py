@@ -108,6 +108,7 @@ class Solver(ProductOperator):
         self._analyses: dict[DType, Analysis] = {}
         self._computes_left_nullspace = True
         with A.ctx.backend.phase(Phase.SET_UP):
+            A.ctx.backend.expect("solver", self.dtype)
             A.refresh()
             is_scaled = self._criterion(self._limits.criterion, self._analysis(self.dtype)) == "scaled"
         plan = FallbackPlan(A, method, M)

@@ -102,6 +102,9 @@ class CacheFolder:
         self.write(name, content)
         return content
 
+    def has(self, name: str) -> bool:
+        return self.path is not None and os.access(self.path / name, os.R_OK)
+
     def read(self, name: str) -> bytes | None:
         """Return a file's content, or None if it is missing, unreadable, damaged or open to other users."""
         if self.path is None:

@@ -17,6 +17,7 @@ from psbd.backend.codegen.cuda_source import OPTIONS, cuda_name, cuda_source
 from psbd.backend.codegen.kernel import Kernel
 
 _THREADS = 8  # also with fewer cores: those that wait for another rank's work need none
+_QUICKER = {"--minimal": (12, 4), "--no-cache": (12, 9)}  # options, and the versions that brought them
 
 
 class Function:
@@ -39,10 +40,11 @@ class CudaCompiler:
             raise RuntimeError(f"CUDA {version} does not compile for compute capability {capability / 10}")
         self._makes_ptx = max(known) < capability  # which the driver translates for a card that NVRTC does not know
         self._options: tuple[str, ...] = (*OPTIONS, f"-arch={'compute' if self._makes_ptx else 'sm'}_{max(known)}")
-        self._options += ("--minimal",) if self._version >= (12, 4) else ()
+        self._options += tuple(option for option, since in _QUICKER.items() if self._version >= since)
         self.has_dependent_launch = max(known) >= 90
         self._lock = RLock()
         self._pool = ThreadPoolExecutor(_THREADS, "psbd-nvrtc")
+        self._ahead_pool = ThreadPoolExecutor(_THREADS, "psbd-nvrtc-ahead")
         self._by_identity: dict[tuple[int, int], tuple[Function, Kernel]] = {}  # hashing a kernel takes long
         self._functions: dict[tuple[Kernel, int], Function] = {}
         self._codes: dict[Kernel, Future[tuple[str, bytes]]] = {}
@@ -55,13 +57,23 @@ class CudaCompiler:
             return known[0]
         with self._lock:
             if (kernel, shared_bytes) not in self._functions:
-                if kernel not in self._codes:
+                if kernel not in self._codes or self._codes[kernel].cancel():  # it must not wait in the other queue
                     self._codes[kernel] = self._pool.submit(self._code, kernel)
                 self._functions[kernel, shared_bytes] = Function(kernel, shared_bytes)
                 self._unloaded.append(self._functions[kernel, shared_bytes])
             function = self._functions[kernel, shared_bytes]
             self._by_identity[id(kernel), shared_bytes] = function, kernel
         return function
+
+    def start_ahead(self, kernel: Kernel) -> None:
+        """Compile a kernel that may be needed soon. If it does not compile, that shows only if it is."""
+        with self._lock:
+            if kernel not in self._codes:
+                self._codes[kernel] = self._ahead_pool.submit(self._code, kernel)
+
+    def is_new(self, kernel: Kernel) -> bool:
+        """Whether a kernel has not been started, and is not on the disk."""
+        return kernel not in self._codes and not self._folder.has(self._file_name(kernel, cuda_source(kernel)))
 
     def load(self, function: Function) -> None:
         """Wait for a function's code, and load it on the calling thread's device."""
@@ -85,9 +97,12 @@ class CudaCompiler:
                 self.load(self._unloaded.pop(0))
 
     def _code(self, kernel: Kernel) -> tuple[str, bytes]:
-        name, source = cuda_name(kernel), cuda_source(kernel)
+        source = cuda_source(kernel)
+        return cuda_name(kernel), self._folder.fetch(self._file_name(kernel, source), lambda: self._compile(source))
+
+    def _file_name(self, kernel: Kernel, source: str) -> str:
         digest = hashlib.sha256(repr((source, self._options, self._version)).encode()).hexdigest()
-        return name, self._folder.fetch(f"{name}_{digest[:32]}.cubin", lambda: self._compile(source))
+        return f"{cuda_name(kernel)}_{digest[:32]}.cubin"
 
     def _compile(self, source: str) -> bytes:
         program = nvrtc.createProgram(source, "psbd.cu", (), ())

@@ -8,7 +8,7 @@ from types import NoneType
 from typing import Any
 
 from psbd.backend.base import Backend
-from psbd.backend.codegen.kernel import Grid, kinds_of, whole_kernel
+from psbd.backend.codegen.kernel import Grid, Kernel, kinds_of, whole_kernel
 from psbd.backend.codegen.language.functions import translate
 from psbd.backend.codegen.language.scope import KernelError
 
@@ -53,9 +53,13 @@ class RowKernel:
         given = [item for item in arguments if item is not None] if has_none else arguments
         backend.launch(loaded, rows, lanes * rows, (lanes, *given))
 
+    def translated(self, kinds: Sequence[Any]) -> tuple[Kernel, bool]:
+        """Return the kernel for arguments of the kinds that `kinds_of` gives, and whether it needs teams of one."""
+        twin, written, has_unshared_atomics = translate(self.function, kinds)
+        return whole_kernel(twin, (int, *kinds), written, Grid().block), has_unshared_atomics
+
     def _load(self, backend: Backend, key: tuple[Any, ...], arguments: Sequence[Any]) -> tuple[Any, bool, bool]:
         kinds = kinds_of(arguments)
-        twin, written, has_unshared_atomics = translate(self.function, kinds)
-        loaded = backend.load(whole_kernel(twin, (int, *kinds), written, Grid().block), 0)
-        self._loaded[key] = loaded, has_unshared_atomics, NoneType in kinds
+        kernel, has_unshared_atomics = self.translated(kinds)
+        self._loaded[key] = backend.load(kernel, 0), has_unshared_atomics, NoneType in kinds
         return self._loaded[key]

@@ -1,0 +1,85 @@
+"""Write psbd/backend/codegen/usual_kernels.txt, from the kernels that set-ups launch on this machine's GPU.
+
+Run it after a change to the kernels of assembly or of a preconditioner's set-up, or to their arguments.
+"""
+
+import argparse
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import psbd
+from psbd.backend.codegen import usual_kernels
+from psbd.backend.codegen.kernel import Kernel
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.cli.rehearsal import PROBLEMS
+from psbd.utils.dtypes import SCALAR_TYPES, DType
+
+PRECONDITIONERS = ["auto", "jacobi", "l1-jacobi", "chebyshev", "ilu", "ic", "ilut", "ainv", "schwarz"]
+
+
+class Watcher:
+    """Stands in for three methods of a back end, and notes what each stage launches."""
+
+    def __init__(self, backend: Any) -> None:
+        self.uses: dict[Kernel, dict[str, set[str]]] = {}
+        self._load, self._launch, self._stage = backend.load, backend.launch, ("", "")
+
+    def expect(self, stage: str, dtype: DType) -> None:
+        self._stage = stage, dtype.char
+
+    def load(self, kernel: Kernel, shared_bytes: int) -> tuple[Kernel, Any]:
+        return kernel, self._load(kernel, shared_bytes)
+
+    def launch(self, loaded: tuple[Kernel, Any], *arguments: Any) -> None:
+        stage, code = self._stage
+        if stage:
+            self.uses.setdefault(loaded[0], {}).setdefault(stage, set()).add(code)
+        self._launch(loaded[1], *arguments)
+
+    def stop(self) -> None:
+        self._stage = "", ""
+
+
+def set_up_everything(ctx: psbd.Context, sizes: Sequence[int], watcher: Watcher) -> None:
+    for dtype, problem, n in product(SCALAR_TYPES, ("stencil", "mesh"), sizes):
+        A = PROBLEMS[problem](ctx, n, dtype, "auto")
+        for M in PRECONDITIONERS if n == min(sizes) else ["auto"]:
+            psbd.Solver(A, "auto", M)
+        watcher.stop()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[12, 100], help="points along a grid's side")
+    options = parser.parse_args()
+    ctx = psbd.Context(device=options.device)
+    watcher, functions, translated = Watcher(ctx.backend), {}, RowKernel.translated
+
+    def noting(self: RowKernel, kinds: Sequence[Any]) -> tuple[Kernel, bool]:
+        result = translated(self, kinds)
+        functions[result[0]] = self.function
+        return result
+
+    with (
+        mock.patch.multiple(ctx.backend, expect=watcher.expect, load=watcher.load, launch=watcher.launch),
+        mock.patch.object(RowKernel, "translated", noting),
+    ):
+        set_up_everything(ctx, options.sizes, watcher)
+
+    lines = ["# Written by scripts/list_usual_kernels.py"]
+    for kernel, stages in watcher.uses.items():
+        description = usual_kernels.description_of(kernel, functions.get(kernel))
+        if usual_kernels.kernel_of(description) == kernel:  # one that is no module's attribute cannot be found
+            uses = ",".join(f"{stage}:{''.join(sorted(codes))}" for stage, codes in stages.items())
+            lines.append(f"{uses} {description}")
+    path = Path(usual_kernels.__file__).with_suffix(".txt")
+    path.write_text("\n".join([*lines, ""]))
+    print(f"wrote {len(lines) - 1} of {len(watcher.uses)} kernels to {path}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""The list of kernels that a first run compiles ahead."""
+
+import numpy as np
+import pytest
+
+from psbd.backend.codegen.kernel import Twin, kinds_of, whole_kernel
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.usual_kernels import description_of, kernel_of, listed, usual_kernels
+
+pytestmark = pytest.mark.serial
+
+
+@RowKernel
+def scale(i, values, factor, unused):
+    values[i] *= factor
+
+
+def test_a_line_gives_the_kernel_that_a_launch_needs():
+    kinds = kinds_of([np.zeros(1, np.float32), 2.0, None])
+    row_kernel, twin = scale.translated(kinds)[0], whole_kernel(Twin("a.b", "c", (4, 8)), kinds, frozenset([0]), 64)
+    assert kernel_of(description_of(row_kernel, scale.function)) == row_kernel
+    assert kernel_of(description_of(twin, None)) == twin
+
+
+@pytest.mark.parametrize(
+    "line", ["gone scale f", f"{__name__} gone f", f"{__name__} scale f", f"{__name__} scale f f f"]
+)
+def test_a_line_that_is_out_of_date_is_passed_over(line):
+    assert kernel_of(line) is None
+
+
+def test_the_list_is_mostly_up_to_date():
+    """If it is not, run scripts/list_usual_kernels.py on a machine with a GPU."""
+    lines = sum("d" in stages.get("amg", "") for stages, _ in listed())
+    assert len(list(usual_kernels("amg", np.dtype(float)))) > 0.7 * lines > 5
