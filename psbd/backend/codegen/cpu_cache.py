@@ -52,6 +52,8 @@ class _Compiler:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         triple, (name, features) = llvm.get_process_triple(), _processor()
+        if platform.machine() == "x86_64":  # with gathers and scatters, a complex SpMV takes twice as long
+            features = ",".join(filter(None, [features, "+prefer-no-gather", "+prefer-no-scatter"]))
         self._identity = repr((triple, name, features, llvmlite.__version__, module_text(__name__, ".py")))
         target = llvm.Target.from_triple(triple)
         relocation = {"x86_64": "static", "ppc64le": "pic"}.get(platform.machine(), "default")
