@@ -146,7 +146,7 @@ def _prefetch_row(row: Any, b_offsets: Any, b_columns: Any, b_values: Any) -> No
 
 @twin
 def _shell_sort(items: Any, begin: int, end: int) -> None:
-    """Sort a run in place. Numba's own sort allocates memory, which takes longer than a short row's product."""
+    """Sort a run in place."""
     gap = 1
     while 16 * gap < end - begin:
         gap = 3 * gap + 1

@@ -1,4 +1,4 @@
-"""Arrays and kernels on the CPU (NumPy, Numba) or on a GPU (CuPy, CUDA C++)."""
+"""Arrays and kernels on the CPU (NumPy, LLVM) or on a GPU (CuPy, CUDA C++)."""
 
 from functools import cache
 

@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 
 from psbd.backend.base import Array, Backend, SideStream, Staging
-from psbd.backend.codegen.cpu_cache import compiled
+from psbd.backend.codegen.cpu_compiler import compiled
 from psbd.backend.codegen.kernel import Cell, Grid, Kernel
 from psbd.backend.steps import Replay, Step, in_turn
 

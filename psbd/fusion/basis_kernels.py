@@ -1,4 +1,4 @@
-"""Numba kernels of `Basis`. Vector k starts at `vectors[k * pitch]`."""
+"""The CPU's kernels of `Basis`. Vector k starts at `vectors[k * pitch]`."""
 
 from typing import Any
 

@@ -101,3 +101,4 @@ def test_kernels_for_another_processor_are_kept_apart(tmp_path):
         assert launch("-c", NORM, "cpu", PSBD_CACHE_DIR=str(tmp_path), **variables).stdout == "5.0 7.0\n"
         counts.append(len(inodes(tmp_path)))
     assert counts[1] == 2 * counts[0] > 0
+    assert "PSBD_CPU" in launch("-c", NORM, "cpu", PSBD_CPU="pentium").stderr.splitlines()[-1]

@@ -1,1 +1,1 @@
-"""The compiler: kernels as data, their source for Numba and for CUDA, and the caches of machine code."""
+"""The compiler: kernels as data, their source for the CPU and for CUDA, and the caches of machine code."""

@@ -32,11 +32,11 @@ class Cell:
 
 
 class Twin(NamedTuple):
-    """A hand-written function that exists twice: in a Python module for Numba, and in the `.cu` file beside it."""
+    """A hand-written function that exists twice: in a Python module for the CPU, and in the `.cu` file beside it."""
 
     module: str
     function: str
-    constants: tuple[int, ...] = ()  # template arguments in CUDA, and the first arguments in Numba
+    constants: tuple[int, ...] = ()  # template arguments in CUDA, and the first arguments in Python
     texts: tuple[str, str] = ("", "")  # of a function that is generated, and only uses the module: Python and CUDA
 
 

@@ -1,4 +1,4 @@
-// The names that generated CUDA kernels use. prelude.py defines the same ones for Numba.
+// The names that generated CUDA kernels use. prelude.py defines the same ones for the CPU.
 // THREADS, the size of a block, is defined before this text.
 
 #define DEVICE __device__ __forceinline__

@@ -1,1 +1,1 @@
-"""The translator of row kernels. One pass checks a function's types, and writes it both for Numba and in CUDA C++."""
+"""The translator of row kernels. One pass checks a function's types, and writes it both for the CPU and in CUDA C++."""

@@ -173,12 +173,11 @@ class Expressions:
         if helper is None:
             raise scope.error(node, f"`{function.__name__}` is called recursively")
         scope.written.update(arguments[position] for position in helper.written)
-        scope.local_arrays += [array for array in helper.local_arrays if array not in scope.local_arrays]
         if helper.uses_team:
             scope.note_use_of_team(node)
         if helper.has_unshared_atomics:
             scope.note_atomic()
-        python = ", ".join(argument.python for argument in (*arguments, *helper.local_arrays))
+        python = ", ".join(argument.python for argument in arguments)
         cuda = ", ".join(["team", *(argument.cuda for argument in arguments)])
         return Expression(helper.result, f"{helper.name}({python})", f"{helper.name}({cuda})")
 

@@ -53,7 +53,7 @@ class _Translator:
         self._python += [
             "@twin",
             f"def {name}({', '.join(['_lanes', *(parameter.python for parameter in parameters), '_n'])}):",
-            *_indented(_allocations(scope.local_arrays)),
+            *_indented(_allocations(scope, parameters)),
             "    for _row in range(_n):",
             *_indented(body.python, depth=2),
         ]
@@ -87,8 +87,8 @@ class _Translator:
         name = f"{tree.name}_{next(self._numbers)}"
         self._python += [
             "@twin",
-            f"def {name}({', '.join(parameter.python for parameter in (*parameters, *scope.local_arrays))}):",
-            *_indented(body.python),
+            f"def {name}({', '.join(parameter.python for parameter in parameters)}):",
+            *_indented([*_allocations(scope, parameters), *body.python]),
         ]
         declared = ["const Team& team", *(_cuda_parameter(scope, parameter) for parameter in parameters)]
         self._cuda += [
@@ -96,8 +96,7 @@ class _Translator:
             *_indented([*_declarations(scope, parameters), *body.cuda]),
             "}",
         ]
-        written, local_arrays = _written(scope, parameters), tuple(scope.local_arrays)
-        return Helper(name, body.result, written, local_arrays, scope.uses_team, scope.has_unshared_atomics)
+        return Helper(name, body.result, _written(scope, parameters), scope.uses_team, scope.has_unshared_atomics)
 
     def _begin(self, function: Callable[..., Any], is_kernel: bool) -> tuple[Scope, Body]:
         scope = Scope(function)
@@ -140,12 +139,12 @@ def _declarations(scope: Scope, parameters: Sequence[Expression]) -> list[str]:
     return lines
 
 
-def _allocations(arrays: Iterable[Expression]) -> list[str]:
-    lines = []
-    for array in arrays:
-        assert isinstance(array.type, ArrayType)
-        lines.append(f"{array.python} = np.empty({array.type.local_size}, np.{array.type.dtype})")
-    return lines
+def _allocations(scope: Scope, parameters: Sequence[Expression]) -> list[str]:
+    return [
+        f"{array.python} = np.empty({array.type.local_size}, np.{array.type.dtype})"
+        for array in scope.variables.values()
+        if isinstance(array.type, ArrayType) and array not in parameters
+    ]
 
 
 def _indented(lines: Iterable[str], depth: int = 1) -> list[str]:

@@ -21,7 +21,6 @@ class Helper(NamedTuple):
     name: str
     result: Type
     written: frozenset[int]  # the positions of the arrays that it writes
-    local_arrays: tuple[Expression, ...]  # its own and its helpers'. The CPU allocates them once, and passes them down
     uses_team: bool
     has_unshared_atomics: bool
 
@@ -35,7 +34,6 @@ class Scope:
         self.variables: dict[str, Expression] = {}
         self.assigned: set[str] = set()  # the variables that have a value here, whichever way led here
         self.written: set[Expression] = set()
-        self.local_arrays: list[Expression] = []
         self.is_in_share = False
         self.uses_team = False
         self.has_unshared_atomics = False

@@ -31,7 +31,7 @@ class Body:
     """Collects a function's statements as lines in both languages.
 
     `numbers` gives the names that it makes up a suffix of their own. A kernel's body is written into the CPU's loop
-    over the rows, since a call would count references to each array.
+    over the rows, where `return` becomes `continue`.
     """
 
     def __init__(self, scope: Scope, expressions: Expressions, numbers: Iterator[int], is_kernel: bool) -> None:
@@ -147,8 +147,6 @@ class Body:
         type = common_type(value)
         value = self._held(converted(value, type))
         array = scope.define(node, name, ArrayType(type.dtype, length), f"_local{next(self._numbers)}")
-        if array not in scope.local_arrays:
-            scope.local_arrays.append(array)
         with self._nested("for _k in range({0})", "for (int _k = 0; _k < {0}; ++_k)", literal(length)):
             self._write("{}[_k] = {}", "{}[_k] = {};", array, value)
 

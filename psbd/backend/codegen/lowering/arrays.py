@@ -51,11 +51,13 @@ def store(code: Code, items: Array, place: Value, value: Value) -> None:
 def view(code: Code, items: Array, start: Value, stop: Value, step: Value) -> Array:
     """Return `items[start:stop:step]`, for a positive step. Each of the three may be None."""
 
-    def least(first: Value, second: Value) -> Value:
-        return selected(code, binary(code, operator.lt, first, second), first, second)
+    def clipped(bound: Value, last: Value) -> Value:
+        bound = _from_start(code, items, bound if isinstance(bound, int) else integer(code, bound))
+        bound = selected(code, binary(code, operator.lt, bound, 0), 0, bound)
+        return selected(code, binary(code, operator.lt, bound, last), bound, last)
 
-    stop = items.size if stop is None else least(_from_start(code, items, stop), items.size)
-    start = 0 if start is None else least(_from_start(code, items, start), stop)
+    stop = items.size if stop is None else clipped(stop, items.size)
+    start = 0 if start is None else clipped(start, stop)
     size = binary(code, operator.sub, stop, start)
     result = replace(items, data=address(code, items, start, is_inside=False), size=size)
     if step is None:
@@ -74,7 +76,7 @@ def allocate(code: Code, size: Value, dtype: str, is_zero: bool) -> Array:
         data = code.on_stack(size * entry)
         if is_zero:
             code.call("void", "llvm.memset.p0.i64", f"ptr {data}", "i8 0", f"i64 {size * entry}", "i1 0")
-        return Array(dtype, data, size)
+        return Array(dtype, data, size, is_transient=code.loop_depth > 0)
     if code.loop_depth:
         raise Unsupported(f"an array that is made inside a loop needs a constant size, up to {LARGEST_ON_STACK}")
     size = integer(code, size)

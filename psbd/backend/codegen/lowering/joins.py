@@ -68,11 +68,11 @@ def _blank(values: Sequence[Value]) -> Value:
         for value in values[1:]:
             dtype = promoted(dtype, number(value).dtype)
         return Number(dtype, ())
-    if all(isinstance(value, Array) and value.dtype == first.dtype for value in values):
+    if all(isinstance(value, Array) and value.dtype == first.dtype and not value.is_transient for value in values):
         return Array(first.dtype, "", _BLANK_INTEGER, _BLANK_INTEGER, all(value.is_writable for value in values))
     if all(isinstance(value, tuple) and len(value) == len(first) for value in values):
         return tuple(map(_blank, zip(*values, strict=True)))
-    if all(value is first for value in values):
+    if all(value is first for value in values) and not isinstance(first, Array):
         return first
     raise _Mismatch
 

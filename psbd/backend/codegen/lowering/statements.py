@@ -5,7 +5,7 @@ import inspect
 import linecache
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import NamedTuple
 
@@ -229,7 +229,7 @@ def _definition(compiled: CodeType) -> ast.FunctionDef:
     return definition
 
 
-@cache
+@lru_cache(maxsize=32)
 def _definitions(path: str) -> dict[int, ast.FunctionDef]:
     """Return the functions of a file by their first lines."""
     found, nodes = {}, ast.parse("".join(linecache.getlines(path))).body

@@ -52,6 +52,7 @@ class Array:
     size: Value
     step: Value = 1
     is_writable: bool = True
+    is_transient: bool = False  # whether a loop makes it, so that the next turn takes over its memory
 
 
 def is_float(dtype: str) -> bool:

@@ -1,32 +1,28 @@
-"""Compiles kernels for the CPU with LLVM, keeps their object code on disk, and makes Python functions of them.
+"""Compiles kernels for the CPU with LLVM, and keeps their object code on disk.
 
 A file's name is a hash of the kernel's IR and of all else that decides its machine code.
 """
 
-import ctypes
 import hashlib
 import itertools
 import linecache
 import os
 import platform
-import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
-import numpy as np
 
 from psbd.backend.codegen.cache_folder import CacheFolder, cache_location
 from psbd.backend.codegen.cpu_source import cpu_source
 from psbd.backend.codegen.kernel import Kernel, Parameter, module_text
+from psbd.backend.codegen.launcher import Launcher
 from psbd.backend.codegen.lowering.entry import lowered
 from psbd.utils import checks
 
-_CONTIGUOUS, _ALIGNED, _WRITABLE = 0x1, 0x100, 0x400  # NumPy's flags
-_METH_FASTCALL = 0x80
 _LENGTH = Parameter("n", "int64", is_array=False, written=False)
 
 _lock = threading.RLock()
@@ -42,7 +38,7 @@ def compiled(kernel: Kernel) -> Callable[..., None]:
     parameters = _LENGTH, *kernel.parameters
     module = lowered(namespace["kernel"], parameters)
     with _lock:
-        return _python_function(_compiler().address(module), parameters)
+        return _launcher().function(_compiler().address(module), parameters)
 
 
 class _Compiler:
@@ -58,7 +54,7 @@ class _Compiler:
         target = llvm.Target.from_triple(triple)
         relocation = {"x86_64": "static", "ppc64le": "pic"}.get(platform.machine(), "default")
         self._machine, owned = (
-            target.create_target_machine(name, features, reloc=relocation, jit=True) for _ in range(2)
+            target.create_target_machine(name, features, opt=3, reloc=relocation, jit=True) for _ in range(2)
         )
         self._header = f'target triple = "{triple}"\ntarget datalayout = "{self._machine.target_data}"\n'
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(self._header), owned)
@@ -80,7 +76,7 @@ class _Compiler:
         with llvm.parse_assembly(self._header + text) as module:
             module.verify()
             module.get_function("kernel").name = name
-            options = llvm.create_pipeline_tuning_options(speed_level=2)
+            options = llvm.create_pipeline_tuning_options(speed_level=3)
             options.loop_vectorization, options.slp_vectorization = True, False
             passes = llvm.create_pass_builder(self._machine, options)
             passes.getModulePassManager().run(module, passes)
@@ -103,23 +99,6 @@ def _processor() -> tuple[str, str]:
         return llvm.get_host_cpu_name(), ""
 
 
-class _PyMethodDef(ctypes.Structure):
-    _fields_ = ("name", ctypes.c_char_p), ("call", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p)
-
-
 @cache
-def _launcher() -> _PyMethodDef:
-    head = f"%head = type [{object.__basicsize__} x i8]\n"
-    address = _compiler().address(head + module_text(f"{__package__}.launcher", ".ll"))
-    return _PyMethodDef(b"kernel", address, _METH_FASTCALL, None)
-
-
-def _python_function(address: int, parameters: Sequence[Parameter]) -> Callable[..., None]:
-    """Bind `launcher.ll` to the plan of one kernel. A call through ctypes would cost a microsecond for each array."""
-    plan = struct.pack("PPq", address, id(np.ndarray), len(parameters))
-    for parameter in parameters:
-        flags = _CONTIGUOUS | _ALIGNED | (_WRITABLE if parameter.written else 0)
-        dtype = np.dtype(parameter.dtype)
-        plan += struct.pack("cbh", dtype.kind.encode(), dtype.itemsize, flags if parameter.is_array else 0)
-    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return signature(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(_launcher()), plan, None)
+def _launcher() -> Launcher:
+    return Launcher(_compiler().address)
