@@ -41,7 +41,7 @@ class Recurrence:
         adjoints: Operators | None,
         is_scaled: bool,
     ) -> None:
-        weights = A.ctx.backend.xp.ones(A.row_desc.local_size, real_type(dtype)) if is_scaled else None
+        weights = A.ctx.backend.xp.zeros(A.row_desc.local_size, real_type(dtype)) if is_scaled else None
         self._diagonal: Array = None
         if weights is not None and operators.M is None and not method.is_stationary:
             self._diagonal = weights.copy()
@@ -163,17 +163,17 @@ class Recurrence:
 
     def _equilibrate(self, progress: Progress) -> tuple[float, float]:
         """Set the cycle's weights. Return the factor for the residual, and its weighted norm."""
-        system, xp, (plain, size) = progress.system, self._ctx.backend.xp, progress.state.norms
+        system, run, (plain, size) = progress.system, self._ctx.local_routines.run, progress.state.norms
         weights, largest = system.weights, system.largest_weight
         if self._diagonal is not None:
-            self._diagonal[:] = system.equilibrating_diagonal()
+            run(_record_multiple, self._diagonal, system.equilibrating_diagonal(), np.float64(1))
         # A method that minimises the scaled residual could let the plain one grow unseen. This norm bounds both.
         if progress.plain_weight and not self.needs_hermitian:
-            weights = xp.maximum(weights, progress.plain_weight)
+            weights = self._ctx.backend.xp.maximum(weights, progress.plain_weight)
             size = system.weighted_norm(self.residual, weights)
         # Midway between a residual near 1 and a correction near 1, single precision holds both.
         scale = _inverse_power_of_two(math.sqrt(plain) * math.sqrt(size / largest))
-        xp.multiply(weights, _inverse_power_of_two(size) / scale, out=self._weights)
+        run(_record_multiple, self._weights, weights, np.float64(_inverse_power_of_two(size) / scale))
         return scale, size
 
     def _estimates(self, norms: Array) -> tuple[Array, Array]:
@@ -211,6 +211,10 @@ def _history(rings: Array, begin: int, end: int) -> Array:
 
 def _inverse_power_of_two(size: float) -> float:
     return 2.0 ** -min(max(math.frexp(size)[1], -1000), 1000)
+
+
+def _record_multiple(out: Buffer, x: Buffer, factor: Value) -> None:
+    out[:] = x.wide() * factor
 
 
 def _correct(correction: Buffer, x: Buffer, factor: Value) -> None:

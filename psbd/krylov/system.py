@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psbd.backend import Array
-from psbd.fusion import Buffer, SafeNorm, Variable, as_value, squared_norm
+from psbd.fusion import Buffer, SafeNorm, Value, Variable, as_value, squared_norm
 from psbd.matrices.algebra.norms import row_totals
 from psbd.matrices.analysis import Analysis, SolveSingular
 from psbd.matrices.matrix import Matrix
@@ -114,7 +114,8 @@ class System:
         A, desc = self.A, self.A.row_desc
         with np.errstate(all="ignore"):
             if isinstance(A, Matrix):
-                noise = 2 * self.epsilon * row_totals(A.blocks, x).imag
+                noise = self.ctx.backend.xp.empty(x.size, np.float64)
+                self.ctx.local_routines.run(_record_noise, noise, row_totals(A.blocks, x), np.float64(self.epsilon))
             else:
                 noise = 4 * self.epsilon * (A @ Vector((x * hashed_random(desc, 3)).astype(x.dtype), desc)).local
         floor = self.norms(noise, reductions.norm(self.ctx, noise, 2))
@@ -163,6 +164,10 @@ def residual_routine(A: Operator, x: Array, r: Array) -> Callable[..., list[Any]
 
     assert r.dtype == widened(x.dtype)
     return A.routines.prepare(record, x, x, r)
+
+
+def _record_noise(noise: Buffer, totals: Buffer, epsilon: Value) -> None:
+    noise[:] = 2.0 * epsilon * totals.imag
 
 
 def _record_widening(r: Buffer, b: Buffer) -> None:

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from psbd import fusion
 from psbd.backend import Array, Phase
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import raise_to
 from psbd.context import Context
 from psbd.fusion import Buffer, SafeNorm, Variable
 from psbd.utils.dtypes import widened
@@ -47,7 +49,10 @@ def norm(ctx: Context, x: Array, order: float) -> float:
     if order == 1:
         return _summed(ctx, _record_one_norm, x)[0]
     if order == math.inf:
-        return max(maximum(ctx, magnitudes(x) if x.dtype.kind == "c" else abs(x)), 0.0)
+        found = ctx.backend.xp.zeros(2)
+        _note_largest(ctx.backend, x.size, 1, ctx.backend.xp.ascontiguousarray(x), found)
+        largest, has_nan = ctx.backend.peek(found).tolist()
+        return ctx.comm.max(math.nan if has_nan else largest)
     raise InputError(f"the order of a vector's norm must be 1, 2 or math.inf, not {order!r}")
 
 
@@ -61,6 +66,15 @@ def _summed(ctx: Context, record: Callable[..., list[Variable]], *arrays: Array)
     routine = ctx.routines.prepare(record, *arrays)
     ctx.comm.checkpoint()
     return routine(*arrays)
+
+
+@RowKernel
+def _note_largest(i: int, x: Array, found: Array) -> None:
+    size = abs(x[i])
+    if size >= 0.0:
+        raise_to(found, 0, size)
+    else:
+        found[1] = 1.0
 
 
 def _record_dot(x: Buffer, y: Buffer) -> list[Variable]:
