@@ -85,7 +85,7 @@ class Driver:
 
         is_lost = state is None or not progress.is_better(state, start)
         is_in_trouble = is_lost or stop in (*_FAILURES, Stop.BREAKDOWN) or progress.ending
-        if not (state and state.is_solved) and not self._has_diagnosed and (is_in_trouble or progress.has_stalled()):
+        if not (state and state.is_solved) and not self._has_diagnosed and (is_in_trouble or self._has_stalled()):
             self._diagnose()
         has_hidden_gain = is_lost and min(estimates, default=math.inf) < 0.1 * progress.size(start.norms)
         if has_hidden_gain and not (self._has_learnt or progress.ending or progress.is_at_floor()):
@@ -102,6 +102,10 @@ class Driver:
                 if progress.observer.cycle(progress.x):
                     progress.ending = Reason.STOPPED
         return stop
+
+    def _has_stalled(self) -> bool:
+        """A sound method may gain little until it has crossed the mesh, which takes at least ∛n iterations."""
+        return self._progress.iterations**3 >= self._system.A.shape[0] and self._progress.has_stalled()
 
     def _diagnose(self) -> bool:
         """Look once for what commonly keeps a method from converging, and return whether something new was found."""
