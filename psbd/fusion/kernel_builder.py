@@ -46,6 +46,14 @@ class KernelBuilder:
                 return False
         return True
 
+    @property
+    def is_split(self) -> bool:
+        """Whether its product waits for other ranks."""
+        return self._rows is not None and self._rows.late is not None
+
+    def uses(self, cells: set[Cell]) -> bool:
+        return not cells.isdisjoint(self._cells)
+
     def loop_writes(self, cells: Sequence[Cell]) -> bool:
         """Whether the loop writes any of these arrays. The scalar statements behind it see only its sums."""
         return bool(self._written) and not set(self._written).isdisjoint(cells)

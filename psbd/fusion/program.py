@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from psbd.backend import Array, Backend, Launch, Phase, Step
 from psbd.backend.codegen.kernel import Cell, Grid, Twin
 from psbd.backend.steps import in_turn
+from psbd.fusion.host_call import HostCall
 from psbd.fusion.kernel_builder import KernelBuilder
 from psbd.fusion.twins import Rows, traced
 from psbd.fusion.values import STALE, Address, Buffer, Entry, Operand, Reads, Temporary, Value, Variable, as_value
@@ -35,12 +36,14 @@ class Program:
     def __init__(self, backend: Backend, allreduce: Allreduce | None = None, label: str = "", notes: int = 0) -> None:
         self.backend, self.label = backend, label
         self.subprograms: dict[Hashable, Any] = {}  # see `subprogram.call`
+        self.host_calls: list[HostCall] = []
         self._allreduce = allreduce
         self._memory = backend.xp.zeros(2 * _SLOTS + notes, FLOAT64)
         self._state = Cell(self._memory, FLOAT64, True)
         self._local_sums = self._zeros(2 * _SLOTS, FLOAT64) if allreduce else self._state
         self._constants: dict[int, Cell] = {}
         self._temporaries: dict[Hashable, Cell] = {}
+        self._replaced: set[Cell] = set()  # whose arrays change from run to run, which a graph would miss
         self._variable_slots = 0
         self._sum_slots = self._finished_sum_slots = _SLOTS
         self._steps: list[Step] = []
@@ -192,15 +195,24 @@ class Program:
         self._cut()
         self._steps.append(step)
 
-    def add_function(self, function: Launch, phase: Phase) -> None:
-        """Record a call on the host. Like a kernel, it is left out once the section's `unless` is set."""
-        backend, state, slot = self.backend, self._state.data, None if self._guard is None else self._guard.slot
+    def call_on_host(self, function: Callable[[Array], Array], x: Buffer, size: int, dtype: DType) -> Buffer:
+        """Record a call on the host. Like a kernel, it is left out once the section's `unless` is set.
 
-        def run() -> None:
-            if slot is None or not backend.peek(state)[slot]:
-                function()
-
-        self.add_step(Step(run, capturable=False, phase=phase))
+        The function is given a copy of x that it may keep, and returns a contiguous array of `size` and `dtype`. That
+        is not copied, so it holds only until the next call, and must not meet a distributed product in a kernel.
+        """
+        if self._builder.is_split:
+            self._cut()
+        given = self.temporary((HostCall, "operand"), x.cell.length, x.dtype)
+        result = self.temporary((HostCall, "result"), size, dtype)
+        self._replaced.update((given.cell, result.cell))
+        given[:] = x
+        flag = None if self._guard is None else self._memory[self._guard.slot : self._guard.slot + 1]
+        call = HostCall(self.backend, function, given.cell, result.cell, flag)
+        self.host_calls.append(call)
+        self._steps.append(Step(call.prepare, False))  # ahead of the kernel that makes the copy
+        self.add_step(Step(call.run, False, Phase.PRODUCT))
+        return result
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
@@ -275,7 +287,10 @@ class Program:
     def _cut(self) -> None:
         """End the current kernel."""
         if not self._builder.is_empty:
-            self._steps += self._builder.bind(self.backend, self.label, self._is_apart)
+            steps = self._builder.bind(self.backend, self.label, self._is_apart)
+            if self._replaced and self._builder.uses(self._replaced):
+                steps = [step._replace(capturable=False) for step in steps]
+            self._steps += steps
             self._builder = KernelBuilder(self._guard)
 
     def _zeros(self, size: int, dtype: DType) -> Cell:

@@ -46,7 +46,7 @@ class BiCGSTAB(Method):
 
             r -= alpha * v
             z = M @ r
-            t[:] = A @ z
+            t = A.briefly(z, t)
             along, length = dot(t, r), squared_norm(t)
             omega[:] = select(length > 0, along / length, 0)  # t is zero if the half step was exact
 

@@ -39,7 +39,7 @@ class CG(Method):
             x += pending * p
             p[:] = M @ r + beta * p
 
-            q[:] = A @ p
+            q = A.briefly(p, q)
             curvature = dot(p, q).real
             # rho and the curvature may be negative. A change of sign shows that M or A is not definite.
             is_definite = (abs(curvature) > 0.0) & (alpha * (rho / curvature) >= 0.0) & (beta >= 0.0)

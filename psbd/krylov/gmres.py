@@ -62,7 +62,7 @@ class GMRES(Restarted):
             j[:], least_squares.g[0] = 0, height
 
         with work.iteration():
-            t[:] = A @ z
+            t = A.briefly(z, t)
             V.vectors[j] = w * (1 / height)
             if Z:
                 Z[j] = z * (1 / height)

@@ -19,6 +19,7 @@ from psbd.utils.dtypes import DType, real_type, widened
 
 BETWEEN_GLANCES = 0.1  # seconds, between the calls of a context's watcher
 _BETWEEN_READINGS = 20  # iterations, where a stall is to be expected
+_WITH_HOST_CALLS = 8  # iterations between two waits, if the host calls a function in each and so learns of a stop
 _MOST_AHEAD = 96  # iterations between two waits. With those that are unread, they must fit the `HISTORY`
 
 
@@ -74,7 +75,10 @@ class Recurrence:
 
     def capture(self) -> None:
         """Prepare the replay of the iteration, before the first solve."""
-        self._replay = self._work.program.backend.replay(self._work.steps["iteration"])
+        program = self._work.program
+        self._replay = program.backend.replay(self._work.steps["iteration"])
+        if program.host_calls and program.backend.asynchronous:
+            self._replay = self._replay._replace(launches=_WITH_HOST_CALLS)
 
     def run(self, progress: Progress, margin: float, on_stall: Callable[[], bool]) -> Stop:
         """Iterate until the method stops, or the host has a reason to. It aims at `margin` times the state's goals.
@@ -96,6 +100,8 @@ class Recurrence:
                 launches = max(1, math.ceil(round(min(ahead, most, _MOST_AHEAD)) / replay.copies))
             for _ in range(launches):
                 replay.launch()
+                if any(call.was_left_out for call in work.program.host_calls):
+                    break
             # What can wait is done here, while the device works.
             if unnoted is not None:
                 progress.extend(*self._estimates(unnoted))

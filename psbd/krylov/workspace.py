@@ -10,6 +10,7 @@ import numpy as np
 from psbd.backend import Array, Step
 from psbd.backend.codegen.kernel import Cell
 from psbd.fusion import Buffer, Deferred, LinearMap, Temporary, Value, Variable, norm, select
+from psbd.matrices.operators import LinearOperator
 from psbd.utils.dtypes import DType, widened
 from psbd.vectors.descriptor import Descriptor
 
@@ -220,6 +221,13 @@ class _Product:
         stored = x.program.stored(x if self._right is None else self._right * x, "operand")
         return Deferred(lambda out: self._A.record(stored, out, self._left))
 
+    def briefly(self, x: Value, out: Buffer) -> Buffer:
+        """Return `A @ x`, for use before A or M is next applied. It is in `out`, unless that would take a copy."""
+        if isinstance(self._A, LinearOperator) and self._left is None and self._right is None:
+            return self._A.call(x.program.stored(x, "operand"), out.dtype)
+        out[:] = self @ x
+        return out
+
 
 class _Preconditioning:
     """The preconditioner that goes with a `_Product`: inv(`right`) M inv(`left`).
@@ -236,6 +244,8 @@ class _Preconditioning:
     def __matmul__(self, r: Buffer) -> Value:
         if self._versions.get(r) == r.version:
             return self._results[r.cell]
+        if isinstance(self._M, LinearOperator) and self._left is None and self._right is None:
+            return self._keep(r, self._M.call(r, np.promote_types(self._M.dtype, r.dtype)))
         z = self.once(r)
         return self._keep(r, z) if any(isinstance(leaf, Temporary) for leaf in z.leaves()) else z
 

@@ -3,11 +3,13 @@
 import math
 import numbers
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from psbd.backend import Array, Phase
+from psbd.backend import Array
+from psbd.formats.elementwise import cast
 from psbd.fusion import Buffer, Input, LinearMap, ProductMap, Routines, Temporary, Value, axpy
 from psbd.matrices.blocks import require_square
 from psbd.matrices.traits import Traits, is_hermitian
@@ -259,8 +261,16 @@ class LinearOperator(ProductOperator, Handle):
         return LinearOperator(self.row_desc, self._adjoint, self.dtype, self._function, **properties)
 
     def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
-        function, desc, must_be_real = self._function, self.row_desc, out.dtype.kind != "c"
-        record_call(lambda array: _applied(function, Vector(array.copy(), desc), must_be_real), x, out, alpha, plus)
+        out[:] = axpy(alpha, self.call(x, out.dtype), plus)
+
+    def call(self, x: Buffer, dtype: DType) -> Buffer:
+        """Record the call, and return the function's own result. See `Program.call_on_host` for its limits."""
+        function, desc = self._function, self.row_desc
+
+        def on_array(array: Array) -> Array:
+            return _applied(function, Vector(array, desc), dtype)
+
+        return x.program.call_on_host(on_array, x, desc.local_size, dtype)
 
     def _multiply(self, x: Vector) -> Vector:
         return Vector(_applied(self._function, x.copy()).copy(), self.row_desc)
@@ -359,33 +369,24 @@ class Composition(_Compound):
         return left @ (right @ x)
 
 
-def record_call(
-    function: Callable[[Array], Array], x: Buffer, out: Buffer, alpha: Value | None, plus: Value | None
-) -> None:
-    """Record `out = alpha function(x) + plus`, for a function of a rank's entries that the host calls."""
-    result = out if plus is None else x.program.temporary(record_call, out.cell.length, out.dtype)
-    source, target = x.cell, result.cell
+def _applied(function: Function, x: Vector, dtype: DType | None = None) -> Array:
+    """Return this rank's entries of the function's result, in an array that kernels can read.
 
-    def run() -> None:
-        target.data[:] = function(source.data)
-
-    x.program.add_function(run, Phase.PRODUCT)
-    result.version += 1
-    if alpha is not None or plus is not None:
-        out[:] = axpy(alpha, result, plus)
-
-
-def _applied(function: Function, x: Vector, must_be_real: bool = False) -> Array:
-    """Return this rank's entries of the function's result. What it raises on any rank is raised on all."""
-    what, desc = "the result of an operator's function", x.desc
-    with desc.ctx.comm.users_code():
+    What it raises on any rank is raised on all.
+    """
+    what, desc, ctx = "the result of an operator's function", x.desc, x.desc.ctx
+    with ctx.comm.users_code() if ctx.size > 1 else nullcontext():
         returned = function(x)
         if isinstance(returned, Vector):
             desc.require_equal(returned.desc, what, "its vectors")
-            returned = returned.local
-        array = checks.numeric_array(returned, what)
+            array = returned.local
+        else:
+            array = checks.numeric_array(returned, what)
         if array.shape != (desc.local_size,):
-            raise InputError(f"{what} has shape {array.shape}, but rank {desc.ctx.rank} owns {desc.local_size} entries")
-        if must_be_real and array.dtype.kind == "c":
+            raise InputError(f"{what} has shape {array.shape}, but rank {ctx.rank} owns {desc.local_size} entries")
+        if dtype is None:
+            dtype = checks.scalar_type_for(array.dtype)
+        elif array.dtype.kind == "c" and dtype.kind != "c":
             raise InputError(f"{what} is complex, but the system is real: give the operator or b a complex dtype")
-        return desc.ctx.backend.asarray(array.astype(checks.scalar_type_for(array.dtype), copy=False))
+        array = ctx.backend.asarray(array)
+        return cast(array, dtype, copy=ctx.device == "cpu" and not array.flags.behaved)

@@ -4,17 +4,19 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn, TypeAlias, overload
 
 import numpy as np
 
 from psbd.backend import Array, Phase
+from psbd.formats.elementwise import cast
 from psbd.fusion import Buffer, Subprogram, Value, axpy, subprogram
 from psbd.krylov import Callback, Method, NoFiniteStartError, Progress, Reason, StoppingCriterion, System, nested
 from psbd.krylov.progress import Observer
 from psbd.matrices.analysis import Analysis
 from psbd.matrices.matrix import Matrix
-from psbd.matrices.operators import Function, LinearOperator, Operator, ProductOperator, record_call
+from psbd.matrices.operators import Function, LinearOperator, Operator, ProductOperator
 from psbd.precond import Preconditioner
 from psbd.solvers.attempts import FallbackRunner
 from psbd.solvers.auto import Auto, FallbackPlan
@@ -202,7 +204,8 @@ class Solver(ProductOperator):
 
     def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
         if not self._is_inlined:
-            record_call(self._solution_for, x, out, alpha, plus)
+            function = partial(self._solution_for, out.dtype)
+            out[:] = axpy(alpha, x.program.call_on_host(function, x, self.result_size, out.dtype), plus)
             return
         dtype = np.promote_types(self.dtype, x.dtype)
         solution = subprogram.call(x, id(self), lambda: self._subprogram(dtype))
@@ -219,10 +222,10 @@ class Solver(ProductOperator):
             raise ConvergenceError(f"a solver that serves as an operator has {result.message}", result, [result])
         return result.x
 
-    def _solution_for(self, local: Array) -> Array:
+    def _solution_for(self, dtype: DType, local: Array) -> Array:
         """An outer method that has diverged gets its NaN back, and reports that itself."""
         b = Vector(local, self.col_desc)
-        return self._multiply(b).local if math.isfinite(b.norm()) else local
+        return cast(self._multiply(b).local if math.isfinite(b.norm()) else local, dtype)
 
     # The work of a solve
 

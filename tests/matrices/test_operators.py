@@ -14,6 +14,7 @@ from tests.support import (
     random_matrix,
     random_values,
     system,
+    true_residual,
     whole,
 )
 
@@ -103,3 +104,26 @@ def test_operators_that_do_not_fit_are_refused(ctx):
             (lambda: M @ psbd.Vector.from_global(np.ones(9), N.row_desc), "x"),
         ]
     )
+
+
+@pytest.mark.parametrize("method", ["cg", "bicgstab", "gmres"])
+def test_functions_may_keep_and_change_their_operands_and_share_a_result(ctx, method):
+    S = laplacian(30) + sp.eye_array(30) / 4
+    A, b = system(ctx, S, np.arange(30.0))
+    shared, kept = psbd.Vector.zeros(A.row_desc), []
+
+    def product(x):
+        A.apply(x, shared)
+        x.local[:] = len(kept)
+        kept.append(x)
+        return shared
+
+    def halve(r):
+        return shared.axpby(0.5, r, beta=0)
+
+    operator, M = (psbd.LinearOperator(A.row_desc, function) for function in (product, halve))
+    result = psbd.solve(operator, b, method, M)
+    assert true_residual(S, np.arange(30.0), result.x) <= 1e-8
+    assert result.iterations == pytest.approx(psbd.solve(A, b, method, "jacobi").iterations, abs=1)
+    assert all((x.local == number).all() for number, x in enumerate(kept))
+    assert len(kept) == result.iterations * (2 if method == "bicgstab" else 1) + 1  # none after the stop, but the check
