@@ -7,6 +7,7 @@ The largest gaps come first, and then the operations that have no peer, by their
 import argparse
 import re
 import statistics
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -49,6 +50,7 @@ class Timing(NamedTuple):
 def median_seconds(function: Callable[[], object], ctx: psbd.Context, patience: float) -> float:
     """Return the median of up to 9 calls, on the slowest rank. It makes no further call after `patience` seconds."""
     times: list[float] = []
+    ctx.comm.sum(0)  # the ranks start together
     while len(times) < 9 and sum(times) <= patience:
         times.append(ctx.comm.max(*wall_seconds([function], ctx, runs=1)))
     return statistics.median(times)
@@ -86,6 +88,7 @@ def main() -> None:
     parser.add_argument("--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
     parser.add_argument("--match", default="", help="a regular expression that an operation's name must contain")
     parser.add_argument("--patience", type=float, default=0.05, help="seconds after which a timing is not repeated")
+    parser.add_argument("--verbose", action="store_true", help="also print each timing at once, to standard error")
     options = parser.parse_args()
     ctx, timings, wrong = psbd.Context(device=options.device), [], []
     with tempfile.TemporaryDirectory() as folder:
@@ -98,6 +101,8 @@ def main() -> None:
                     continue
                 if timing := measure(case, inputs, product_seconds, options.patience):
                     timings.append(timing)
+                    if options.verbose and ctx.rank == 0:
+                        print(timing, file=sys.stderr, flush=True)
                 else:
                     wrong.append(f"{case.name} at {inputs.rows:,} rows")
     if ctx.rank == 0:

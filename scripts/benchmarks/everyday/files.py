@@ -16,14 +16,14 @@ import psbd
 from everyday.cases import Case, Inputs
 from psbd import cli
 
-_MOST_ROWS_AS_TEXT = 300_000
+_MOST_ROWS_IF_SLOW = 300_000  # for text and for compression
 
 
 def files(given: Inputs) -> Iterator[Case]:
     """The peer's times include the transfer between the host and its device."""
     ctx, (_, S, A), to_host = given.ctx, given.general, given.ctx.backend.to_host
     readers = {".npz": scipy.sparse.load_npz, ".mtx": scipy.io.mmread}
-    writers = {".npz": partial(scipy.sparse.save_npz, compressed=False), ".mtx": scipy.io.mmwrite}
+    writers = {".npz": scipy.sparse.save_npz, ".mtx": scipy.io.mmwrite}
 
     def peer_writes(path: Path) -> None:
         writers[path.suffix](path.with_stem("peers"), S.get() if given.on_gpu else S)
@@ -34,7 +34,7 @@ def files(given: Inputs) -> Iterator[Case]:
     def is_written(path: Path, _: None) -> bool:
         return (psbd.read_matrix(path, ctx) @ given.x - A @ given.x).norm() <= 1e-12 * given.x.norm()
 
-    for suffix in (".npz", ".petsc", ".mtx") if given.rows <= _MOST_ROWS_AS_TEXT else (".npz",):
+    for suffix in (".npz", ".petsc", ".mtx") if given.rows <= _MOST_ROWS_IF_SLOW else (".petsc",):
         path, has_peer = given.folder / f"matrix{suffix}", suffix in readers
         write, read = partial(psbd.write_matrix, path, A), partial(psbd.read_matrix, path, ctx)
         write()
@@ -67,4 +67,4 @@ def commands(given: Inputs) -> Iterator[Case]:
 
     yield Case("psbd solve", partial(run, "solve", problem, *device), check=reports)
     yield Case("psbd info", partial(run, "info", problem, *device), check=reports)
-    yield Case("psbd convert", partial(run, "convert", problem, str(given.folder / "problem.npz")), check=reports)
+    yield Case("psbd convert", partial(run, "convert", problem, str(given.folder / "problem.petsc")), check=reports)

@@ -78,8 +78,19 @@ def whole_solves(given: Inputs) -> Iterator[Case]:
         partial(solver.solve, [b] * 16),
         check=lambda results: is_solved(results[-1]),
     )
-    nested = psbd.Solver(A, "fcg", psbd.Solver(A, "cg", "amg", maxiter=2))
-    yield Case("FCG with a solver", partial(nested.solve, b), check=is_solved)
+    inner = psbd.Solver(A, "cg", "amg", maxiter=2)
+    nested = partial(psbd.Solver(A, "fcg", inner).solve, b)
+    yield Case("FCG with a solver", nested, check=is_solved)
+
+    def kept(r: psbd.Vector) -> psbd.Vector:
+        return inner.solve(r, check=False).x
+
+    def anew(r: psbd.Vector) -> psbd.Vector:
+        return psbd.solve(A, r, "cg", "amg", maxiter=2, check=False).x
+
+    for name, function in (("a function that calls a solver", kept), ("a function that sets one up", anew)):
+        solve = partial(psbd.Solver(A, "fcg", function).solve, b)
+        yield Case(f"FCG with {name}", solve, check=is_solved, baseline=("the solver", nested))
 
 
 def linalg(given: Inputs) -> Iterator[Case]:
