@@ -59,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
     except InputError as error:
         raise InputError(f"{error}. {_NEEDS_A_CARD}") from None
     with comm.collective_errors():
-        folders = [_writable_folder(device) for device in dict.fromkeys([ctx.device, "cpu"])]  # files are read there
+        folders = list(dict.fromkeys(map(_writable_folder, (ctx.device, "cpu"))))  # the CPU's kernels read the files
         before = _count_kernels(folders)
 
     on_node = comm.allgather(comm.node).count(comm.node)
@@ -103,7 +103,7 @@ def _writable_folder(device: str) -> Path:
 
 
 def _count_kernels(folders: Iterable[Path]) -> int:
-    return sum(path.suffix != ".claim" for folder in set(folders) for path in folder.iterdir())
+    return sum(path.suffix != ".claim" for folder in folders for path in folder.iterdir())
 
 
 def _share_out(work: Sequence[Rehearsal], device: str, jobs: int) -> None:
