@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 
 from psbd.backend.base import Array, Backend, SideStream, Staging
-from psbd.backend.codegen.cpu_compiler import compiled
+from psbd.backend.codegen.cpu_compiler import function_of, load_all
 from psbd.backend.codegen.kernel import Cell, Grid, Kernel
 from psbd.backend.steps import Replay, Step, in_turn
 
@@ -25,8 +25,11 @@ class CpuBackend(Backend):
         return self.to_host(array)
 
     def bind(self, kernel: Kernel, span: Cell, arguments: Sequence[Cell], grid: Grid, partials: int) -> Step:
-        function = compiled(kernel)
-        return Step(lambda: function(span.length, *[cell.data for cell in arguments]), capturable=True)
+        function = function_of(kernel)
+        return Step(lambda: function.call(span.length, *[cell.data for cell in arguments]), capturable=True)
+
+    def await_kernels(self) -> None:
+        load_all()
 
     def early_grid(self, grid: Grid) -> tuple[Grid, int]:
         return grid, 1
@@ -35,6 +38,7 @@ class CpuBackend(Backend):
         return Replay(in_turn(steps))
 
     def stopwatch(self) -> Callable[[], Callable[[], float]]:
+        self.await_kernels()
         began = time.perf_counter()
 
         def stop() -> Callable[[], float]:

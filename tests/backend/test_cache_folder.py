@@ -39,10 +39,18 @@ def test_a_file_that_many_want_at_once_is_made_once(cache, tmp_path):
     assert list(tmp_path.iterdir()) == [tmp_path / "file"]
 
 
-def test_a_failure_gives_the_claim_up(cache, tmp_path):
+@pytest.mark.parametrize("fetch", [CacheFolder.fetch, CacheFolder.try_fetch])
+def test_a_failure_gives_the_claim_up(cache, tmp_path, fetch):
     with pytest.raises(ZeroDivisionError):
-        cache.fetch("file", lambda: 1 // 0)
+        fetch(cache, "file", lambda: 1 // 0)
     assert not any(tmp_path.iterdir())
+
+
+def test_other_files_can_be_made_while_one_is_claimed(cache, claim):
+    claim.symlink_to(str(os.getpid()))
+    assert cache.try_fetch("file", lambda: b"code") is None
+    assert claim.is_symlink()
+    assert cache.try_fetch("other", lambda: b"code") == cache.read("other") == b"code"
 
 
 def test_a_living_claim_is_respected_but_not_for_ever(cache, claim, monkeypatch):

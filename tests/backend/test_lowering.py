@@ -6,7 +6,7 @@ import threading
 import numpy as np
 import pytest
 
-from psbd.backend.codegen.cpu_compiler import compiled
+from psbd.backend.codegen.cpu_compiler import function_of
 from psbd.backend.codegen.cpu_source import cpu_source
 from psbd.backend.codegen.kernel import Twin, kinds_of, whole_kernel
 from psbd.backend.codegen.rowwise import KernelError
@@ -30,6 +30,12 @@ def first_above(items, bound, otherwise=-1):
             return k, items[k]
     return otherwise, 0.5
 """
+
+
+def compiled(kernel):
+    function = function_of(kernel)
+    function.load()
+    return function.call
 
 
 def kernel_of(body, *arguments):

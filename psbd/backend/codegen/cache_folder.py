@@ -69,6 +69,16 @@ class CacheFolder:
             finally:
                 self.release(name)
 
+    def try_fetch(self, name: str, make: Callable[[], bytes]) -> bytes | None:
+        """Like `fetch`, but return None in place of waiting, so that the caller can make another file meanwhile."""
+        if (content := self.read(name)) is not None or not self._claim(name):
+            return content
+        try:
+            with COMPILE_TIMER.running():
+                return self.read(name) or self._store(name, make)  # the last holder of the claim may have just ended
+        finally:
+            self.release(name)
+
     def await_or_claim(self, name: str) -> bytes | None:
         """Return a file's content, once whoever is making it is done. After None, make it and call `release`."""
         deadline = time.monotonic() + PATIENCE

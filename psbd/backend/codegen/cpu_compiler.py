@@ -27,18 +27,50 @@ _LENGTH = Parameter("n", "int64", is_array=False, written=False)
 
 _lock = threading.RLock()
 _serial_numbers = itertools.count()
+_unloaded: list["Function"] = []
+
+
+class Function:
+    """A kernel. `call` takes a length and the kernel's arguments, and runs it without the GIL.
+
+    It is compiled at the first call of any kernel that is not loaded yet, or by `load_all`.
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        source, path, namespace = cpu_source(kernel), f"<kernel {next(_serial_numbers)}>", dict[str, Any]()
+        linecache.cache[path] = len(source), None, source.splitlines(keepends=True), path
+        exec(compile(source, path, "exec"), namespace)
+        self._parameters = _LENGTH, *kernel.parameters
+        self._module = lowered(namespace["kernel"], self._parameters)
+        self.call: Callable[..., None] = self._first_call
+
+    def load(self, waits: bool = True) -> None:
+        """Compile it, or find it compiled. Without `waits`, do nothing if another process is compiling it."""
+        with _lock:
+            if self._module and (address := _compiler().address(self._module, waits)):
+                self.call, self._module = _launcher().function(address, self._parameters), ""
+
+    def _first_call(self, *arguments: Any) -> None:
+        load_all()
+        self.load()
+        self.call(*arguments)
 
 
 @cache
-def compiled(kernel: Kernel) -> Callable[..., None]:
-    """Return a function that takes a length and the kernel's arguments, and runs the kernel without the GIL."""
-    source, path, namespace = cpu_source(kernel), f"<kernel {next(_serial_numbers)}>", dict[str, Any]()
-    linecache.cache[path] = len(source), None, source.splitlines(keepends=True), path
-    exec(compile(source, path, "exec"), namespace)
-    parameters = _LENGTH, *kernel.parameters
-    module = lowered(namespace["kernel"], parameters)
+def function_of(kernel: Kernel) -> Function:
+    function = Function(kernel)
     with _lock:
-        return _launcher().function(_compiler().address(module), parameters)
+        _unloaded.append(function)
+    return function
+
+
+def load_all() -> None:
+    """Load every kernel that was asked for. A node's ranks each take those that no other has begun, and then wait."""
+    with _lock:
+        functions, _unloaded[:] = list(_unloaded), []
+        for waits in (False, True):
+            for function in functions:
+                function.load(waits)
 
 
 class _Compiler:
@@ -61,10 +93,13 @@ class _Compiler:
         self._folder = CacheFolder(*cache_location("cpu"))
         self._addresses: dict[str, int] = {}
 
-    def address(self, module: str) -> int:
+    def address(self, module: str, waits: bool = True) -> int:
+        """Return the address of a module's kernel, or 0 in place of waiting for another process."""
         name = "psbd_kernel_" + hashlib.sha256((self._identity + module).encode()).hexdigest()[:32]
         if name not in self._addresses:
-            code = self._folder.fetch(name, lambda: self._object_code(module, name))
+            fetch = self._folder.fetch if waits else self._folder.try_fetch
+            if (code := fetch(name, lambda: self._object_code(module, name))) is None:
+                return 0
             if name.encode() not in code:  # a sound file under another kernel's name
                 self._folder.write(name, code := self._object_code(module, name))
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
