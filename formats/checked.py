@@ -161,10 +161,12 @@ def _check(t: int, height: int, width: int, size: int, offsets: Array, columns: 
     The rows are sorted if the only entries that do not ascend are the first of a row.
     """
     first, end, descents = t * STRETCH, min(size, offsets[height]), 0
-    for k in share(first, min(first + STRETCH, end)):
-        descents += 1 if k and columns[k] <= columns[k - 1] else 0
-        if columns[k] < 0 or columns[k] >= width:
-            findings[_HAS_BAD_INDEX] = 1
+    signs = columns[0] | width - 1 - columns[0] if end > 0 else 0  # negative if an index is out of range
+    for k in share(max(1, first), min(first + STRETCH, end)):
+        descents += int(columns[k] <= columns[k - 1])
+        signs |= columns[k] | width - 1 - columns[k]
+    if signs < 0:
+        findings[_HAS_BAD_INDEX] = 1
     for i in share(first, min(first + STRETCH, height)):
         begin, stop = offsets[i], offsets[i + 1]
         if begin < 0 or stop < begin or stop > size:
