@@ -54,6 +54,7 @@ class CSR(Format):
         self.row_offsets = narrowed(row_offsets, self.nnz)
         self.columns = cast(columns, np.int32)
         self.values = values
+        self.lanes = lanes_for(self.nnz, shape[0])  # GPU threads that share a row in a product
 
     @classmethod
     def from_triplets(cls, backend: Backend, shape: tuple[int, int], rows: Array, columns: Array, values: Array) -> CSR:
@@ -97,9 +98,8 @@ class CSR(Format):
         return self.row_offsets, self.columns
 
     def rows(self, x: Source, dtype: DType) -> Rows:
-        lanes = lanes_for(self.nnz, self.shape[0])
-        arguments = self.row_offsets, self.columns, self.values, lanes
-        return Rows(_CSR_KERNEL, arguments, x, self.shape[0], dtype, Grid(lanes * self.shape[0]))
+        arguments = self.row_offsets, self.columns, self.values, self.lanes
+        return Rows(_CSR_KERNEL, arguments, x, self.shape[0], dtype, Grid(self.lanes * self.shape[0]))
 
     def astype(self, dtype: DType | None) -> CSR:
         """Return this matrix itself, or one that shares its pattern and has values of another type."""
@@ -122,12 +122,18 @@ class CSR(Format):
 
     def transposed_places(self) -> CSR:
         """Return the transpose, with each entry's place in `values` as its value."""
-        arrays = transposed_pattern(self.backend, self.row_offsets, self.columns, self.shape[1])
-        return CSR(self.backend, (self.shape[1], self.shape[0]), *arrays)
+        pattern = transposed_pattern(self.backend, self.row_offsets, self.columns, self.shape[1])
+        result = CSR(self.backend, (self.shape[1], self.shape[0]), pattern.offsets, pattern.columns, pattern.places)
+        result.longest_row = pattern.longest_row
+        return result
 
-    def each_row(self, kernel: RowKernel, *arguments: Any) -> None:
-        """Run a row kernel that takes the row offsets, the columns and then `arguments`."""
-        lanes = lanes_for(self.nnz, self.shape[0])
+    def each_row(self, kernel: RowKernel, *arguments: Any, per_lane: int = 3) -> None:
+        """Run a row kernel that takes the row offsets, the columns and then `arguments`.
+
+        A GPU thread gets at least `per_lane` entries. Few suit a kernel that writes each entry, and more one whose work
+        is mostly by the row.
+        """
+        lanes = lanes_for(3 * self.nnz // per_lane, self.shape[0])
         kernel(self.backend, self.shape[0], lanes, self.row_offsets, self.columns, *arguments)
 
     def write_arrays(self, base: int) -> dict[str, Any]:

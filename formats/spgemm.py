@@ -1,183 +1,259 @@
-"""SpGEMM: the product of two sparse matrices on one device, row by row (Gustavson, 1978)."""
+"""SpGEMM: the product of two sparse matrices on one device, row by row (Gustavson, 1978).
+
+No pass counts the entries. A sample of the rows sizes the hash tables and the output. One kernel then computes all rows
+that fit, and stores them as they come. The few others get further passes.
+"""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from psbd.backend import Array, Backend
 from psbd.backend.codegen.kernel import Grid, Twin
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import atomic_add, share
 from psbd.formats.csr import CSR
-from psbd.formats.runs import run_of_each, scattered
+from psbd.formats.elementwise import assign, cast, counting, read
+from psbd.formats.runs import index_type, lanes_for, round_up, run_of_each
+from psbd.formats.scan import offsets_of
 from psbd.fusion import Scratch, run_twin
 from psbd.utils.errors import InputError
 
-_KERNELS = "psbd.formats.kernels.spgemm"
-_SHARED_BYTES = 2**16  # for the tables of one thread block
-_STORE_BYTES = 2**28  # for all tables that are too large for that
-_MOST_SLOTS = 2**30
-_KNOWN, _UNSORTED, _SORTED = range(3)  # a result's columns; the kernels hold the same numbers
-_CROWDED = 2**31 - 1  # in place of a row's length
-_FEW_ROWS = 20_000  # for which a second launch costs more than tables that are too large
+_SIZES, _UNSORTED, _SORTED = range(3)  # what is wanted of a row. The kernels hold the same numbers
+
+_WARP, _BLOCK = 32, 64
+_WARP_BYTES = 6200  # of shared memory, up to which a multiprocessor holds as many warps as its registers allow
+_STORE_BYTES = 2**28  # for all tables that are too large for shared memory
+_MOST_SLOTS = 2**28
+_MOST_SORTED = 8192  # slots of a table that its team sorts, in quadratic time
+_PROBES = 32  # a longer search shows that a table is crowded
+_FEW_ROWS = 4096  # for which tables and an output that are too large cost less than a sample
 _SAMPLE = 2048  # rows
-_PROBES = 24  # a longer search shows that a table is crowded
+_ROOMY = 512  # slots of a table for rows of which nothing is known
 
 
-class _Batch(NamedTuple):
-    """Rows that one kernel takes, with tables of one size."""
+class LooseRows(NamedTuple):
+    """A sparse matrix whose rows stand in any order: row i from `bounds[2 * i]` to `bounds[2 * i + 1]`."""
 
-    rows: Array
-    width: int  # columns that share a slot
-    lanes: int  # threads that share a row
-    slots: int
-    stored: int  # slots of all tables, if they are not in shared memory
-    grid: Grid
+    backend: Backend
+    shape: tuple[int, int]
+    bounds: Array
+    columns: Array
+    values: Array
+    nnz: int
+    longest_row: int
+    is_packed: bool  # whether they stand in turn from the start, as in CSR
+    unsorted: Array  # the rows that should be sorted but were too long for that, or None
 
-    @classmethod
-    def of(cls, B: CSR, rows: Array, width: int, slots: int, slot_bytes: int) -> "_Batch":
-        if not B.backend.asynchronous:
-            return cls(rows, width, 1, 0, B.shape[1], Grid())
-        if slots > _MOST_SLOTS:
-            raise InputError(f"a row of the product is above the limit of {_MOST_SLOTS // 2:,} entries")
-        room, runs = min(_SHARED_BYTES, B.backend.shared_memory), _mean_length(B) / width
-        # Wide slots fill the shared memory sooner, so they take smaller blocks and tables, and a thread for each run.
-        if width == 1:
-            block, least_slots, least_lanes = Grid().block, 32, runs / 2.8
+    def packed(self) -> CSR:
+        """Return it in CSR, which may share the arrays."""
+        backend, xp, height = self.backend, self.backend.xp, self.shape[0]
+        lengths = xp.empty(height, np.int32)
+        _note_length(backend, height, 1, self.bounds, lengths)
+        offsets = offsets_of(backend, lengths, index_type(self.nnz))
+        if self.is_packed:
+            C = CSR(backend, self.shape, offsets, self.columns[: self.nnz], self.values[: self.nnz])
         else:
-            block, least_slots, least_lanes = 64, 16, max(4, runs)
-        for lanes in (2, 4, 8, 16, 32):
-            slots = max(slots, least_slots, lanes)
-            shared_bytes = block // lanes * (slots + 4) * slot_bytes
-            if lanes >= min(32, least_lanes) and shared_bytes <= (room if lanes == 32 else 0.6 * room):
-                return cls(rows, width, lanes, slots, 0, Grid(rows.size * lanes, block, shared_bytes))
-        if (shared_bytes := (slots + 4) * slot_bytes) <= room / 2:  # a block of one team has room for a larger table
-            return cls(rows, width, 32, slots, 0, Grid(32 * rows.size, 32, shared_bytes))
-        teams = min(max(1, rows.size), max(1, _STORE_BYTES // (slots * slot_bytes)))
-        return cls(rows, width, 32, slots, teams * slots, Grid(32 * teams, block=32))
+            C = CSR(backend, self.shape, offsets, xp.empty(self.nnz, np.int32), xp.empty(self.nnz, self.values.dtype))
+            arrays = self.bounds, self.columns, self.values, offsets, C.columns, C.values
+            _move_row(backend, height, max(4, lanes_for(2 * self.nnz, height)), *arrays)
+        if self.unsorted is not None:
+            starts, places = C.places_of_rows(self.unsorted)
+            sources = places[xp.argsort(run_of_each(backend, starts) * self.shape[1] + C.columns[places])]
+            C.columns[places], C.values[places] = C.columns[sources], C.values[sources]
+        C.longest_row = self.longest_row
+        return C
 
 
-def multiply(A: CSR, B: CSR, sort: bool = True, width: int = 1) -> CSR:
-    """Return A B, with an entry wherever two stored entries meet, even if the sum is zero.
+class SparseProduct:
+    """A B, with an entry wherever two stored entries meet, even if the sum is zero. Its sums are the same in every run.
 
-    The rows of A and B need not be sorted, and A's may repeat a column. The result's are sorted only with `sort`.
-    One pass counts each row's entries, and a second computes them. The CPU takes the rows in turn, so it needs the
-    first only if a sample has misled it.
+    The factors' rows need not be sorted. The result's are sorted only with `sort`, and else a GPU's come in an order
+    that varies. A later call takes matrices with the patterns of the first, and so needs no sample.
 
     It is faster with a `width`, which promises that B's rows consist of runs of that many consecutive columns, each
     from a multiple of it. Then so do the result's. B's values must then be an array of their own, for its alignment.
     """
-    backend, pattern = A.backend, _SORTED if sort else _UNSORTED
-    if not backend.asynchronous:
-        room = math.ceil(1.1 * estimated_entries(A, B)) + B.shape[1] + 1
-        C = _unfilled(A, B, np.zeros(A.shape[0] + 1, np.int64 if room >= 2**31 else np.int32), room)
-        _compute(A, B, C, pattern, width)
-        if (size := int(C.row_offsets[-1])) >= 0:
-            return CSR(backend, C.shape, C.row_offsets, C.columns[:size], C.values[:size])
-        del C
-    offsets, longest = _row_lengths(A, B, backend.xp.arange(A.shape[0], dtype=np.int32), width)
-    offsets = offsets.cumsum(dtype=np.int32 if longest * A.shape[0] < 2**31 else np.int64)
-    size = int(offsets[-1])
-    spare = 0 if backend.asynchronous else B.shape[1] + 1
-    C = _unfilled(A, B, offsets, size + spare)
-    del offsets
-    C.longest_row = longest
-    _compute(A, B, C, pattern, width)
-    if C.nnz == size:
-        return C
-    return CSR(backend, C.shape, C.row_offsets, C.columns[:size], C.values[:size])
+
+    def __init__(self, sort: bool = True, width: int = 1) -> None:
+        self._sort, self._width = sort, width
+        self._needs: tuple[int, int] | None = None  # the slots of the first pass, and the entries of the result
+
+    def __call__(self, A: CSR, B: CSR | LooseRows) -> LooseRows:
+        kernel, backend, height = _Kernel(A, B, self._width), A.backend, A.shape[0]
+        slots, room = self._needs or kernel.needs()
+        output = _Output(kernel, room)
+        rows, count, first_slots = None, height, slots
+        entries = longest = 0
+        unsorted, is_packed = None, not backend.asynchronous
+        while count:
+            sorts = self._sort and (slots <= _MOST_SORTED or not backend.asynchronous)
+            tallies = kernel.run(_SORTED if sorts else _UNSORTED, rows, count, slots, output)
+            if sorts != self._sort and unsorted is None:
+                unsorted = counting(backend, 0, height) if rows is None else rows
+            count = tallies.failed
+            entries, longest = entries + tallies.entries - tallies.unplaced, max(longest, tallies.longest)
+            if count:
+                rows, is_packed = output.failed_rows(count), False
+                output.go_on(tallies.entries, tallies.unplaced)
+                slots = kernel.bounded(slots if tallies.unplaced else max(4 * slots, _ROOMY))
+        self._needs = first_slots, entries
+        arrays = output.bounds, output.columns, output.values
+        return LooseRows(backend, kernel.shape, *arrays, entries, longest, is_packed, unsorted)
 
 
-def multiply_again(A: CSR, B: CSR, earlier: CSR, width: int) -> CSR:
-    """Return A B on the pattern of an earlier product of matrices with the same patterns."""
-    C = earlier.with_values(A.backend.xp.empty(earlier.nnz, np.promote_types(A.dtype, B.dtype)))
-    _compute(A, B, C, _KNOWN, width)
-    return C
+def multiply(A: CSR, B: CSR) -> CSR:
+    """Return A B, with sorted rows."""
+    return SparseProduct()(A, B).packed()
 
 
 def estimated_entries(A: CSR, B: CSR) -> float:
     """Return about how many entries A B has, from a sample of its rows."""
-    rows = np.unique((scattered(np.arange(_SAMPLE)) * A.shape[0]).astype(np.int32))[: A.shape[0]]
-    lengths, _ = _row_lengths(A, B, A.backend.asarray(rows), width=1)
-    return int(lengths.sum(dtype=np.int64)) * A.shape[0] / max(1, rows.size)
+    return _Kernel(A, B, width=1).sample()[0] * A.shape[0]
 
 
-def _row_lengths(A: CSR, B: CSR, rows: Array, width: int) -> tuple[Array, int]:
-    """Return a zero and then the lengths, which are zero for rows that are not given, and the longest.
+class _Tallies(NamedTuple):
+    """What a pass counts, in the order of the kernels."""
 
-    It tries small tables first, since a row's terms mostly fall on few columns.
-    """
-    backend, xp = A.backend, A.backend.xp
-    slots = _power_of_two(min(256, max(32, _mean_length(A) * _mean_length(B) / width)))
-    after_zero = xp.zeros(A.shape[0] + 1, np.int32)
-    lengths = after_zero[1:]
-    while True:
-        probes = slots if slots > B.shape[1] else _PROBES
-        _run(backend, "count_columns", _Batch.of(B, rows, width, slots, 4), (*_patterns(A, B), probes), lengths)
-        if (longest := int(after_zero.max())) < _CROWDED:
-            return after_zero, longest
-        rows, slots = xp.flatnonzero(lengths == _CROWDED).astype(np.int32), 4 * slots
+    entries: int  # of the rows that fit their tables
+    failed: int  # rows
+    longest: int
+    unplaced: int  # entries that found no room. A sample has the sum of the lengths' squares here
 
 
-def _unfilled(A: CSR, B: CSR, offsets: Array, room: int) -> CSR:
-    backend, dtype = A.backend, np.promote_types(A.dtype, B.dtype)
-    backend.require_memory(room * (4 + dtype.itemsize), f"a product of {room:,} entries")
-    arrays = offsets, backend.xp.empty(room, np.int32), backend.xp.empty(room, dtype)
-    return CSR(backend, (A.shape[0], B.shape[1]), *arrays)
+class _Output:
+    """The arrays that the passes fill. The next one starts at `base`."""
+
+    def __init__(self, kernel: "_Kernel", room: int) -> None:
+        self._kernel, self.base = kernel, 0
+        self.columns, self.values = self._allocated(room)
+        self.bounds = kernel.backend.xp.empty(2 * kernel.shape[0], index_type(room))
+
+    @property
+    def arguments(self) -> tuple[int, Array, Array, Array]:
+        return self.base, self.bounds, self.columns, self.values
+
+    def go_on(self, asked: int, unplaced: int) -> None:
+        """Move on behind a pass that has asked for so many entries, and make room for those that found none."""
+        self.base = min(self.base + asked, self.columns.size)
+        if unplaced:
+            earlier, room = (self.columns, self.values), self.base + 2 * unplaced
+            self.columns, self.values = self._allocated(room)
+            self.bounds = cast(self.bounds, np.promote_types(self.bounds.dtype, index_type(room)))
+            for new, old in zip((self.columns, self.values), earlier, strict=True):
+                assign(new[: self.base], old[: self.base])
+
+    def failed_rows(self, count: int) -> Array:
+        backend, xp = self._kernel.backend, self._kernel.backend.xp
+        rows = xp.empty(count, np.int32)
+        _list_failed(backend, self._kernel.shape[0], 1, self.bounds, xp.zeros(1, np.int32), rows)
+        return rows
+
+    def _allocated(self, room: int) -> tuple[Array, Array]:
+        backend, dtype = self._kernel.backend, self._kernel.dtype
+        backend.require_memory(room * (4 + dtype.itemsize), f"a product of {room:,} entries")
+        return backend.xp.empty(room, np.int32), backend.xp.empty(room, dtype)
 
 
-def _compute(A: CSR, B: CSR, C: CSR, pattern: int, width: int) -> None:
-    backend, dtype = A.backend, C.dtype
-    factors = (M.values if M.dtype.kind == dtype.kind else M.values.astype(dtype) for M in (A, B))
-    arrays = *factors, pattern, Scratch(C.row_offsets), Scratch(C.columns)
-    for rows, capacity in _by_length(C, width):
-        is_roomy = 2 * _mean_length(C) / width <= capacity <= 128  # most rows leave it half empty
-        batch = _Batch.of(B, rows, width, capacity if is_roomy else 2 * capacity, 4 + width * dtype.itemsize)
-        sums = _table(backend, batch.stored * (width if backend.asynchronous else 1), dtype)
-        _run(backend, "multiply_rows", batch, (*_patterns(A, B), sums, *arrays), C.values)
-        if pattern == _SORTED and batch.stored and backend.asynchronous:
-            _sort_rows(C, rows)
+class _Kernel:
+    """Launches `multiply_rows` for two factors."""
+
+    def __init__(self, A: CSR, B: CSR | LooseRows, width: int) -> None:
+        self.backend, self.shape, self._width = A.backend, (A.shape[0], B.shape[1]), width
+        self.dtype = np.promote_types(A.dtype, B.values.dtype)
+        bounds = (1, B.row_offsets) if isinstance(B, CSR) else (2, B.bounds)
+        self._factors = A.row_offsets, A.columns, A.values, *bounds, B.columns, B.values
+        self._slot_bytes = 4 + width * self.dtype.itemsize
+        self._mean_runs = B.nnz / max(1, B.shape[0] * width)  # in a row of B
+
+    def bounded(self, slots: int) -> int:
+        """Return as many slots as any row can need, if that is fewer."""
+        return min(slots, round_up(2 * self.shape[1] // self._width + 1, _WARP))
+
+    def needs(self) -> tuple[int, int]:
+        """Return the slots that nearly all rows fit, and room for the entries."""
+        height, width = self.shape[0], self._width
+        if height <= _FEW_ROWS:
+            return self.bounded(_ROOMY), height * min(_ROOMY // 4, self.shape[1] // width) * width
+        mean, deviation, longest = self.sample()
+        room = height * (1.005 * mean + 3 * deviation / math.sqrt(_SAMPLE)) + 8 * longest
+        # Searches are short in a table that is mostly empty. With wide slots, it pays more to have room for more warps.
+        usual = (2.5 if width == 1 else 1.6) * mean
+        slots = _quantised(max(usual, min(1.2 * longest, mean + 5 * deviation)) / width)
+        return self.bounded(slots), round_up(math.ceil(room), width)
+
+    def sample(self) -> tuple[float, float, int]:
+        """Return the mean, the standard deviation and the largest of the lengths in a sample of the result's rows."""
+        count, slots = min(self.shape[0], _SAMPLE), self.bounded(_ROOMY)
+        while (tallies := self.run(_SIZES, None, count, slots)).failed:
+            slots = self.bounded(8 * slots)
+        mean, square = tallies.entries / max(1, count), tallies.unplaced / max(1, count)
+        return mean, math.sqrt(max(0, square - mean**2)), tallies.longest
+
+    def run(self, wanted: int, rows: Array, count: int, slots: int, output: _Output | None = None) -> _Tallies:
+        """Take the listed `rows`, or all. Arrays that are not needed get stand-ins, so that one kernel does all."""
+        backend, xp, width = self.backend, self.backend.xp, self._width
+        indices, numbers, tallies = xp.empty(0, np.int32), xp.empty(0, self.dtype), xp.zeros(4, np.int64)
+        keys, sums = indices, numbers
+        probes = _PROBES if slots <= 2 * self.shape[1] // width else slots + 1
+        if not backend.asynchronous:
+            lanes, slots, grid = 1, self.shape[1] + 1, Grid()
+            keys, sums = np.zeros(2 * slots, np.int32), np.zeros(slots, self.dtype)
+        else:
+            lanes = self._lanes(slots) if rows is None and count > _FEW_ROWS else _WARP
+            slots = round_up(slots, lanes)
+            grid, stored = self._grid(count, lanes, slots)
+            if stored:
+                keys, sums = xp.empty(stored, np.int32), xp.empty(stored * width, self.dtype)
+        task = wanted, count, int(rows is not None), indices if rows is None else rows, self.shape[0]
+        tables = lanes, slots, probes, Scratch(keys), Scratch(sums)
+        base, bounds, columns, values = output.arguments if output else (0, indices, indices, numbers)
+        arguments = *task, *tables, *self._factors, base, Scratch(tallies), Scratch(bounds), Scratch(columns)
+        twin = Twin("psbd.formats.kernels.spgemm", "multiply_rows", (width, int(grid.shared_bytes > 0)))
+        run_twin(backend, twin, arguments, values, grid)
+        return _Tallies(*read(tallies))
+
+    def _lanes(self, slots: int) -> int:
+        """A team is about as large as a row of B is long, and larger if a warp's tables would take too much room."""
+        lanes, room = 1, _WARP_BYTES if self._width == 1 else 2 * _WARP_BYTES
+        while lanes < _WARP and (1.7 * lanes < self._mean_runs or _WARP // lanes * slots * self._slot_bytes > room):
+            lanes *= 2
+        return lanes
+
+    def _grid(self, count: int, lanes: int, slots: int) -> tuple[Grid, int]:
+        """Return it, and the slots of all tables if they are too large for shared memory."""
+        if slots > _MOST_SLOTS:
+            raise InputError(f"a row of the product is above the limit of {_MOST_SLOTS // 2:,} entries")
+        of_block, blocks = _BLOCK // lanes * slots, max(1, -(-count * lanes // _BLOCK))
+        if of_block * self._slot_bytes <= self.backend.shared_memory:
+            return Grid(blocks * _BLOCK, _BLOCK, of_block * self._slot_bytes), 0
+        blocks = min(blocks, max(1, _STORE_BYTES // (of_block * self._slot_bytes)))
+        return Grid(blocks * _BLOCK, _BLOCK), blocks * of_block
 
 
-def _by_length(C: CSR, width: int) -> Iterator[tuple[Array, int]]:
-    """Yield rows, and how many runs they have at most. Most are in the first lot, since large tables slow a GPU."""
-    xp, mean = C.backend.xp, _mean_length(C) / width
-    longest = C.longest_row // width if C.backend.asynchronous else 0  # the CPU takes all rows in one lot
-    done, capacity = 0, _power_of_two(min(longest, 2 * mean, 64 + mean))
-    if longest <= capacity or (C.shape[0] <= _FEW_ROWS and longest <= 256):
-        yield xp.arange(C.shape[0], dtype=np.int32), _power_of_two(longest)
-        return
-    lengths = C.row_lengths
-    while done < longest:
-        if (rows := xp.flatnonzero((lengths > done * width) & (lengths <= capacity * width))).size:
-            yield rows.astype(np.int32), capacity
-        growth = 2 if 64 <= capacity <= 1024 else 4
-        done, capacity = capacity, min(growth * capacity, _power_of_two(longest))
+def _quantised(slots: float) -> int:
+    """Round up to one of four sizes in each doubling."""
+    least = max(8, math.ceil(slots))
+    return round_up(least, max(4, 1 << least.bit_length() - 3))
 
 
-def _patterns(A: CSR, B: CSR) -> tuple[Array, ...]:
-    return A.row_offsets, A.columns, B.row_offsets, B.columns
+@RowKernel
+def _list_failed(i: int, bounds: Array, count: Array, rows: Array) -> None:
+    if bounds[2 * i] < 0:
+        place = atomic_add(count, 0, 1)
+        rows[place] = i
 
 
-def _sort_rows(C: CSR, rows: Array) -> None:
-    offsets, places = C.places_of_rows(rows)
-    sources = places[C.backend.xp.argsort(run_of_each(C.backend, offsets) * C.shape[1] + C.columns[places])]
-    C.columns[places], C.values[places] = C.columns[sources], C.values[sources]
+@RowKernel
+def _note_length(i: int, bounds: Array, lengths: Array) -> None:
+    lengths[i] = bounds[2 * i + 1] - bounds[2 * i]
 
 
-def _mean_length(matrix: CSR) -> float:
-    return matrix.parameters.mean_row_length
-
-
-def _power_of_two(least: float) -> int:
-    return 1 << max(0, math.ceil(least) - 1).bit_length()
-
-
-def _table(backend: Backend, size: int, dtype: Any) -> Scratch:
-    return Scratch((backend.xp.empty if backend.asynchronous else np.zeros)(size, dtype))
-
-
-def _run(backend: Backend, function: str, batch: _Batch, arguments: Sequence[Any], output: Array) -> None:
-    keys = _table(backend, batch.stored, np.int32)
-    layout = batch.rows, batch.rows.size, batch.lanes, batch.slots, int(not batch.stored), keys
-    run_twin(backend, Twin(_KERNELS, function, (batch.width,)), (*layout, *arguments), output, batch.grid)
+@RowKernel
+def _move_row(
+    i: int, bounds: Array, columns: Array, values: Array, offsets: Array, out_columns: Array, out_values: Array
+) -> None:
+    start, begin = bounds[2 * i], offsets[i]
+    for k in share(offsets[i + 1] - begin):
+        out_columns[begin + k], out_values[begin + k] = columns[start + k], values[start + k]

@@ -4,7 +4,7 @@ constexpr int WIDE = 1, IN_RUNS = 2;  // the bits of a hack's kind
 // The loads are plain ones: streaming loads measured slower here.
 template <class Sum, int HACK, int RUN, class Step, class T, class X>
 DEVICE Sum hll_row(const Step* steps, const T* values, int length, int column, X x, int row) {
-    constexpr int BATCH = 6 / RUN;  // runs whose loads are all issued before the first is used
+    constexpr int BATCH = (sizeof(T) == 4 ? 7 : 6) / RUN;  // runs whose loads are all issued before the first is used
     Sum total = {};
     in_batches<BATCH>(length / RUN, [&](auto size, int left) {
         constexpr int SIZE = decltype(size)::value;
@@ -26,12 +26,24 @@ DEVICE Sum hll_row(const Step* steps, const T* values, int length, int column, X
     return total;
 }
 
+// In a grid that strides over the rows, a block takes whole windows and keeps its warps together. Those with a window's
+// short rows would otherwise run far ahead, and the sectors of x and y that they share would leave the cache.
+template <class Work> DEVICE void each_position(int window, int64 n, const Work& work) {
+    const int span = window > THREADS && 8 * threads_in_grid() <= n ? window : THREADS;
+    for (int64 first = int64(blockIdx.x) * span; first < n;) {
+        if (first + threadIdx.x < n) work(first + threadIdx.x);
+        first += THREADS;
+        if (!(first & (span - 1))) first += int64(gridDim.x - 1) * span;
+        if (window && first < n) __syncthreads();
+    }
+}
+
 // One thread a row. Bit k of KINDS says whether any hack is of kind k; the others' code is left out.
 template <class Sum, int HACK, int RUN, int KINDS, class Length, class T, class X, class Visit>
 DEVICE void hll_rows(const int* hacks, const Length* lengths, int window, const int16* shifts, const uint16* steps,
                      const T* values, X x, int64 n, const Visit& visit) {
-    for (int64 i = thread_in_grid(); i < n; i += threads_in_grid()) {
-        const unsigned position = i, lane = position % HACK;
+    each_position(window, n, [&](const unsigned position) {
+        const unsigned lane = position % HACK;
         const int4 hack = reinterpret_cast<const int4*>(hacks)[position / HACK];
         const int length = lengths[position], row = position + (window ? shifts[position] : 0);
         const uint16* words = steps + int64(hack.y) * HACK;
@@ -45,5 +57,5 @@ DEVICE void hll_rows(const int* hacks, const Length* lengths, int window, const 
         else if (is(IN_RUNS)) total = hll_row<Sum, HACK, RUN>(narrow, own_values, length, hack.z, x, row);
         else if (is(IN_RUNS | WIDE)) total = hll_row<Sum, HACK, RUN>(wide, own_values, length, hack.z, x, row);
         visit(row)(total);
-    }
+    });
 }

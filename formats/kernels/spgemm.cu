@@ -4,173 +4,184 @@
 // The rows of B and C consist of runs of WIDTH consecutive columns. A run has one thread, and one slot under its first.
 
 constexpr int EMPTY = 0x7fffffff;  // above every column
-constexpr int KNOWN = 0, SORTED = 2;  // a result's columns
+constexpr int SIZES = 0, SORTED = 2;  // what is wanted of a row
+constexpr int ENTRIES = 0, FAILED = 1, LONGEST = 2, UNPLACED = 3, SQUARES = 3;  // places in the tallies
 
 // Aligned, so that it moves in few instructions.
 template <class T, int WIDTH> struct alignas(WIDTH * sizeof(T) % 16 == 0 ? 16 : WIDTH % 2 ? alignof(T) : 8) Run {
     T at[WIDTH];
 };
 
-struct Team {
-    int lanes, lane, slots;  // lanes and slots are powers of two
-    DEVICE Team(int lanes, int slots) : lanes(lanes), lane(threadIdx.x & (lanes - 1)), slots(slots) {}
-    template <class T> DEVICE T of_lane(T value, int source) const {
-        return __shfl_sync(ALL_LANES, value, source, lanes);
-    }
-    template <class R> DEVICE Complex<R> of_lane(Complex<R> value, int source) const {
-        return {of_lane(value.real, source), of_lane(value.imag, source)};
-    }
+template <class T> DEVICE T of_lane(T value, int source) { return __shfl_sync(ALL_LANES, value, source); }
+
+DEVICE int64 tally(int64* tallies, int place, int64 number) {
+    return atomicAdd(reinterpret_cast<unsigned long long*>(tallies + place), number);
+}
+
+// A warp fills aligned memory.
+DEVICE void fill_words(void* memory, int64 words, int word) {
+    for (int k = threadIdx.x % WARP; k < words / 4; k += WARP) static_cast<int4*>(memory)[k] = {word, word, word, word};
+}
+
+// A team and its table. A warp's tables are interleaved, slot by slot, so that each team has banks of its own.
+// The time goes into the accesses to shared memory and the L1 cache for each term, not into the device's memory.
+template <class T, int WIDTH> struct Team {
+    using Sums = Run<T, WIDTH>;
+    int lanes, lane, teams, slots, probes;
+    int* keys;
+    Sums* sums;
+    int spare;  // the fewest probes that one of this thread's searches had left
+
     // A bit for each of the team's lanes.
     DEVICE unsigned vote(bool choice) const {
         return __ballot_sync(ALL_LANES, choice) >> (threadIdx.x % WARP - lane) & ALL_LANES >> (WARP - lanes);
     }
+
+    // A term that finds no slot spoils another, in a row that has failed anyway.
+    template <class V> DEVICE void add(int column, T factor, const Run<V, WIDTH>& run) {
+        const unsigned last = (slots - 1) * teams;
+        unsigned place = __umulhi(column * 2654435761u, slots) * teams;
+        int left = probes, found;
+#pragma unroll 1
+        do {
+            place = min(place - teams, last);  // backwards, and round from the first slot to the last
+            found = atomicCAS(keys + place, EMPTY, column);
+        } while ((--left > 0) & (found != EMPTY) & (found != column));
+        spare = min(spare, left);
+        Sums sum = sums[place];
+#pragma unroll
+        for (int j = 0; j < WIDTH; ++j) sum.at[j] = sum.at[j] + factor * Convert<T>::from(run.at[j]);
+        sums[place] = sum;
+    }
+
+    // Add `count` entries of A. The first loads for AHEAD of them are in flight together.
+    template <class U, class B, class V>
+    DEVICE void add_row(int count, const int* a_columns, const U* a_values, int step, const B* b_bounds,
+                        const int* b_columns, const V* b_values) {
+        constexpr int AHEAD = WIDTH * sizeof(V) <= 8 ? 4 : 2;
+#pragma unroll 1
+        for (; __any_sync(ALL_LANES, count > 0); count -= AHEAD, a_columns += AHEAD, a_values += AHEAD) {
+            U factors[AHEAD];
+            B places[AHEAD] = {}, ends[AHEAD] = {};
+            int columns[AHEAD];
+            Run<V, WIDTH> runs[AHEAD];
+#pragma unroll
+            for (int k = 0; k < AHEAD; ++k) {
+                if (k >= count) continue;
+                const B* bounds = b_bounds + unsigned(step * unsigned(a_columns[k]));
+                factors[k] = a_values[k], places[k] = bounds[0], ends[k] = bounds[1] - WIDTH * lane;
+            }
+            const auto load = [&](int k) {
+                columns[k] = (b_columns + WIDTH * lane)[places[k]];
+                runs[k] = *reinterpret_cast<const Run<V, WIDTH>*>(b_values + WIDTH * lane + places[k]);
+            };
+#pragma unroll
+            for (int k = 0; k < AHEAD; ++k)
+                if (places[k] < ends[k]) load(k);
+#pragma unroll
+            for (int k = 0; k < AHEAD; ++k) {
+                if (places[k] < ends[k]) {
+                    const T factor = Convert<T>::from(factors[k]);
+#pragma unroll 1
+                    while (true) {
+                        add(columns[k], factor, runs[k]);
+                        if (ends[k] - places[k] <= WIDTH * lanes) break;
+                        places[k] += WIDTH * lanes;
+                        load(k);
+                    }
+                }
+                __syncwarp();
+            }
+            if (spare <= 0) count = 0;
+        }
+    }
+
+    // Move the entries to the table's front, and return their number.
+    DEVICE int compact() {
+        int length = 0;
+        for (int slot = lane; slot < slots; slot += lanes) {
+            const int key = keys[slot * teams];
+            const Sums sum = sums[slot * teams];
+            const unsigned used = vote(key != EMPTY);
+            const int place = (length + __popc(used & ((1u << lane) - 1))) * teams;
+            __syncwarp();
+            if (key != EMPTY) keys[place] = key, sums[place] = sum;
+            length += __popc(used);
+        }
+        __syncwarp();
+        return length;
+    }
 };
 
-// Return the column's slot, and whether this call has taken it; or -1 if the first `probes` slots hold others.
-DEVICE int slot_of(int column, int* keys, int slots, int probes, bool& is_new) {
-    for (int slot = __umulhi(column * 2654435761u, slots); probes--; slot = (slot + 1) & (slots - 1)) {
-        int found = static_cast<volatile int*>(keys)[slot];
-        if (found == EMPTY) found = atomicCAS(keys + slot, EMPTY, column);
-        is_new = found == EMPTY;
-        if (is_new || found == column) return slot;
-    }
-    return -1;
-}
-
-// Call `use(load(a), b)` for each entry a of A's row and each run b of B that it meets, until that returns false.
-// Return whether it never did. A negative row has no entries.
-template <int WIDTH, class A, class B, class Load, class Use>
-DEVICE bool each_term(const Team& team, int row, const A* a_offsets, const int* a_columns, const B* b_offsets,
-                      const Load& load, const Use& use) {
-    A first = row < 0 ? 0 : a_offsets[row];
-    bool goes_on = true;
-    for (int left = row < 0 ? 0 : a_offsets[row + 1] - first; __any_sync(ALL_LANES, left > 0);) {
-        B begin = 0;
-        int length = 0;
-        decltype(load(first)) own = {};
-        if (team.lane < left) {
-            const int middle = a_columns[first + team.lane];
-            own = load(first + team.lane);
-            begin = b_offsets[middle];
-            length = b_offsets[middle + 1] - begin;
-        }
-        for (int k = 0; k < team.lanes && __any_sync(ALL_LANES, k < left); ++k) {
-            const auto factor = team.of_lane(own, k);
-            const B start = team.of_lane(begin, k);
-            const int count = team.of_lane(length, k);
-#pragma unroll 1
-            for (unsigned b = WIDTH * team.lane; b < count && goes_on; b += WIDTH * team.lanes)
-                goes_on = use(factor, start + b);
-            __syncwarp();
-        }
-        goes_on = !team.vote(!goes_on);
-        const int taken = min(left, team.lanes);
-        first += taken;
-        left = goes_on ? left - taken : 0;
-    }
-    return goes_on;
-}
-
-// Call `work(row, keys, sums)` for the team's rows, with an empty table in shared memory or in the stores.
-template <class T, class Work>
-DEVICE void each_row(const Team& team, const int* rows, int64 count, bool in_shared, int* key_store, T* sum_store,
-                     const Work& work) {
-    extern __shared__ int4 shared_words[];
-    const int shift = __ffs(team.lanes) - 1;
-    const auto with_table = [&](int* keys, T* sums) {
-        in_whole_warps(count << shift, [&](int64 thread) {
-            for (int slot = team.lane; slot < team.slots; slot += team.lanes) keys[slot] = EMPTY;
-            __syncwarp();
-            work(thread >> shift < count ? rows[thread >> shift] : -1, keys, sums);
-            __syncwarp();
-        });
-    };
-    if (in_shared) {
-        const int pitch = team.slots + 4, own = (threadIdx.x >> shift) * pitch;  // the gap spreads teams over the banks
-        int* keys = reinterpret_cast<int*>(shared_words);
-        with_table(keys + own, reinterpret_cast<T*>(keys + (THREADS >> shift) * pitch) + own);
-    } else {
-        const int64 own = (thread_in_grid() >> shift) * team.slots;
-        with_table(key_store + own, sum_store + own);
-    }
-}
-
-// A row whose table gets crowded has the length EMPTY.
-template <int WIDTH, class A, class B>
-DEVICE void count_columns(const int* rows, int64 count, int lanes, int slots, int in_shared, int* key_store,
-                          const A* a_offsets, const int* a_columns, const B* b_offsets, const int* b_columns,
-                          int probes, int* lengths, int64, float64*) {
-    const Team team(lanes, slots);
-    const auto nothing = [](A) { return 0; };
-    each_row(team, rows, count, in_shared, key_store, key_store, [&](int row, int* keys, int*) {
-        int length = 0;
-        const bool fits = each_term<WIDTH>(team, row, a_offsets, a_columns, b_offsets, nothing, [&](int, B b) {
-            bool is_new;
-            const int slot = slot_of(b_columns[b], keys, slots, probes, is_new);
-            length += is_new;
-            return slot >= 0;
-        });
-        length = lane_sum(length, lanes);
-        if (row >= 0 && team.lane == 0) lengths[row] = fits ? WIDTH * length : EMPTY;
-    });
-}
-
-// Move a table's entries to its front, and return their number. Behind them come at least three empty slots.
-template <class T> DEVICE int compact(const Team& team, int* keys, T* sums) {
-    int length = 0;
-    for (int slot = team.lane; slot < team.slots; slot += team.lanes) {
-        const int key = keys[slot];
-        const T sum = key != EMPTY ? sums[slot] : T{};
-        const unsigned taken = team.vote(key != EMPTY);
-        const int place = length + __popc(taken & ((1u << team.lane) - 1));
-        __syncwarp();
-        if (key != EMPTY) keys[place] = key, sums[place] = sum;
-        length += __popc(taken);
-    }
-    for (int k = team.lane; k < 3; k += team.lanes) keys[length + k] = EMPTY;
-    __syncwarp();
-    return length;
-}
-
-// Only tables in shared memory, which are small, may fill up and can come out sorted.
-template <int WIDTH, class A, class B, class C, class T, class U, class V>
-DEVICE void multiply_rows(const int* rows, int64 count, int lanes, int slots, int in_shared, int* key_store,
-                          const A* a_offsets, const int* a_columns, const B* b_offsets, const int* b_columns,
-                          T* sum_store, const U* a_values, const V* b_values, int pattern, const C* offsets,
-                          int* columns, T* values, int64, float64*) {
-    const Team team(lanes, slots);
-    const bool sorts = in_shared && pattern == SORTED;
-    const auto factor_at = [&](A a) { return Convert<T>::from(a_values[a]); };
+// spgemm.py beside this file describes the arguments.
+template <int WIDTH, bool IN_SHARED, class A, class U, class B, class V, class C, class T>
+DEVICE void multiply_rows(int wanted, int64 count, int is_listed, const int* rows, int64 height, int lanes, int slots,
+                          int probes, int* key_store, T* sum_store, const A* a_offsets, const int* a_columns,
+                          const U* a_values, int step, const B* b_bounds, const int* b_columns, const V* b_values,
+                          int64 base, int64* tallies, C* bounds, int* columns, T* values, int64 room,
+                          float64*) {
     using Sums = Run<T, WIDTH>;
-    Sums* const stored = reinterpret_cast<Sums*>(sum_store);
-    each_row(team, rows, count, in_shared, key_store, stored, [&](int row, int* keys, Sums* sums) {
-        const C begin = offsets[max(row, 0)], end = offsets[row + 1];
-        bool is_new;
-        each_term<WIDTH>(team, row, a_offsets, a_columns, b_offsets, factor_at, [&](T factor, B b) {
-            const auto run = *reinterpret_cast<const Run<V, WIDTH>*>(b_values + b);
-            const int slot = slot_of(b_columns[b], keys, slots, slots, is_new);
-            Sums sum = is_new ? Sums{} : sums[slot];
-            for (int j = 0; j < WIDTH; ++j) sum.at[j] = sum.at[j] + factor * Convert<T>::from(run.at[j]);
-            sums[slot] = sum;
-            return true;
-        });
-        if (pattern == KNOWN) {
-            for (int k = team.lane; k < end - begin; k += lanes) {
-                const int j = k % WIDTH;
-                values[begin + k] = sums[slot_of(columns[begin + k] - j, keys, slots, slots, is_new)].at[j];
-            }
-            return;
+    extern __shared__ int4 shared_words[];
+    const int shift = __ffs(lanes) - 1, teams = WARP >> shift, in_warp = threadIdx.x % WARP, size = teams * slots;
+    Sums* const all_sums = reinterpret_cast<Sums*>(IN_SHARED ? reinterpret_cast<T*>(shared_words) : sum_store);
+    int* const all_keys = IN_SHARED ? reinterpret_cast<int*>(all_sums + WARPS * size) : key_store;
+    const int64 of_warp = (IN_SHARED ? threadIdx.x : thread_in_grid()) / WARP * size;
+    Sums* const sums = all_sums + of_warp;
+    int* const keys = all_keys + of_warp;
+    const int own_team = in_warp >> shift;
+    Team<T, WIDTH> team = {lanes, in_warp & (lanes - 1), teams, slots, probes, keys + own_team, sums + own_team};
+
+    in_whole_warps(count << shift, [&](int64 thread) {
+        const int64 k = thread >> shift;
+        int row = k >= count ? -1 : is_listed ? rows[k] : k;
+        if (wanted == SIZES && row >= 0) row = (k * height + __umulhi(k * 2654435761u, height)) / count;
+        const A first = row < 0 ? 0 : a_offsets[row];
+        const int entries = row < 0 ? 0 : a_offsets[row + 1] - first;
+        __syncwarp();
+        fill_words(keys, size, EMPTY);
+        fill_words(sums, size * (sizeof(Sums) / sizeof(int)), 0);
+        team.spare = probes;
+        __syncwarp();
+        team.add_row(entries, a_columns + first, a_values + first, step, b_bounds, b_columns, b_values);
+
+        // The warp's rows get one stretch of the output.
+        bool fails = team.vote(team.spare <= 0);
+        const int length = WIDTH * team.compact() * !fails;
+        int upto = length;
+        for (int distance = lanes; distance < WARP; distance *= 2) {
+            const int before = __shfl_up_sync(ALL_LANES, upto, distance);
+            upto += in_warp >= distance ? before : 0;
         }
-        const int length = compact(team, keys, sums);
-        for (int k = team.lane; k < length; k += lanes) {
-            const int key = keys[k];
-            int place = sorts ? 0 : k;
-            for (int other = 0; sorts && other < length; other += 4) {
-                const int4 four = *reinterpret_cast<const int4*>(keys + other);
-                place += (four.x < key) + (four.y < key) + (four.z < key) + (four.w < key);
+        const int total = of_lane(upto, WARP - 1), before = upto - length;
+        const int64 start = base + of_lane(in_warp == 0 ? tally(tallies, ENTRIES, total) : 0, 0);
+        if (wanted != SIZES && total && start + total > room) {
+            fails = true;
+            if (in_warp == 0) tally(tallies, UNPLACED, total);
+        }
+        if (row >= 0 && team.lane == 0) {
+            if (length > tallies[LONGEST]) atomicMax(tallies + LONGEST, int64(length));
+            if (fails) tally(tallies, FAILED, 1);
+            const int64 own = fails ? -1 : length ? start + before : 0;
+            if (wanted == SIZES) tally(tallies, SQUARES, min(length, 1 << 24) * int64(length));
+            else bounds[2 * int64(row)] = own, bounds[2 * int64(row) + 1] = own + length;
+        }
+        if (wanted == SIZES || start + total > room) return;
+
+        // At least eight threads write a row together, to fill whole sectors.
+        const int group = max(lanes, 8);
+        for (int other = in_warp / group; other < teams; other += WARP / group) {
+            const int runs = of_lane(length, other << shift) / WIDTH;
+            const int64 begin = start + of_lane(before, other << shift);
+            for (int j = in_warp & (group - 1); j < runs; j += group) {
+                const int key = keys[j * teams + other];
+                int rank = wanted == SORTED ? 0 : j;
+#pragma unroll 4
+                for (int m = 0; m < (wanted == SORTED ? runs : 0); ++m) rank += keys[m * teams + other] < key;
+                const Sums sum = sums[j * teams + other];
+#pragma unroll
+                for (int m = 0; m < WIDTH; ++m) columns[begin + WIDTH * rank + m] = key + m;
+                *reinterpret_cast<Sums*>(values + begin + WIDTH * rank) = sum;
             }
-            const C first = begin + WIDTH * place;
-            for (int j = 0; j < WIDTH; ++j) columns[first + j] = key + j, values[first + j] = sums[k].at[j];
         }
     });
 }

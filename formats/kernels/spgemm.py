@@ -1,159 +1,123 @@
-"""The rows of C = A B. The CPU's table has a slot for every column of B, in which row i leaves the mark i + 1.
+"""The rows of C = A B. The CPU's table has a slot for every column of B, in which the k-th row leaves the mark k + 1.
 
 The rows of B and C consist of runs of `width` consecutive columns, of which only the first is marked.
 """
 
 from typing import Any
 
-from psbd.backend.codegen.prelude import as_int64, index, prefetch, twin
+from psbd.backend.codegen.prelude import index, prefetch, twin
 
-KNOWN, UNSORTED, SORTED = range(3)
+SIZES, UNSORTED, SORTED = range(3)
+ENTRIES, FAILED, LONGEST, UNPLACED, SQUARES = 0, 1, 2, 3, 3
 _AHEAD = 16  # entries of A, whose rows of B are prefetched
-
-
-@twin
-def count_columns(
-    width: int,
-    rows: Any,
-    count: int,
-    lanes: int,
-    slots: int,
-    in_shared: int,
-    marks: Any,
-    a_offsets: Any,
-    a_columns: Any,
-    b_offsets: Any,
-    b_columns: Any,
-    probes: int,
-    lengths: Any,
-    n: int,
-) -> None:
-    for row in rows:
-        length = 0
-        for a in range(index(a_offsets[row]), index(a_offsets[row + 1])):
-            middle = index(a_columns[a])
-            for b in range(index(b_offsets[middle]), index(b_offsets[index(middle + index(1))]), index(width)):
-                length += marks[index(b_columns[b])] != row + 1
-                marks[index(b_columns[b])] = row + 1
-        lengths[row] = width * length
 
 
 @twin
 def multiply_rows(
     width: int,
-    rows: Any,
+    in_shared: int,
+    wanted: int,
     count: int,
+    is_listed: int,
+    rows: Any,
+    height: int,
     lanes: int,
     slots: int,
-    in_shared: int,
-    marks: Any,
+    probes: int,
+    keys: Any,
+    sums: Any,
     a_offsets: Any,
     a_columns: Any,
-    b_offsets: Any,
-    b_columns: Any,
-    sums: Any,
     a_values: Any,
+    step: int,
+    b_bounds: Any,
+    b_columns: Any,
     b_values: Any,
-    pattern: int,
-    offsets: Any,
+    base: int,
+    tallies: Any,
+    bounds: Any,
     columns: Any,
     values: Any,
-    n: int,
+    room: int,
 ) -> None:
-    """Take all rows in turn. Unless the pattern is known, write it too; the last offset is -1 if `n` is too small."""
-    A, B, C = (a_offsets, a_columns, a_values), (b_offsets, b_columns, b_values), (offsets, columns, values)
-    if pattern == KNOWN:  # each call is compiled without the other's steps
-        _multiply(A, B, C, index(width), marks, sums, False, False)
-    else:
-        _multiply(A, B, C, index(width), marks, sums, pattern == SORTED, True)
+    """Compute `count` rows: those of `rows`, or else all. Row i of B has its start and end at `b_bounds[step * i]`.
 
+    They go into `columns` and `values` from `base` on, and row i notes its start and its end at `bounds[2 * i]`. A row
+    that finds no room, or on a GPU no slot within so many `probes`, gets the start -1. The `tallies` count.
 
-@twin
-def _multiply(A: Any, B: Any, C: Any, width: Any, marks: Any, sums: Any, sort: bool, is_new: bool) -> None:
-    """`sums` is zero between rows.
-
-    Rows of B are short and uneven, so their ends are often mispredicted. That costs least when they are loaded an entry
-    ahead, and when the loop takes two terms a step: the compiler's own unrolling has more branches.
+    If only SIZES are wanted, it takes a sample of `count` rows and tallies their lengths and the squares of those.
+    The CPU's table is `keys`, which has twice as many `slots`, and `sums`. They start as zeros.
     """
-    (a_offsets, a_columns, a_values), (b_offsets, b_columns, b_values), (offsets, columns, values) = A, B, C
-    has_long_rows, one = b_columns.size > 5 * b_offsets.size, index(1)
-    a = k = end = next_b = next_stop = middle = last = index(0)
-    if a_columns.size:
-        last, middle = index(a_columns.size - 1), index(a_columns[0])
-        next_b, next_stop = index(b_offsets[middle]), index(b_offsets[middle + one])
-        middle = index(a_columns[min(one, last)])
-    for row in range(1, offsets.size):
-        if is_new and end + index(marks.size) >= index(values.size):
-            offsets[-1] = -1
-            return
-        a_stop = index(a_offsets[index(row)])
-        while a < a_stop:
-            if has_long_rows:
-                _prefetch_row(a_columns[min(a + index(_AHEAD), last)], b_offsets, b_columns, b_values)
-            b, stop, factor = next_b, next_stop, a_values[a]
-            next_b, next_stop = index(b_offsets[middle]), index(b_offsets[middle + one])
-            a += one
-            middle = index(a_columns[min(a + one, last)])
-            while width > one and b < stop:
-                first = index(b_columns[b])
-                for j in range(width):
-                    sums[first + j] += factor * b_values[b + j]
-                if is_new and marks[first] != row:
-                    marks[first] = row
-                    for j in range(width):
-                        columns[end + j] = first + j
-                    end += width
-                b += width
-            while b + one < stop:
-                first, second = index(b_columns[b]), index(b_columns[b + one])
-                first_term, second_term = factor * b_values[b], factor * b_values[b + one]
-                sums[first] += first_term
-                sums[second] += second_term
-                if is_new and not (has_long_rows and marks[first] == marks[second] == row):
-                    end = _noted(second, row, marks, columns, _noted(first, row, marks, columns, end))
-                b += index(2)
-            if b < stop:
-                first = index(b_columns[b])
-                sums[first] += factor * b_values[b]
-                if is_new:
-                    end = _noted(first, row, marks, columns, end)
-        if is_new:
-            offsets[index(row)] = end
-        if sort:
-            _shell_sort(columns, as_int64(k), as_int64(end))
-        k_stop = index(offsets[index(row)])
-        while k < k_stop:
-            column = index(columns[k])
-            values[k], sums[column] = sums[column], 0
-            k += one
+    marks, found, end = keys[:slots], keys[slots:], base
+    A, B = (a_columns, a_values), (b_bounds, b_columns, b_values)
+    for k in range(count):
+        row = k
+        if is_listed:
+            row = int(rows[index(k)])
+        elif wanted == SIZES:
+            row = (k * height + ((k * 2654435761 & 0xFFFFFFFF) * height >> 32)) // count
+        begin, stop = int(a_offsets[index(row)]), int(a_offsets[index(row + 1)])
+        runs = _add_row(A, begin, stop, step, B, width, k + 1, marks, sums, found)
+        length = width * runs
+        tallies[ENTRIES] += length
+        tallies[LONGEST] = max(length, tallies[LONGEST])
+        if wanted == SIZES or end + length > room:
+            if wanted == SIZES:
+                tallies[SQUARES] += min(length, 1 << 24) * length
+            else:
+                bounds[index(2 * row)] = -1
+                tallies[FAILED] += 1
+                tallies[UNPLACED] += length
+            for j in range(runs):
+                for inside in range(width):
+                    sums[index(found[index(j)] + inside)] = 0
+            continue
+        if wanted == SORTED:
+            _shell_sort(found, runs)
+        bounds[index(2 * row)], bounds[index(2 * row + 1)] = end, end + length
+        for j in range(runs):
+            for inside in range(width):
+                column = found[index(j)] + inside
+                columns[index(end)], values[index(end)], sums[index(column)] = column, sums[index(column)], 0
+                end += 1
 
 
 @twin
-def _noted(column: Any, mark: int, marks: Any, columns: Any, end: Any) -> Any:
-    """Return where the row ends once it has this column. It is always written, which saves a branch."""
-    is_absent = marks[column] != mark
-    marks[column], columns[end] = mark, column
-    return end + index(is_absent)
+def _add_row(
+    A: Any, begin: int, end: int, step: int, B: Any, width: int, mark: int, marks: Any, sums: Any, found: Any
+) -> int:
+    """Add the multiples of B's rows that some entries of A name to `sums`. List the runs in `found`, and count them.
+
+    A run is always written to the list, which saves a branch. So the list needs one entry to spare.
+    """
+    (rows, factors), (bounds, columns, values), runs = A, B, 0
+    for k in range(begin, end):
+        ahead = int(bounds[index(step * rows[index(min(k + _AHEAD, rows.size - 1))])])
+        prefetch(columns, ahead)
+        prefetch(values, ahead)
+        row, factor = step * rows[index(k)], factors[index(k)]
+        place, stop = int(bounds[index(row)]), int(bounds[index(row + 1)])
+        while place < stop:
+            column = int(columns[index(place)])
+            for inside in range(width):
+                sums[index(column + inside)] += factor * values[index(place + inside)]
+            found[index(runs)] = column
+            runs += marks[index(column)] != mark
+            marks[index(column)] = mark
+            place += width
+    return runs
 
 
 @twin
-def _prefetch_row(row: Any, b_offsets: Any, b_columns: Any, b_values: Any) -> None:
-    first = b_offsets[index(row)]
-    prefetch(b_columns, first)
-    prefetch(b_values, first)
-    prefetch(b_values, first + 8)
-
-
-@twin
-def _shell_sort(items: Any, begin: int, end: int) -> None:
-    """Sort a run in place."""
+def _shell_sort(items: Any, count: int) -> None:
+    """Sort the first items in place."""
     gap = 1
-    while 16 * gap < end - begin:
+    while 16 * gap < count:
         gap = 3 * gap + 1
     while gap:
-        for k in range(begin + gap, end):
+        for k in range(gap, count):
             item, place = items[index(k)], k
-            while place >= begin + gap and items[index(place - gap)] > item:
+            while place >= gap and items[index(place - gap)] > item:
                 items[index(place)] = items[index(place - gap)]
                 place -= gap
             items[index(place)] = item

@@ -1,5 +1,6 @@
 """The operations that psbd needs of a group of ranks."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -79,9 +80,17 @@ class Communicator:
 
     def max(self, number: float) -> float:
         """Return the largest of the ranks' numbers, or NaN if there is one."""
-        return number
+        is_nan = math.isnan(number)  # which MPI does not order
+        largest, has_nan = self.maxima(np.array([-math.inf if is_nan else number, is_nan], np.float64))
+        return math.nan if has_nan else largest
+
+    def maxima(self, numbers: NDArray[np.float64]) -> list[float]:
+        """Return the largest of the ranks' numbers in each place. None of them may be NaN."""
+        return numbers.tolist()
 
     def sum(self, count: int) -> int:
+        if self.size == 1:
+            return int(count)
         total = np.empty(1, np.int64)
         self.allreduce(np.array([count], np.int64), total)
         return int(total[0])

@@ -1,7 +1,6 @@
 """The communicator over MPI. Importing this module starts MPI."""
 
 import ctypes
-import math
 import weakref
 from typing import Any, TypeVar
 
@@ -63,11 +62,11 @@ class MpiCommunicator(Communicator):
 
     def allgather(self, item: T) -> list[T]:
         self.checkpoint()
-        return self._comm.allgather(item)
+        return self._comm.allgather(item) if self.size > 1 else [item]
 
     def broadcast(self, item: T, root: int = 0) -> T:
         self.checkpoint()
-        return self._comm.bcast(item, root)
+        return self._comm.bcast(item, root) if self.size > 1 else item
 
     def allreduce(self, local: NDArray[Any], total: NDArray[Any]) -> None:
         self.checkpoint()
@@ -75,11 +74,11 @@ class MpiCommunicator(Communicator):
         if self.size > 1:
             self.traffic.add(1, local.nbytes)
 
-    def max(self, number: float) -> float:
-        pair = np.array([-math.inf, 1] if math.isnan(number) else [number, 0], np.float64)  # MPI does not order NaN
+    def maxima(self, numbers: NDArray[np.float64]) -> list[float]:
+        largest = numbers.copy()
         self.checkpoint()
-        self._comm.Allreduce(MPI.IN_PLACE, pair, MPI.MAX)
-        return math.nan if pair[1] else float(pair[0])
+        self._comm.Allreduce(MPI.IN_PLACE, largest, MPI.MAX)
+        return largest.tolist()
 
     def alltoall(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
         received = np.empty_like(counts)
@@ -88,6 +87,8 @@ class MpiCommunicator(Communicator):
         return received
 
     def alltoallv(self, data: NDArray[Any], sent: NDArray[np.int64], received: NDArray[np.int64]) -> NDArray[Any]:
+        if self.size == 1:
+            return super().alltoallv(data, sent, received)
         result = np.empty(received.sum(), data.dtype)
         self.checkpoint()
         self._comm.Alltoallv((data, sent.tolist()), (result, received.tolist()))

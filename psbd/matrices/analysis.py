@@ -12,6 +12,8 @@ from typing import TypeAlias
 import numpy as np
 
 from psbd.backend import Array
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import raise_to
 from psbd.fusion import Buffer, Value, Variable, select
 from psbd.matrices.algebra.components import Components, connected_components
 from psbd.matrices.algebra.norms import row_totals
@@ -36,6 +38,8 @@ SolveSingular: TypeAlias = Callable[[Matrix, Vector, float], Vector]
 
 _SPREAD = 16  # by which a row's size may differ from the mean, either way, in a well-scaled matrix
 _MEAN_ROUNDING = 2  # epsilons, as `ROUNDING` is for one row
+_LARGEST = sys.float_info.max
+_UNDERFLOW = 2.0**-51  # over any size, it gives a number that is finite and above zero
 _DOUBLE_EPSILON = float(np.finfo(np.float64).eps)
 
 
@@ -72,7 +76,7 @@ class Analysis:
         assert isinstance(A, Matrix)
         if self._weights is None:
             with A.ctx.comm.guard():
-                self._weights = self._centred_inverses(A, row_totals(A.blocks).imag)
+                self._weights = self._centred_inverses(A, row_totals(A.blocks))
         return self._weights
 
     def equilibrating_diagonal(self) -> Array:
@@ -144,16 +148,17 @@ class Analysis:
                 self.dirichlet_inverses = xp.where(is_dirichlet, 1 / diagonal, 0)
 
     def _centred_inverses(self, A: Matrix, sizes: Array) -> tuple[Array, float]:
-        """A size of zero counts as the least of the others."""
+        """Complex `sizes` are `RowTotals`. A size of zero counts as the least of the others."""
         ctx, xp, real = A.ctx, A.ctx.backend.xp, np.finfo(self._dtype)
-        sizes = xp.minimum(sizes, sys.float_info.max)
-        most = reductions.maximum(ctx, sizes)
-        least = -reductions.maximum(ctx, xp.where(sizes > 0, -sizes, -most))
-        least, most = (least, most) if most > 0 else (1.0, 1.0)
+        maxima, inverses = xp.zeros(2), xp.empty(A.row_desc.local_size, real.dtype)
+        sizes, step = (sizes.view(np.float64)[1:], 2) if sizes.dtype.kind == "c" else (sizes, 1)
+        _note_range(ctx.backend, inverses.size, 1, sizes, step, maxima)
+        inverse_of_least, most = ctx.comm.maxima(ctx.backend.peek(maxima))
+        least, most = (_UNDERFLOW / inverse_of_least, most) if most > 0 else (1.0, 1.0)
         centre = math.sqrt(least) * math.sqrt(most)
         largest = min(centre / least, 1e150, float(real.max) / 1e3)
-        with np.errstate(all="ignore"):
-            return (centre / sizes).clip(1 / largest, largest).astype(real.dtype), largest
+        _invert(ctx.backend, inverses.size, 1, sizes, step, centre, largest, inverses)
+        return inverses, largest
 
     def _survey(self, A: Matrix) -> None:
         totals, tolerance = row_totals(A.blocks), np.float64(ROUNDING * self._epsilon)
@@ -185,6 +190,19 @@ def _record_survey(totals: Buffer, tolerance: Value) -> list[Variable]:
     mean = program.let(size / program.sum(select(sizes > 0.0, 1.0, 0.0)))
     is_outlier = (sizes > _SPREAD * mean) | ((sizes > 0.0) & (_SPREAD * sizes < mean))
     return [program.sum(select(is_outlier, 1.0, 0.0)), balanced, total, size]
+
+
+@RowKernel
+def _note_range(i: int, sizes: Array, step: int, maxima: Array) -> None:
+    size = min(sizes[step * i], _LARGEST)
+    if size > 0.0:
+        raise_to(maxima, 0, _UNDERFLOW / size)
+        raise_to(maxima, 1, size)
+
+
+@RowKernel
+def _invert(i: int, sizes: Array, step: int, centre: float, largest: float, out: Array) -> None:
+    out[i] = min(max(centre / min(sizes[step * i], _LARGEST), 1.0 / largest), largest)
 
 
 def _product(A: Operator) -> Callable[[Array], Array]:

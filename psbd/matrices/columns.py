@@ -3,6 +3,7 @@
 import numpy as np
 
 from psbd.backend import Array
+from psbd.formats.elementwise import cast
 from psbd.utils import checks
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
@@ -29,6 +30,17 @@ class Columns:
             checked_width(desc.local_size + ghosts.size)
         owners, positions = desc.map.locate(ghosts)
         return cls(desc, ghosts[np.lexsort((positions, owners))])
+
+    @classmethod
+    def numbering(cls, desc: Descriptor, indices: Array) -> tuple["Columns", Array]:
+        """Return the columns that include these global indices, and each one's column. -1 stays. Collective."""
+        if desc.ctx.size == 1:
+            return cls.holding(desc, indices), cast(indices, np.int32)
+        is_index, numbers = indices >= 0, indices.astype(np.int32)
+        valid = indices[is_index].astype(np.int64)
+        columns = cls.holding(desc, valid)
+        numbers[is_index] = columns.to_local(valid)
+        return columns, numbers
 
     def halo(self) -> Halo:
         """The first call is collective."""

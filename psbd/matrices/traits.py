@@ -1,16 +1,19 @@
 """What a few products tell about a square matrix or operator. All is collective."""
 
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from psbd.backend import Array
+from psbd.fusion import Buffer, SafeNorm, Value, Variable, as_value, dot, select, sqrt
 from psbd.matrices.algebra.norms import row_totals
 from psbd.matrices.blocks import Blocks
 from psbd.utils.dtypes import DType
+from psbd.vectors import reductions
 from psbd.vectors.descriptor import Descriptor
-from psbd.vectors.vector import Vector, hashed_random
+from psbd.vectors.vector import hashed_random
 
 
 class Traits(NamedTuple):
@@ -26,30 +29,22 @@ class Traits(NamedTuple):
     def of(cls, A: Blocks) -> "Traits":
         with A.ctx.comm.guard():
             diagonal = A.diag.diagonal()
-            exceptions = (diagonal == 0, diagonal.real <= 0, diagonal.real >= 0)
-            zeros, not_positive, not_negative = (A.ctx.comm.sum(int(np.count_nonzero(rows))) for rows in exceptions)
+            zeros, not_positive, not_negative = _summed(A.row_desc, _record_signs, diagonal)
             # Scaled to a unit diagonal, so that large rows do not hide the asymmetry of small ones.
-            if zeros:
-                sizes = row_totals(A).imag
-                sizes = A.backend.xp.where(sizes > 0, sizes, 1)
-            else:
-                sizes = abs(diagonal).astype(np.float64, copy=False)
+            sizes = row_totals(A).imag.copy() if zeros else diagonal
             return cls(
-                is_hermitian=is_hermitian(A.apply, A.row_desc, A.dtype, 1 / np.sqrt(sizes)),
+                is_hermitian=is_hermitian(A.apply, A.row_desc, A.dtype, sizes),
                 has_full_diagonal=not zeros,
                 has_one_sign=not (not_positive and not_negative),
             )
 
 
-def is_hermitian(multiply: Callable[[Array], Array], desc: Descriptor, dtype: DType, weights: Array = 1.0) -> bool:
-    """Whether u* A v equals (A u)* v within rounding, for two random vectors times the weights."""
-    u, v = (Vector(hashed_random(desc, seed) * weights, desc) for seed in (1, 2))
-    Au, Av = Vector(multiply(u.local), desc), Vector(multiply(v.local), desc)
-    tolerance = 1e-10 + 10 * float(np.finfo(dtype).eps)
-    with np.errstate(all="ignore"):
-        defect = abs(u.dot(Av) - Au.dot(v))
-        Av.local[:] *= weights
-        return defect <= tolerance * Av.norm()
+def is_hermitian(multiply: Callable[[Array], Array], desc: Descriptor, dtype: DType, sizes: Array = None) -> bool:
+    """Whether u* A v equals (A u)* v within rounding, for two random vectors over the roots of the rows' `sizes`."""
+    u, v = hashed_random(desc, 1), desc.ctx.backend.xp.empty(desc.local_size)
+    desc.ctx.routines.run(_record_probes, u, v, sizes)
+    defect, *squares = _summed(desc, _record_defect, u, v, multiply(u), multiply(v), sizes)
+    return math.hypot(defect.real, defect.imag) <= (1e-10 + 10 * float(np.finfo(dtype).eps)) * SafeNorm.of(*squares)
 
 
 def is_elliptic(A: Blocks, traits: Traits) -> bool:
@@ -57,27 +52,74 @@ def is_elliptic(A: Blocks, traits: Traits) -> bool:
 
     Then a constant has little energy, either in A or once that is scaled to a unit diagonal.
     """
-    desc = A.row_desc
-
-    def energy(x: Array) -> float:
-        return abs(Vector(x, desc).dot(Vector(A.apply(x), desc)))
-
+    desc, run = A.row_desc, A.ctx.routines.run
     with A.ctx.comm.guard(), np.errstate(all="ignore"):
-        diagonal = A.diag.diagonal()
-        ones = np.ones_like(diagonal)
-        trace = abs(Vector(ones, desc).dot(Vector(diagonal, desc)))
-        has_little_energy = A.near_nullspace is not None or energy(ones) < 0.1 * trace
-        if has_little_energy and traits.is_hermitian:
-            return True
-        weights = 1 / np.sqrt(abs(diagonal).astype(np.float64))
-        if not (has_little_energy or energy(weights) < 0.1 * desc.size):
-            return False
+        diagonal, x = A.diag.diagonal(), A.backend.xp.empty(desc.local_size)
 
-        def off_diagonal(v: Vector) -> Vector:
-            x = weights * v.local
-            return Vector(weights * (A.apply(x) - diagonal * x), desc)
+        def has_little_energy(sizes: Array) -> bool:
+            run(_record_constant, x, sizes)
+            energy, trace = map(np.abs, _summed(desc, _record_energy, x, A.apply(x), diagonal))
+            return energy < 0.1 * trace
+
+        if A.near_nullspace is None and not has_little_energy(None) and not has_little_energy(diagonal):
+            return False
+        if traits.is_hermitian:
+            return True
+
+        def off_diagonal(v: Array) -> Array:
+            weighted = A.backend.xp.empty_like(v)
+            run(_record_weighting, weighted, v, diagonal)
+            product = A.apply(weighted)
+            run(_record_off_diagonal, product, weighted, diagonal)
+            return product
 
         # For a Hermitian part H and a skew part K, the quotient is (H² - K²) / (H² + K²).
-        v = Vector(hashed_random(desc, 1), desc)
+        v = hashed_random(desc, 1)
         once = off_diagonal(v)
-        return v.dot(off_diagonal(once)).real > 0.8 * once.dot(once).real
+        difference, total = reductions.dots(A.ctx, [(v, off_diagonal(once)), (once, once)]).real
+        return bool(difference > 0.8 * total)
+
+
+def _summed(desc: Descriptor, record: Callable[..., list[Variable]], *arrays: Array) -> list[Any]:
+    routine = desc.ctx.routines.prepare(record, *arrays)
+    desc.ctx.comm.checkpoint()
+    return routine(*arrays)
+
+
+def _weights(sizes: Buffer | None) -> Value:
+    if sizes is None:
+        return as_value(1.0)
+    size = abs(sizes.wide())
+    return 1.0 / sqrt(select(size > 0.0, size, 1.0))
+
+
+def _record_signs(diagonal: Buffer) -> list[Variable]:
+    wide = diagonal.wide()
+    exceptions = abs(wide) <= 0.0, wide.real <= 0.0, wide.real >= 0.0
+    return [diagonal.program.sum(select(holds, 1.0, 0.0)) for holds in exceptions]
+
+
+def _record_probes(u: Buffer, v: Buffer, sizes: Buffer | None) -> None:
+    """Any function of u that is not linear serves as a second random vector."""
+    v[:] = (2.0 * u * u - 1.0) * _weights(sizes)
+    u[:] = u * _weights(sizes)
+
+
+def _record_defect(u: Buffer, v: Buffer, Au: Buffer, Av: Buffer, sizes: Buffer | None) -> list[Variable]:
+    return [u.program.sum(u * Av - Au.conj() * v), *SafeNorm(Av.wide() * _weights(sizes)).sums]
+
+
+def _record_constant(x: Buffer, sizes: Buffer | None) -> None:
+    x[:] = _weights(sizes)
+
+
+def _record_energy(x: Buffer, Ax: Buffer, diagonal: Buffer) -> list[Variable]:
+    return [dot(x, Ax), dot(x, diagonal * x)]
+
+
+def _record_weighting(weighted: Buffer, v: Buffer, diagonal: Buffer) -> None:
+    weighted[:] = v * _weights(diagonal)
+
+
+def _record_off_diagonal(product: Buffer, x: Buffer, diagonal: Buffer) -> None:
+    product[:] = (product - diagonal * x) * _weights(diagonal)

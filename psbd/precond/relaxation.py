@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ class Weight(LinearMap):
 
     def __init__(self, factors: Array, position: int | None = None, diagonal: Array = None) -> None:
         self._factors, self._position, self._diagonal = factors, position, diagonal
+        self.is_scalar = position is not None and diagonal is None
 
     def value(self, program: Program) -> Value:
         factors = program.constant(self._factors)
@@ -39,8 +41,14 @@ class Relaxation(LinearMap):
 
     def start(self, b: Buffer, x: Buffer, spare: Buffer) -> tuple[Buffer, Buffer]:
         """Record all steps from x = 0. Return the one of the two buffers that then holds x, and the other."""
-        x[:] = self._corrections[0].applied_to(b)
-        return self._steps(self._corrections[1:], b, x, spare)
+        first, *others = self._corrections
+        if others and isinstance(first, Weight) and first.is_scalar and isinstance(others[0], Weight):
+            # The first x is a multiple of b, so it is never stored.
+            one, two = first.value(b.program), others[0].value(b.program)
+            self._A.record(b, x, -(one * two), (one + two) * b)
+            return self._steps(others[1:], b, x, spare)
+        x[:] = first.applied_to(b)
+        return self._steps(others, b, x, spare)
 
     def go_on(self, b: Buffer, x: Buffer, spare: Buffer, backwards: bool = False) -> tuple[Buffer, Buffer]:
         """`start` from the x that is there. Steps taken forwards and then backwards are Hermitian together."""
@@ -73,6 +81,7 @@ class Relaxation(LinearMap):
         return x, spare
 
 
+@lru_cache(maxsize=16)
 def chebyshev_steps(low: float, high: float, count: int) -> NDArray[np.float64]:
     """Return the weights of the steps that leave Chebyshev's polynomial of the error: the inverses of its roots.
 

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import psbd
-from psbd.formats.spgemm import multiply, multiply_again
+from psbd.formats.spgemm import SparseProduct
 from tests.support import (
     assert_close,
     assert_refused,
@@ -145,10 +145,23 @@ def test_unfit_operands_are_refused_on_every_rank(ctx):
 
 
 @pytest.mark.serial
-def test_a_product_whose_sample_misleads_is_still_whole(ctx, rng, monkeypatch):
-    monkeypatch.setattr(psbd.formats.spgemm, "estimated_entries", lambda A, B: 3)
-    A, S = random_pair(ctx, rng, format="csr", square=True)
-    assert_close(whole(A @ A).toarray(), (S @ S).toarray(), float)
+def test_products_are_whole_however_uneven_their_rows(ctx, rng):
+    """A sample misses the few long rows, so they outgrow the tables and the output."""
+    n = 30_000
+    factors = [abs(random_matrix(rng, (n, n), 2 * n, float)) for _ in range(2)]
+    factors[0] = sp.csr_array(
+        sp.vstack([factors[0][:-3], sp.csr_array(1.0 * (rng.random((3, n)) < [[0.9], [0.1], [0.01]]))])
+    )
+    product = SparseProduct()
+    for _ in range(2):
+        C = product(*(psbd.formats.from_matrix(S, "csr", ctx.device) for S in factors)).packed()
+        expected = (factors[0] @ factors[1]).sorted_indices()
+        assert np.array_equal(host(C.row_offsets), expected.indptr)
+        assert np.array_equal(host(C.columns), expected.indices)
+        np.testing.assert_allclose(host(C.values), expected.data)
+        assert C.longest_row == np.diff(expected.indptr).max()
+        for S in factors:
+            S.data = 1 + rng.random(S.nnz)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
@@ -176,11 +189,12 @@ def test_products_whose_columns_come_in_runs(ctx, width, dtype, rng):
             sp.kron(abs(random_matrix(rng, (3000, columns), entries, float)), np.ones((1, width))), dtype=dtype
         )
         for sort in (True, False):
-            C = multiply(on_device(S), on_device(R), sort, width)
+            product = SparseProduct(sort, width)
+            C = product(on_device(S), on_device(R)).packed()
             assert_close(C.to_scipy().toarray(), (S @ R).toarray(), dtype)
             assert C.to_scipy().has_sorted_indices or not sort
             runs = host(C.columns).reshape(-1, width)
             assert np.array_equal(runs, runs[:, :1] // width * width + np.arange(width))
             R.data = random_values(rng, R.nnz, dtype)
-            again = multiply_again(on_device(S), on_device(R), C, width)
+            again = product(on_device(S), on_device(R)).packed()
             assert_close(again.to_scipy().toarray(), (S @ R).toarray(), dtype)

@@ -12,13 +12,16 @@ from psbd.matrices.columns import Columns
 
 
 class Transposition:
-    """Each rank transposes its rows. The rows that were ghost columns then go to their owners."""
+    """Each rank transposes its rows. The rows that were ghost columns then go to their owners.
 
-    def __init__(self, A: DistributedCSR) -> None:
+    `alike` are any columns on A's row descriptor. A single rank shares them, and so their halo, with the result.
+    """
+
+    def __init__(self, A: DistributedCSR, alike: Columns | None = None) -> None:
         backend, xp, desc = A.ctx.backend, A.ctx.backend.xp, A.columns.desc
         self._link, self._leaving, places = A.ctx.link, None, A.csr.transposed_places()
         if A.ctx.size == 1:
-            self._places = DistributedCSR(places, desc, Columns.holding(A.row_desc, None))
+            self._places = DistributedCSR(places, desc, alike or Columns.holding(A.row_desc, None))
             return
         width, plan = desc.local_size, A.columns.halo().plan
         split, total = int(places.row_offsets[width]), places.nnz

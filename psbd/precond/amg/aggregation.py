@@ -12,13 +12,21 @@ import numpy as np
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, team_max, team_sum
+from psbd.formats.elementwise import read
+from psbd.formats.runs import index_type, lanes_for
+from psbd.formats.scan import offsets_of
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.vectors.vector import hashed_random
 
 _OUT, _ROOT = -1, 2**30  # between them lie the priorities of the undecided
-_FIRST_LOOK = 8  # turns, before the host waits to see if all are decided. Few graphs take less
+_FIRST_LOOK, _BETWEEN_LOOKS = 8, 3  # turns, before the host waits to see if all are decided. Few graphs take less
 _LABEL_BITS = 54
 DOMINANT = 0.1  # of the diagonal. A row whose other entries sum to less is left to the smoother
+
+
+class Strength(NamedTuple):
+    of_entries: Array  # 0 for a weak entry, and else up to 255, for the strongest of its row
+    counts: Array  # of each row's strong entries
 
 
 class Aggregates(NamedTuple):
@@ -26,34 +34,24 @@ class Aggregates(NamedTuple):
     counts: list[int]  # how many each rank holds on the next level
 
 
-def strengths(A: DistributedCSR, weights: Array, threshold: float, is_signed: bool) -> Array:
-    """Return for each entry 0 if it is weak, and else up to 255, for the strongest of its row.
-
-    Entry (i, j) counts times `weights[j]`, which include the ghosts'. With `is_signed`, only if it pulls i towards j.
-    """
-    result = A.ctx.backend.xp.empty(A.csr.nnz, np.uint8)
-    A.csr.each_row(_strengths, A.csr.values, weights, float(threshold), int(is_signed), result)
+def strengths(A: DistributedCSR, weights: Array, threshold: float, is_signed: bool) -> Strength:
+    """Entry (i, j) counts times `weights[j]`, which include the ghosts'. With `is_signed`, only if it pulls i to j."""
+    xp = A.ctx.backend.xp
+    result = Strength(xp.empty(A.csr.nnz, np.uint8), xp.empty(A.csr.shape[0], np.int32))
+    A.csr.each_row(_strengths, A.csr.values, weights, float(threshold), int(is_signed), *result)
     return result
 
 
-def aggregate(A: DistributedCSR, strong: Array, least_share: int) -> Aggregates:
+def aggregate(A: DistributedCSR, strength: Strength, least_share: int) -> Aggregates:
     """Each root takes its neighbours, and then theirs. Ranks merge until each holds `least_share` aggregates."""
-    ctx, xp, csr = A.ctx, A.ctx.backend.xp, A.csr
-    states, near, pending = (xp.zeros(size, np.int32) for size in (csr.shape[0], csr.shape[0], 1))
-    csr.each_row(_start, strong, hashed_random(A.row_desc, 0), states)
-    for turn in itertools.count(1):
-        csr.each_row(_best_neighbour, strong, A.columns.extended(states), near)
-        csr.each_row(_decide, strong, A.columns.extended(near), turn, pending, states)
-        if turn >= _FIRST_LOOK and turn % 2 == 0 and not ctx.comm.sum(int(pending[0]) == turn):
-            break
-
-    roots = xp.flatnonzero(states == _ROOT)
-    counts = ctx.comm.allgather(roots.size)
-    labels, first = xp.full(states.size, -1, np.int64), sum(counts[: ctx.rank])
-    labels[roots] = xp.arange(first, first + roots.size)
+    ctx, backend, size = A.ctx, A.ctx.backend, A.csr.shape[0]
+    before = offsets_of(backend, _roots(A, strength), np.int32)
+    counts = ctx.comm.allgather(int(before[-1]))
+    labels = backend.xp.empty(size, index_type(sum(counts)))
+    _number(backend, size, 1, before, sum(counts[: ctx.rank]), labels)
     for _ in range(2):
-        earlier, labels = A.columns.extended(labels), xp.empty_like(labels)
-        csr.each_row(_join, strong, earlier, labels)
+        earlier, labels = A.columns.extended(labels), backend.xp.empty(size, labels.dtype)
+        A.csr.each_row(_join, strength.of_entries, earlier, labels, per_lane=8)
     return Aggregates(labels, agglomerate(counts, least_share))
 
 
@@ -65,11 +63,40 @@ def agglomerate(counts: list[int], least_share: int) -> list[int]:
     return [0 if rank % group else sum(counts[rank : rank + group]) for rank in range(len(counts))]
 
 
+def _roots(A: DistributedCSR, strength: Strength) -> Array:
+    """Return 1 for each node of the independent set, and 0 for the others.
+
+    The turns read the graph of the strong entries some twenty times, so it is first listed on its own.
+    """
+    backend, xp, csr, size = A.ctx.backend, A.ctx.backend.xp, A.csr, A.csr.shape[0]
+    graph = offsets_of(backend, strength.counts, csr.row_offsets.dtype), xp.empty(csr.nnz, np.int32)
+    states, near, is_root = (xp.empty(size, np.int32) for _ in range(3))
+    arrays = csr.row_offsets, csr.columns, strength.of_entries, hashed_random(A.row_desc, 0)
+    _start(backend, size, 1, *arrays, *graph, states, near, is_root)
+    del arrays
+    lanes, pending = lanes_for(csr.nnz // 5, size), xp.zeros(1, np.int64)
+    for turn in itertools.count(1):
+        _best_neighbour(backend, size, lanes, *graph, A.columns.extended(states), near)
+        _decide(backend, size, lanes, *graph, A.columns.extended(near), turn, pending, states, is_root)
+        is_look_due = turn >= _FIRST_LOOK and (turn - _FIRST_LOOK) % _BETWEEN_LOOKS == 0
+        if is_look_due and not A.ctx.comm.max(read(pending)[0] == turn):
+            break
+    return is_root
+
+
 @RowKernel
 def _strengths(
-    i: int, offsets: Array, columns: Array, values: Array, weights: Array, threshold: float, is_signed: int, out: Array
+    i: int,
+    offsets: Array,
+    columns: Array,
+    values: Array,
+    weights: Array,
+    threshold: float,
+    is_signed: int,
+    out: Array,
+    counts: Array,
 ) -> None:
-    sign, most, spare = -1.0 if weights[i].real > 0.0 else 1.0, 0.0, 0.0
+    sign, most, spare, count = -1.0 if weights[i].real > 0.0 else 1.0, 0.0, 0.0, 0
     for k in share(offsets[i], offsets[i + 1]):
         term = values[k] * weights[columns[k]]
         most = max(most, 0.0 if columns[k] == i else sign * term.real if is_signed else abs(term))
@@ -79,43 +106,67 @@ def _strengths(
     for k in share(offsets[i], offsets[i + 1]):
         term = values[k] * weights[columns[k]]
         size = (sign * term.real if is_signed else abs(term)) * unit
-        out[k] = 1.5 + 254.0 * size if columns[k] != i and size > 0.0 and size >= 0.999999 * threshold else 0.0
+        is_strong = (columns[k] != i) & (size > 0.0) & (size >= 0.999999 * threshold)
+        out[k] = 1.5 + 254.0 * size if is_strong else 0.0
+        count += int(is_strong)
+    counts[i] = team_sum(count)
 
 
 @RowKernel
-def _start(i: int, offsets: Array, columns: Array, strong: Array, chance: Array, states: Array) -> None:
-    most = 0
-    for k in share(offsets[i], offsets[i + 1]):
-        most = max(most, strong[k])
-    states[i] = (chance[i] + 1.0) * (0.5 * _ROOT) if team_max(most) else 1.0 * _OUT
+def _start(
+    i: int,
+    offsets: Array,
+    columns: Array,
+    strong: Array,
+    chance: Array,
+    starts: Array,
+    neighbours: Array,
+    states: Array,
+    near: Array,
+    is_root: Array,
+) -> None:
+    place = starts[i]
+    for k in range(offsets[i], offsets[i + 1]):
+        if strong[k]:
+            neighbours[place] = columns[k]
+            place += 1
+    states[i] = (chance[i] + 1.0) * (0.5 * _ROOT) if place > starts[i] else 1.0 * _OUT
+    near[i], is_root[i] = 0, 0
 
 
 @RowKernel
-def _best_neighbour(i: int, offsets: Array, columns: Array, strong: Array, states: Array, near: Array) -> None:
+def _best_neighbour(i: int, starts: Array, neighbours: Array, states: Array, near: Array) -> None:
     if near[i] <= _OUT or near[i] >= _ROOT:  # for good
         return
     best = states[i]
-    for k in share(offsets[i], offsets[i + 1]):
-        best = max(best, states[columns[k] if strong[k] else i])
+    for k in share(starts[i], starts[i + 1]):
+        best = max(best, states[neighbours[k]])
     near[i] = team_max(best)
 
 
 @RowKernel
 def _decide(
-    i: int, offsets: Array, columns: Array, strong: Array, near: Array, turn: int, pending: Array, states: Array
+    i: int, starts: Array, neighbours: Array, near: Array, turn: int, pending: Array, states: Array, is_root: Array
 ) -> None:
-    own, best = states[i], near[i]
+    own = states[i]
     if own <= _OUT or own >= _ROOT:
         return
-    for k in share(offsets[i], offsets[i + 1]):
-        best = max(best, near[columns[k] if strong[k] else i])
+    best = near[i]
+    if best < _ROOT:
+        for k in share(starts[i], starts[i + 1]):
+            best = max(best, near[neighbours[k]])
     best = team_max(best)
     if best == _ROOT:
         states[i] = _OUT
     elif best == own:
-        states[i] = _ROOT
+        states[i], is_root[i] = _ROOT, 1
     elif pending[0] != turn:
         pending[0] = turn
+
+
+@RowKernel
+def _number(i: int, roots_before: Array, first: int, labels: Array) -> None:
+    labels[i] = first + roots_before[i] if roots_before[i + 1] > roots_before[i] else -1
 
 
 @RowKernel

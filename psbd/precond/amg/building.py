@@ -1,8 +1,9 @@
 """Builds a hierarchy level by level, and builds it again on the same patterns for new values."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from psbd.backend import Array
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.blocks import Blocks
 from psbd.precond.amg import coarsest, near_nullspace
@@ -10,12 +11,11 @@ from psbd.precond.amg.coarsening import Coarsener, Coarsening, LevelProblem
 from psbd.precond.amg.cycle import Cycle, Level
 from psbd.precond.amg.scaling import NO_ENERGY, UnitDiagonal
 from psbd.precond.amg.smoothers import LevelMatrix, Smoother, set_up_on_level
-from psbd.precond.amg.storage import blank, to_storage, vector_to_storage
+from psbd.precond.amg.storage import finest_to_storage, to_storage, vector_to_storage
 from psbd.precond.base import Inverse, Preconditioner
 from psbd.precond.spectrum import Lanczos, Spectrum
 from psbd.utils.dtypes import DType, is_single, real_type, single_type, widened
 from psbd.utils.errors import InputError
-from psbd.vectors import reductions
 
 # Single precision needs a diagonal between the first two, and eigenvalues above the third once that is scaled to 1.
 _SMALL, _LARGE, _LEAST_EIGENVALUE = 1e-14, 1e14, 1e-8
@@ -34,7 +34,8 @@ class HierarchyBuilder:
     takes the Galerkin product. That is all in double precision. New values are written into the arrays of the earlier
     cycle, which is then returned again, so that its recordings stay valid.
 
-    A `coarse_solver` of None stands for the dense inverse.
+    A `coarse_solver` of None stands for the dense inverse. A level of up to `coarsest` rows is the last, and so is one
+    of up to `most_inverted` if a GPU can invert it.
     """
 
     def __init__(
@@ -46,18 +47,20 @@ class HierarchyBuilder:
         *,
         cycle: str,
         coarsest: int,
+        most_inverted: int,
         may_be_single: bool,
         definite: bool,
     ) -> None:
         self._A, self._near_nullspace = A, A.near_nullspace
         self._coarsening, self._smoother, self._coarse_solver = coarsening, smoother, coarse_solver
         self._kind, self._coarsest, self._definite = cycle, coarsest, definite
+        self._most_inverted = most_inverted
         self._may_be_single = may_be_single and A.row_desc.size > coarsest
         self._noise = max(2e-14, float(np.finfo(A.dtype).eps) / 4)  # what rounding makes of an eigenvalue of zero
 
         self._cycle: Cycle | None = None
         self._coarseners: list[Coarsener | None] = []  # for each level so far; None if it would not coarsen
-        self._tight: set[int] = set()  # the levels whose largest row sum was as good as an estimate
+        self._spectra: dict[int, Spectrum] = {}  # by level, as last estimated
         self._lanczos: dict[int, Lanczos] = {}
         self._is_singular = False  # whether a level of the latest build has a null space
 
@@ -68,12 +71,12 @@ class HierarchyBuilder:
                 cycle.is_singular = self._is_singular
                 return cycle
         except Exception as error:
-            self._coarseners, self._cycle = [], None  # the ranks may differ in how far they got
+            self._coarseners, self._spectra, self._cycle = [], {}, None  # the ranks may differ in how far they got
             if not isinstance(error, MemoryError):
                 raise
             cause = str(error)
         raise MemoryError(
-            f"amg ran out of memory on device '{self._A.ctx.device}' ({cause}). Its set-up needs about five times the "
+            f"amg ran out of memory on device '{self._A.ctx.device}' ({cause}). Its set-up needs about four times the "
             "matrix in CSR: use more ranks, or a lighter preconditioner"
         )
 
@@ -88,68 +91,86 @@ class HierarchyBuilder:
         return self._build(widened(self._A.dtype), earlier)
 
     def _build(self, dtype: DType, earlier: Cycle | None) -> Cycle:
-        self._is_singular, levels = False, []
-        problem = LevelProblem(
-            DistributedCSR.of(self._A, widened(dtype)), mass=self._A.backend.xp.ones(self._A.shape[0])
-        )
-        while True:
-            old = earlier.levels[problem.depth] if earlier else None
-            level, row_sums, bound = self._scaled_level(problem, dtype, old)
+        self._is_singular = False
+        levels: list[Level] = []
+        problem = LevelProblem(DistributedCSR.of(self._A, widened(dtype)))
+        while not levels or levels[-1].P:
+            level, is_new = self._next_level(problem, dtype, earlier.levels[problem.depth] if earlier else None)
             levels.append(level)
-            if problem.A.row_desc.size <= self._coarsest:
-                self._add_coarse_solver(level, problem, old)
-                break
-            spectrum = self._spectrum(level.A, problem.depth, bound)
-            problem.radius = spectrum.radius
-            if self._renew_coarsener(problem):
-                earlier = old = None
-            coarsener = self._coarseners[problem.depth]
-            if coarsener is None and self._coarse_solver:
-                self._add_coarse_solver(level, problem, old)
-                break
-            matrix = LevelMatrix(level.A, spectrum, row_sums, self._definite)
-            level.smoothing = self._smoother.set_up(matrix, old.smoothing if old else None)
-            level.solver_name = self._smoother.name
-            del matrix, row_sums
-            if coarsener is None:
-                break
-            self._add_transfers(level, coarsener, problem, old)
-
+            earlier = None if is_new else earlier
         has_own_set_ups = self._coarse_solver or any(level.smoothing and level.smoothing.inverse for level in levels)
         return earlier if earlier and not has_own_set_ups else Cycle(levels, self._kind)
 
-    def _scaled_level(self, problem: LevelProblem, dtype: DType, old: Level | None) -> tuple[Level, Array, float]:
-        """Scale the problem in place. Return its bare level, its rows' sums of magnitudes, and the largest of those."""
+    def _next_level(self, problem: LevelProblem, dtype: DType, old: Level | None) -> tuple[Level, bool]:
+        """Return the problem's level, and whether its transfers have new patterns. Make the problem the next one's."""
+        depth, (scaling, bound) = problem.depth, self._scale(problem, dtype)
+        A: Blocks | None
+        if depth:
+            A = to_storage(problem.A, dtype, old.A if old else None, is_often_used=True)
+        else:
+            A = finest_to_storage(self._A, scaling, dtype, old.A if old else None)
+        inverse = self._inverse_on_device(problem, dtype)
+        is_small, is_new, coarsener = inverse is not None or A.row_desc.size <= self._coarsest, False, None
+        if not is_small:
+            end = self._begin_spectrum(A, depth, bound)
+            is_new = self._renew_coarsener(problem)  # while the device estimates
+            spectrum = self._spectra[depth] = end()
+            problem.radius = spectrum.radius
+            del end
+            coarsener = self._coarseners[depth]
+        old = None if is_new else old
+        if coarsener is None:
+            level = _bare_level(A, scaling, depth, old)
+        else:
+            if not (depth or old) and A.row_desc.size > _FEW_ROWS * A.ctx.size:
+                A = None  # it is soon made again, and the memory peaks in the Galerkin product
+                self._lanczos.pop(depth, None)
+            transfers = coarsener.transfers(problem, dtype)
+            R = coarsener.galerkin_product(problem, transfers)
+            level = _bare_level(A or finest_to_storage(self._A, scaling, dtype, None), scaling, depth, old)
+            level.P = to_storage(transfers.P, dtype, old.P if old else None)
+            level.R = to_storage(R, dtype, old.R if old else None)
+            level.is_R_the_adjoint = transfers.R is None
+        if is_small or (coarsener is None and self._coarse_solver):
+            self._add_coarse_solver(level, problem, inverse, old)
+        else:
+            matrix = LevelMatrix(level.A, spectrum, self._definite)
+            level.smoothing = self._smoother.set_up(matrix, old.smoothing if old else None)
+            level.solver_name = self._smoother.name
+        return level, is_new
+
+    def _scale(self, problem: LevelProblem, dtype: DType) -> tuple[UnitDiagonal, float]:
+        """Scale the problem in place. Return the scaling, and a bound on the eigenvalues."""
         A, is_finest = problem.A, problem.depth == 0
         if is_finest:
             scaling = UnitDiagonal.finest(A, self._definite)
             is_in_range = scaling.least > _SMALL and scaling.most < _LARGE
         else:
-            scaling = UnitDiagonal.coarse(A, problem.mass, self._noise)
+            scaling, problem.mass = UnitDiagonal.coarse(A, problem.mass, self._noise)
             is_in_range = scaling.least > _LEAST_EIGENVALUE
             self._is_singular |= scaling.most == NO_ENERGY
         problem.scaling, row_sums = scaling, scaling.apply(A)
-        bound = max(reductions.maximum(A.ctx, row_sums), 1.0)
-        if not bound < _OVERFLOWING:
+        if not row_sums.largest < _OVERFLOWING:
             raise InputError(f"amg finds entries on level {problem.depth} too large against their diagonal: use ilu")
-        _require_safe(dtype, is_in_range and bound < _LARGE)
-
-        if old:
-            target: Blocks | None = old.A
-        else:
-            target = blank(self._A, dtype) if is_finest else None  # the finest level keeps the matrix's format
-        stored = to_storage(A, dtype, target, is_often_used=True)
+        _require_safe(dtype, is_in_range and row_sums.largest < _LARGE)
         if is_finest:
             given = self._near_nullspace
-            problem.near_nullspace, problem.block_size = near_nullspace.finest(given, stored, scaling.right, row_sums)
+            problem.near_nullspace, problem.block_size = near_nullspace.finest(given, A, scaling, row_sums.of_each)
         else:
-            problem.near_nullspace = near_nullspace.scaled(problem.near_nullspace, scaling.right)
-            problem.mass = problem.mass * scaling.right**2
-        left = vector_to_storage(scaling.left, dtype if is_finest else real_type(dtype), old.left if old else None)
-        right = vector_to_storage(scaling.right, real_type(dtype), old.right if old else None)
-        return Level(stored, left, right), row_sums, bound
+            problem.near_nullspace = near_nullspace.scaled(A.ctx, problem.near_nullspace, scaling.right, A.csr.dtype)
+        return scaling, row_sums.bound
 
-    def _add_coarse_solver(self, level: Level, problem: LevelProblem, old: Level | None) -> None:
+    def _inverse_on_device(self, problem: LevelProblem, dtype: DType) -> DistributedCSR | None:
+        """A level that is refused here gets the host's inverse, which finds null spaces, or else further levels."""
+        is_open = 0 < problem.depth == len(self._coarseners)  # once it has been coarsened, it stays so
+        if self._coarse_solver or not is_open or problem.A.row_desc.size > self._most_inverted:
+            return None
+        least = max(100 * self._noise, _LEAST_EIGENVALUE if is_single(dtype) else 0)
+        return coarsest.inverse_on_device(problem.A, problem.mass, least)
+
+    def _add_coarse_solver(
+        self, level: Level, problem: LevelProblem, dense: DistributedCSR | None, old: Level | None
+    ) -> None:
         earlier = old.coarse_solver if old else None
         if self._coarse_solver:
             assert earlier is None or isinstance(earlier, Inverse)
@@ -157,19 +178,11 @@ class HierarchyBuilder:
             level.solver_name = self._coarse_solver.name
             return
         assert earlier is None or isinstance(earlier, Blocks)
-        dense, least_eigenvalue, is_singular = coarsest.inverse(problem.A, problem.mass, self._noise, self._definite)
-        self._is_singular |= is_singular
-        _require_safe(level.A.dtype, least_eigenvalue > _LEAST_EIGENVALUE)
+        if dense is None:
+            dense, least, is_singular = coarsest.inverse(problem.A, problem.mass, self._noise, self._definite)
+            self._is_singular |= is_singular
+            _require_safe(level.A.dtype, least > _LEAST_EIGENVALUE)
         level.coarse_solver, level.solver_name = to_storage(dense, level.A.dtype, earlier), "direct"
-
-    def _add_transfers(self, level: Level, coarsener: Coarsener, problem: LevelProblem, old: Level | None) -> None:
-        """Give the level its P and R, and make the problem that of the next level."""
-        dtype = level.A.dtype
-        transfers = coarsener.transfers(problem, dtype)
-        R = coarsener.galerkin_product(problem, transfers)
-        level.P = to_storage(transfers.P, dtype, old.P if old else None)
-        level.R = to_storage(R, dtype, old.R if old else None)
-        level.is_R_the_adjoint = transfers.R is None
 
     def _renew_coarsener(self, problem: LevelProblem) -> bool:
         """Analyse a level if that is due, and return whether the patterns from here down are new.
@@ -188,20 +201,25 @@ class HierarchyBuilder:
         if fresh is None or fresh.covered <= covered + 0.05 * rows:
             return False
         self._coarseners[depth:] = [fresh]
+        self._spectra = {level: spectrum for level, spectrum in self._spectra.items() if level <= depth}
         return True
 
-    def _spectrum(self, A: Blocks, depth: int, bound: float) -> Spectrum:
-        if self._definite and depth in self._tight:  # the bound is always safe
-            return Spectrum(bound)
+    def _begin_spectrum(self, A: Blocks, depth: int, bound: float) -> Callable[[], Spectrum]:
+        earlier = self._spectra.get(depth)
+        if self._definite and earlier and earlier.radius == earlier.bound:  # the bound is always safe, and was tight
+            return lambda: Spectrum(bound, bound=bound)
         lanczos = self._lanczos.pop(depth, None)
         if lanczos is None or lanczos.A is not A:
             lanczos = Lanczos(A, A.row_desc, A.dtype)
         if A.shape[0] <= _FEW_ROWS:
             self._lanczos[depth] = lanczos
-        spectrum = lanczos.estimate(bound)
-        if spectrum.radius == bound:
-            self._tight.add(depth)
-        return spectrum
+        return lanczos.begin(bound, depth == 0, earlier)
+
+
+def _bare_level(A: Blocks, scaling: UnitDiagonal, depth: int, old: Level | None) -> Level:
+    real = real_type(A.dtype)
+    left = vector_to_storage(scaling.left, real if depth else A.dtype, old.left if old else None)
+    return Level(A, left, vector_to_storage(scaling.right, real, old.right if old else None))
 
 
 def _require_safe(dtype: DType, is_single_enough: bool) -> None:

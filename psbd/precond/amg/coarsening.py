@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from psbd.backend import Array, Backend
+from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, team_sum
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
@@ -19,9 +19,9 @@ class LevelProblem:
     """A level's matrix, and what its coarsening must know of it. The Galerkin product makes it the next level's."""
 
     A: DistributedCSR
-    mass: Array  # the squared norm that each unknown's basis function has on the finest level
+    mass: Array = None  # the squared norm of each unknown's basis function on the finest level, where it is None for 1
     depth: int = 0
-    near_nullspace: Array = None  # with a column for each vector
+    near_nullspace: Array = None  # with a column for each vector, once the matrix is scaled
     block_size: int = 1
     scaling: UnitDiagonal | None = None  # which has given A its unit diagonal
     radius: float = 0.0  # bounds the eigenvalues of A
@@ -30,40 +30,42 @@ class LevelProblem:
 class Transfers(NamedTuple):
     P: DistributedCSR
     R: DistributedCSR | None  # None for the conjugate transpose of P
-    near_nullspace: Array  # of the next level
+    near_nullspace: Array  # of the next level, or None for a constant
 
 
 class GalerkinProduct:
-    """R A P by two SpGEMMs. A later call reuses the patterns of the first. `width` is that of `SpGEMM`, for P."""
+    """R A P by two SpGEMMs, for any values on the same patterns. `width` is that of `SpGEMM`, for P."""
 
-    def __init__(self, backend: Backend, width: int = 1) -> None:
-        # Unsorted rows would come in an order that varies on a GPU, and so would the cycle's rounding.
-        self.AP, self._RAP = SpGEMM(sort=False, width=width), SpGEMM(sort=backend.asynchronous, width=width)
+    def __init__(self, width: int = 1) -> None:
+        self._AP, self._RAP = SpGEMM(sort=False, width=width), SpGEMM(width=width)
         self._transposition: Transposition | None = None
 
     def __call__(self, problem: LevelProblem, transfers: Transfers) -> DistributedCSR:
-        """Make the problem that of the next level, and return R."""
+        """Make the problem that of the next level, and return R. Each matrix is freed as soon as it has been used."""
         P, R, problem.near_nullspace = transfers
         problem.scaling = None
-        if R is None and self._transposition is None:
-            self._transposition = Transposition(P)
-        problem.A = self.AP(problem.A, P)  # frees A, before the memory peaks
+        product = self._AP.loose(problem.A, P)
+        columns = problem.A.columns
+        del problem.A
         if R is None:
-            assert self._transposition
+            self._transposition = self._transposition or Transposition(P, columns)
             R = self._transposition(P.csr.values)
-        finer, problem.mass = R.columns.extended(problem.mass), R.ctx.backend.xp.empty(R.csr.shape[0])
-        R.csr.each_row(_masses, R.csr.values, finer, problem.mass)
-        del finer
-        problem.A = self._RAP(R, problem.A)
-        problem.depth, problem.block_size = problem.depth + 1, problem.near_nullspace.shape[1]
+        problem.mass = _coarse_masses(R, problem.mass)
+        product = self._RAP.loose(R, product)
+        problem.A, problem.depth = product.packed(), problem.depth + 1
+        problem.block_size = 1 if problem.near_nullspace is None else problem.near_nullspace.shape[1]
         return R
 
 
 class Coarsener(ABC):
     """What a coarsening has worked out for one level. New values reuse it."""
 
-    covered: int  # the rows that it interpolates to. The others are left to the smoother
     galerkin_product: GalerkinProduct
+
+    @property
+    @abstractmethod
+    def covered(self) -> int:
+        """How many rows it interpolates to. The others are left to the smoother."""
 
     @abstractmethod
     def transfers(self, problem: LevelProblem, dtype: DType) -> Transfers:
@@ -78,9 +80,16 @@ class Coarsening(ABC):
         """Look at a matrix with a unit diagonal. Return None if it will not coarsen."""
 
 
+def _coarse_masses(R: DistributedCSR, mass: Array) -> Array:
+    xp = R.ctx.backend.xp
+    finer, result = xp.empty(0) if mass is None else R.columns.extended(mass), xp.empty(R.csr.shape[0])
+    R.csr.each_row(_masses, R.csr.values, finer.size, finer, result)
+    return result
+
+
 @RowKernel
-def _masses(i: int, offsets: Array, columns: Array, values: Array, mass: Array, out: Array) -> None:
+def _masses(i: int, offsets: Array, columns: Array, values: Array, has_mass: int, mass: Array, out: Array) -> None:
     total = 0.0
     for k in share(offsets[i], offsets[i + 1]):
-        total += (values[k] * values[k].conjugate()).real * mass[columns[k]]
+        total += (values[k] * values[k].conjugate()).real * (mass[columns[k]] if has_mass else 1.0)
     out[i] = team_sum(total)

@@ -3,7 +3,29 @@
 import numpy as np
 
 from psbd.backend import Array
+from psbd.formats import CSR
+from psbd.formats.elementwise import counting
+from psbd.formats.inversion import inverted
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
+from psbd.matrices.columns import Columns
+
+
+def inverse_on_device(A: DistributedCSR, mass: Array, least_eigenvalue: float) -> DistributedCSR | None:
+    """Return the dense inverse of a small matrix, if one GPU holds all of it. Collective.
+
+    Return None unless its eigenvalues, taken against the masses, are sure to lie above `least_eigenvalue`.
+    """
+    ctx, desc, csr, norm = A.ctx, A.row_desc, A.csr, 0.0
+    if not ctx.backend.asynchronous or max(desc.counts) < desc.size:
+        return None
+    if desc.local_size:
+        csr, norm = inverted(csr, mass)
+    if not ctx.comm.max(norm) * least_eigenvalue < 1:
+        return None
+    if ctx.size == 1:
+        return A._replace(csr=csr)
+    own = CSR(ctx.backend, (desc.local_size,) * 2, csr.row_offsets, csr.columns, csr.values)
+    return DistributedCSR(own, desc, Columns(desc, np.empty(0, np.int64)))
 
 
 def inverse(A: DistributedCSR, mass: Array, noise: float, definite: bool) -> tuple[DistributedCSR, float, bool]:
@@ -14,10 +36,9 @@ def inverse(A: DistributedCSR, mass: Array, noise: float, definite: bool) -> tup
     """
     ctx, desc, result, least, is_singular = A.ctx, A.row_desc, None, 1.0, False
     backend, size, owned = ctx.backend, desc.size, desc.owned
-    offsets, columns, values, mass = map(
-        backend.to_host, (A.csr.row_offsets, A.columns.to_global(A.csr.columns), A.csr.values, mass)
-    )
-    parts = np.repeat(owned, np.diff(offsets)), columns, values, owned, mass
+    offsets, columns, values = map(backend.to_host, (A.csr.row_offsets, A.csr.columns, A.csr.values))
+    mass = np.ones(owned.size) if mass is None else backend.to_host(mass)
+    parts = np.repeat(owned, np.diff(offsets)), np.concatenate((owned, A.columns.ghosts))[columns], values, owned, mass
     rows, columns, values, order, mass = (ctx.comm.gatherv(part) for part in parts)
     if ctx.rank == 0:
         weights, dense = np.empty(size), np.zeros((size, size), values.dtype)
@@ -28,9 +49,13 @@ def inverse(A: DistributedCSR, mass: Array, noise: float, definite: bool) -> tup
         result = weights[:, None] * result * weights
     result, least, is_singular = ctx.comm.broadcast((result, least, is_singular))
     assert result is not None
-    arrays = size * np.arange(owned.size + 1), np.tile(np.arange(size), owned.size), result[owned].ravel()
-    offsets, columns, values = map(backend.asarray, arrays)
-    return DistributedCSR.of_global(offsets, columns, values, desc, desc), least, is_singular
+    every = Columns.holding(desc, counting(backend, 0, size if owned.size else 0) if ctx.size > 1 else None)
+    dense = result[owned][:, np.concatenate((owned, every.ghosts))]
+    pattern = every.size * np.arange(owned.size + 1), np.tile(np.arange(every.size), owned.size)
+    arrays = map(backend.asarray, (*(array.astype(np.int32) for array in pattern), dense.ravel()))
+    csr = CSR(backend, dense.shape, *arrays)
+    csr.longest_row = every.size
+    return DistributedCSR(csr, desc, every), least, is_singular
 
 
 def _plainly(dense: Array, definite: bool) -> tuple[Array, float, int] | None:

@@ -13,6 +13,7 @@ from psbd.utils.errors import InputError
 
 _FUSED_SMOOTHERS = {"chebyshev": ChebyshevSmoother, "l1-jacobi": L1JacobiSmoother}
 _MOST_DENSE_ROWS = 4000
+_COARSEST, _COARSEST_ON_GPU = 150, 1200  # rows, up to which an inverse is sooner made than further levels
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,9 @@ class AMG(Preconditioner):
         For aggregation, a connection is strong from this share of the largest in its row.
     precision : {"auto", "double"}
         With `auto` the hierarchy is held in single precision where that is safe.
-    coarsest : int, default 150
-        A level of at most this many rows is the last. The `direct` solver takes up to 4,000.
+    coarsest : int, optional
+        A level of at most this many rows is the last. The `direct` solver takes up to 4,000. By default it is 150, but
+        aggregation on a GPU ends at 1,200 rows already if that level is far from singular.
     rows_per_rank : int, default 2000
         Aggregation gathers coarse levels onto fewer ranks, to keep this many rows on each.
     coarsening : {"auto", "aggregation"} or Prolongators
@@ -60,7 +62,7 @@ class AMG(Preconditioner):
     cycle: str = "V"
     strength: float = 0.3
     precision: str = "auto"
-    coarsest: int = 150
+    coarsest: int | None = None
     rows_per_rank: int = 2000
     coarsening: str | Coarsening = "auto"
     coarse_solver: str | Preconditioner = "direct"
@@ -75,7 +77,7 @@ class AMG(Preconditioner):
         self._smoother()
         self._coarsening()
         most = _MOST_DENSE_ROWS if self._coarse_solver() is None else checks.LOCAL_LIMIT
-        checks.whole_number(self.coarsest, "coarsest", least=1, most=most)
+        checks.whole_number(self._coarsest(), "coarsest", least=1, most=most)
 
     @property
     def is_variable(self) -> bool:
@@ -86,16 +88,21 @@ class AMG(Preconditioner):
         return 0.55 * nonzeros
 
     def analyse(self, A: Matrix, definite: bool) -> Refresh:
+        is_free = self.coarsest is None and not isinstance(self.coarsening, Coarsening)
         return HierarchyBuilder(
             A.blocks,
             self._coarsening(),
             self._smoother(),
             self._coarse_solver(),
             cycle=self.cycle,
-            coarsest=int(self.coarsest),
+            coarsest=int(self._coarsest()),
+            most_inverted=_COARSEST_ON_GPU if is_free else int(self._coarsest()),
             may_be_single=self.precision == "auto",
             definite=definite,
         )
+
+    def _coarsest(self) -> int:
+        return _COARSEST if self.coarsest is None else self.coarsest
 
     def _smoother(self) -> Smoother:
         if isinstance(self.smoother, str) and self.smoother in _FUSED_SMOOTHERS:
@@ -107,7 +114,7 @@ class AMG(Preconditioner):
         if isinstance(self.coarsening, Coarsening):
             return self.coarsening
         checks.known_name(self.coarsening, ("auto", "aggregation"), "coarsening")
-        return SmoothedAggregation(self.strength, int(self.rows_per_rank), int(self.coarsest))
+        return SmoothedAggregation(self.strength, int(self.rows_per_rank), self._coarsest())
 
     def _coarse_solver(self) -> Preconditioner | None:
         if self.coarse_solver == "direct":

@@ -69,7 +69,11 @@ class _Given(Coarsener):
 
     def __init__(self, P: Matrix, R: Matrix | None) -> None:
         self._P, self._R = P, R
-        self.covered, self.galerkin_product = P.shape[0], GalerkinProduct(P.ctx.backend)
+        self.galerkin_product = GalerkinProduct()
+
+    @property
+    def covered(self) -> int:
+        return self._P.shape[0]
 
     def transfers(self, problem: LevelProblem, dtype: DType) -> Transfers:
         assert problem.scaling
@@ -81,7 +85,7 @@ class _Given(Coarsener):
             R = DistributedCSR.of(self._R.blocks, widened(dtype))
             of_columns = R.columns.extended(_inverse(abs(problem.scaling.left)))[R.csr.columns]
             R = R.with_values((R.csr.values * of_columns).astype(dtype))
-        return Transfers(P, R, backend.xp.ones((self._P.col_desc.local_size, 1), widened(dtype)))
+        return Transfers(P, R, None)
 
 
 def _inverse(factors: Array) -> Array:

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from psbd.backend import Array
-from psbd.fusion import Chain
+from psbd.fusion import Buffer, Chain, Value, select
+from psbd.matrices.algebra.norms import row_totals
 from psbd.matrices.blocks import Blocks
 from psbd.matrices.matrix import Matrix
 from psbd.precond.amg.storage import vector_to_storage
@@ -23,7 +25,6 @@ _SMOOTHED = 8  # the largest eigenvalue over the least that Chebyshev damps
 class LevelMatrix(NamedTuple):
     A: Blocks
     spectrum: Spectrum
-    row_sums: Array  # of magnitudes
     definite: bool  # whether the cycle must be
 
     @property
@@ -53,9 +54,9 @@ class Smoother(ABC):
         """`earlier` is that of the same level before its new values, which go into the same arrays. Collective."""
 
     @staticmethod
-    def _stored(weights: Array, level: LevelMatrix, earlier: Smoothing | None) -> Array:
-        target = earlier.weights if earlier else None
-        return vector_to_storage(level.A.backend.asarray(weights), real_type(level.A.dtype), target)
+    def _stored(weights: NDArray[np.float64], level: LevelMatrix, earlier: Smoothing | None) -> Array:
+        weights = level.A.backend.asarray(weights.astype(real_type(level.A.dtype)))
+        return vector_to_storage(weights, weights.dtype, earlier.weights) if earlier else weights
 
 
 class ChebyshevSmoother(Smoother):
@@ -63,7 +64,7 @@ class ChebyshevSmoother(Smoother):
 
     def set_up(self, level: LevelMatrix, earlier: Smoothing | None) -> Smoothing:
         high = level.spectrum.radius
-        steps = np.minimum(chebyshev_steps(high / _SMOOTHED, high, self.degree), level.longest_step)
+        steps = np.minimum(chebyshev_steps(1 / _SMOOTHED, 1.0, self.degree) / high, level.longest_step)
         weights = self._stored(steps, level, earlier)
         return Smoothing(Relaxation(level.A, [Weight(weights, k) for k in range(self.degree)]), weights)
 
@@ -72,8 +73,9 @@ class L1JacobiSmoother(Smoother):
     name = "l1-jacobi"
 
     def set_up(self, level: LevelMatrix, earlier: Smoothing | None) -> Smoothing:
-        xp, sums = level.A.backend.xp, level.row_sums
-        weights = self._stored(xp.minimum(xp.where(sums > 0, 1 / sums, 0), level.longest_step), level, earlier)
+        A, sums = level.A, row_totals(level.A)
+        weights = earlier.weights if earlier else A.backend.xp.empty(sums.size, real_type(A.dtype))
+        A.ctx.routines.run(_record_l1_weights, weights, sums, np.float64(level.longest_step))
         return Smoothing(Relaxation(level.A, [Weight(weights)] * self.degree), weights)
 
 
@@ -92,6 +94,11 @@ class PreconditionerSmoother(Smoother):
         radius = Lanczos(Chain(level.A, M), level.A.row_desc, level.A.dtype).estimate().radius
         weights = self._stored(np.array([min(1, 4 / 3 / radius)]), level, earlier)
         return Smoothing(Relaxation(level.A, [Chain(M, Weight(weights, 0))] * self.degree), weights, M)
+
+
+def _record_l1_weights(weights: Buffer, totals: Buffer, longest_step: Value) -> None:
+    sums = totals.imag
+    weights[:] = select(sums > 0.0, select(sums * longest_step > 1.0, 1.0 / sums, longest_step), 0.0)
 
 
 def set_up_on_level(options: Preconditioner, A: Blocks, definite: bool, earlier: Inverse | None) -> Inverse:

@@ -3,12 +3,15 @@
 from psbd import formats
 from psbd.backend import Array
 from psbd.formats import CSR, Format
-from psbd.formats.runs import lanes_for
+from psbd.formats.auto import Survey
+from psbd.formats.elementwise import assign, cast, take
+from psbd.formats.scaling import scale_into
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.blocks import Blocks
+from psbd.precond.amg.scaling import UnitDiagonal
 from psbd.utils.dtypes import DType
 
-_WORTH_CONVERTING = 25_000_000  # entries. With fewer, a GPU takes longer to convert than many cycles gain
+_WORTH_CONVERTING = 5_000_000  # entries. With fewer, a GPU takes longer to convert than many cycles gain
 
 
 def to_storage(A: DistributedCSR, dtype: DType, target: Blocks | None, is_often_used: bool = False) -> Blocks:
@@ -20,28 +23,47 @@ def to_storage(A: DistributedCSR, dtype: DType, target: Blocks | None, is_often_
         for block, part in zip((target.diag, target.offdiag), A.parted(), strict=False):
             block.fill(part)
         return target
-    owned, ghost, rows = A.with_values(A.csr.values.astype(dtype, copy=False)).parted()
+    owned, ghost, rows = A.parted()
     boundary = A.ctx.backend.to_host(rows)
-    return Blocks(_converted(owned, is_often_used), ghost, boundary, A.row_desc, A.columns.halo(), "auto")
+    return Blocks(
+        _converted(owned, dtype, is_often_used), ghost.astype(dtype), boundary, A.row_desc, A.columns.halo(), "auto"
+    )
 
 
-def blank(A: Blocks, dtype: DType) -> Blocks:
-    """Return a matrix of zeros that shares another's pattern and halo. Not collective."""
-    boundary = A.backend.to_host(A.boundary_rows)
-    return Blocks(A.diag.blank(dtype), A.offdiag.blank(dtype), boundary, A.row_desc, A.halo, A.format)
+def finest_to_storage(A: Blocks, scaling: UnitDiagonal, dtype: DType, target: Blocks | None) -> Blocks:
+    """Return the user's matrix after `scaling`: in `target`, or in new blocks on its pattern and halo. Collective."""
+    target = target or A.with_blocks(A.diag.blank(dtype), A.offdiag.blank(dtype), A.format)
+    scale_into(target.diag, A.diag, scaling.left, scaling.right)
+    if A.ctx.size > 1:
+        of_ghosts = A.halo.begin_fetch(scaling.right).end()
+        scale_into(target.offdiag, A.offdiag, take(scaling.left, A.boundary_rows), of_ghosts)
+    return target
 
 
 def vector_to_storage(vector: Array, dtype: DType, target: Array) -> Array:
     if target is None:
-        return vector.astype(dtype)
-    target[:] = vector
+        return cast(vector, dtype, copy=True)
+    assign(target, vector)
     return target
 
 
-def _converted(csr: CSR, is_often_used: bool) -> Format:
+def _converted(csr: CSR, dtype: DType, is_often_used: bool) -> Format:
     """A transfer is multiplied once a cycle, which does not repay a conversion. Nor does anything on the CPU."""
     if not csr.backend.asynchronous:
-        return csr
-    if csr.longest_row > lanes_for(csr.nnz, csr.shape[0]) * (256 + csr.nnz // 50_000):
-        return formats.build(csr, "csr-adaptive")
-    return formats.build(csr, "auto") if is_often_used and csr.nnz >= _WORTH_CONVERTING else csr
+        return csr.astype(dtype)
+    if is_often_used and csr.nnz >= _WORTH_CONVERTING and (name := (survey := Survey(csr)).chosen()) != "csr-adaptive":
+        return formats.build(csr, name, dtype, survey)
+    lanes = _lanes_for_longest(csr)
+    if csr.longest_row > lanes * (256 + csr.nnz // 50_000):
+        return formats.build(csr, "csr-adaptive", dtype)
+    result = csr.with_values(cast(csr.values, dtype))
+    result.lanes = lanes
+    return result
+
+
+def _lanes_for_longest(csr: CSR) -> int:
+    """On a small level, the team with the longest row ends last. Larger teams cost little while the GPU is not full."""
+    lanes = csr.lanes
+    while lanes < 32 and csr.longest_row / (8 * lanes) > 1 + csr.shape[0] * lanes / 50_000 + csr.nnz / 350_000:
+        lanes *= 2  # each side is about the microseconds of a product
+    return lanes
