@@ -11,6 +11,7 @@ from typing import Any
 from unittest import mock
 
 import psbd
+from psbd.backend import Step
 from psbd.backend.codegen import usual_kernels
 from psbd.backend.codegen.kernel import Kernel
 from psbd.backend.codegen.rowwise import RowKernel
@@ -18,14 +19,15 @@ from psbd.cli.rehearsal import PROBLEMS
 from psbd.utils.dtypes import SCALAR_TYPES, DType
 
 PRECONDITIONERS = ["auto", "jacobi", "l1-jacobi", "chebyshev", "ilu", "ic", "ilut", "ainv", "schwarz"]
+WITH_FUSED = "solver", "amg"  # the stages whose fused kernels are listed too. A method's are compiled together anyway
 
 
 class Watcher:
-    """Stands in for three methods of a back end, and notes what each stage launches."""
+    """Stands in for four methods of a back end, and notes what each stage launches."""
 
     def __init__(self, backend: Any) -> None:
         self.uses: dict[Kernel, dict[str, set[str]]] = {}
-        self._load, self._launch, self._stage = backend.load, backend.launch, ("", "")
+        self._bind, self._load, self._launch, self._stage = backend.bind, backend.load, backend.launch, ("", "")
 
     def expect(self, stage: str, dtype: DType) -> None:
         self._stage = stage, dtype.char
@@ -34,10 +36,23 @@ class Watcher:
         return kernel, self._load(kernel, shared_bytes)
 
     def launch(self, loaded: tuple[Kernel, Any], *arguments: Any) -> None:
-        stage, code = self._stage
-        if stage:
-            self.uses.setdefault(loaded[0], {}).setdefault(stage, set()).add(code)
+        self._note(loaded[0])
         self._launch(loaded[1], *arguments)
+
+    def bind(self, kernel: Kernel, *arguments: Any) -> Step:
+        step = self._bind(kernel, *arguments)
+
+        def run() -> None:
+            if self._stage[0] in WITH_FUSED and kernel.call is None:
+                self._note(kernel)
+            step.run()
+
+        return step._replace(run=run)
+
+    def _note(self, kernel: Kernel) -> None:
+        stage, code = self._stage
+        if stage not in ("", "method"):
+            self.uses.setdefault(kernel, {}).setdefault(stage, set()).add(code)
 
     def stop(self) -> None:
         self._stage = "", ""
@@ -65,7 +80,9 @@ def main() -> None:
         return result
 
     with (
-        mock.patch.multiple(ctx.backend, expect=watcher.expect, load=watcher.load, launch=watcher.launch),
+        mock.patch.multiple(
+            ctx.backend, **{name: getattr(watcher, name) for name in ("expect", "load", "launch", "bind")}
+        ),
         mock.patch.object(RowKernel, "translated", noting),
     ):
         set_up_everything(ctx, options.sizes, watcher)

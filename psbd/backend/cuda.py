@@ -16,7 +16,6 @@ from psbd.backend.codegen.cuda_cache import guard_kernel_cache
 from psbd.backend.codegen.cuda_compiler import CudaCompiler, Function
 from psbd.backend.codegen.cuda_source import ENTRIES_PER_THREAD
 from psbd.backend.codegen.kernel import Cell, Grid, Kernel
-from psbd.backend.codegen.usual_kernels import usual_kernels
 from psbd.backend.cuda_streams import CudaSideStream, Graphs, PinnedStaging, empty_pinned
 from psbd.backend.steps import Phase, Replay, Step
 from psbd.utils.dtypes import FLOAT64, DType
@@ -39,8 +38,6 @@ class CudaBackend(Backend):
         self._multiprocessors = properties["multiProcessorCount"]
         self._most_threads = properties["maxThreadsPerMultiProcessor"] * self._multiprocessors
         self.card = cupy.cuda.Device().pci_bus_id
-        self._expected: tuple[str, DType] | None = None
-        self._foreseen: set[tuple[str, DType]] = set()
         self._of_thread = threading.local()
         self._side_stream = cupy.cuda.Stream(non_blocking=True, priority=-1)
         # A missing compiler or header shows here, while `auto` can still choose the CPU.
@@ -83,16 +80,10 @@ class CudaBackend(Backend):
         self._compiler.load_all()
 
     def expect(self, stage: str, dtype: DType) -> None:
-        self._expected = stage, dtype
+        self._compiler.expected = stage, dtype
 
     def load(self, kernel: Kernel, shared_bytes: int) -> Function:
-        expected = self._expected
-        is_new = self._compiler.is_new(kernel)
         function = self._compiler.start(kernel, shared_bytes)
-        if is_new and expected and expected not in self._foreseen:
-            self._foreseen.add(expected)
-            for usual in usual_kernels(*expected):
-                self._compiler.start_ahead(usual)
         self._compiler.load(function)
         return function
 

@@ -42,6 +42,7 @@ class Recurrence:
         adjoints: Operators | None,
         is_scaled: bool,
     ) -> None:
+        A.ctx.backend.expect("method", dtype)
         weights = A.ctx.backend.xp.zeros(A.row_desc.local_size, real_type(dtype)) if is_scaled else None
         self._diagonal: Array = None
         if weights is not None and operators.M is None and not method.is_stationary:

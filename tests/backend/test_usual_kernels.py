@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from psbd.backend.codegen.kernel import Twin, kinds_of, whole_kernel
+from psbd.backend.codegen.cuda_source import cuda_source
+from psbd.backend.codegen.kernel import Call, Kernel, Parameter, Statement, Twin, kinds_of, whole_kernel
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.usual_kernels import description_of, kernel_of, listed, usual_kernels
 
@@ -27,6 +28,13 @@ def test_a_line_gives_the_kernel_that_a_launch_needs():
 )
 def test_a_line_that_is_out_of_date_is_passed_over(line):
     assert kernel_of(line) is None
+
+
+def test_a_fused_kernel_comes_back_with_its_name_and_source():
+    rows = Call(Twin("psbd.formats.kernels.hdia", "hdia_rows", (1,)), ("a0",), "float64")
+    body = (Statement("add", "sum0", "product"),)
+    kernel = Kernel((Parameter("a0", "float64", True, False),), "", (), None, rows, (), body, 1, (), label="dot")
+    assert cuda_source(kernel_of(description_of(kernel, None))) == cuda_source(kernel)
 
 
 def test_the_list_is_mostly_up_to_date():

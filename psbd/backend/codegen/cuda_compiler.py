@@ -15,6 +15,8 @@ from cupy.cuda import driver, nvrtc
 from psbd.backend.codegen.cache_folder import CacheFolder
 from psbd.backend.codegen.cuda_source import OPTIONS, cuda_name, cuda_source
 from psbd.backend.codegen.kernel import Kernel
+from psbd.backend.codegen.usual_kernels import usual_kernels
+from psbd.utils.dtypes import DType
 
 _THREADS = 8  # also with fewer cores: those that wait for another rank's work need none
 _QUICKER = {"--minimal": (12, 4), "--no-cache": (12, 9)}  # options, and the versions that brought them
@@ -42,6 +44,8 @@ class CudaCompiler:
         self._options: tuple[str, ...] = (*OPTIONS, f"-arch={'compute' if self._makes_ptx else 'sm'}_{max(known)}")
         self._options += tuple(option for option, since in _QUICKER.items() if self._version >= since)
         self.has_dependent_launch = max(known) >= 90
+        self.expected: tuple[str, DType] | None = None  # see `Backend.expect`
+        self._foreseen: set[tuple[str, DType]] = set()
         self._lock = RLock()
         self._pool = ThreadPoolExecutor(_THREADS, "psbd-nvrtc")
         self._ahead_pool = ThreadPoolExecutor(_THREADS, "psbd-nvrtc-ahead")
@@ -57,23 +61,12 @@ class CudaCompiler:
             return known[0]
         with self._lock:
             if (kernel, shared_bytes) not in self._functions:
-                if kernel not in self._codes or self._codes[kernel].cancel():  # it must not wait in the other queue
-                    self._codes[kernel] = self._pool.submit(self._code, kernel)
+                self._start_code(kernel)
                 self._functions[kernel, shared_bytes] = Function(kernel, shared_bytes)
                 self._unloaded.append(self._functions[kernel, shared_bytes])
             function = self._functions[kernel, shared_bytes]
             self._by_identity[id(kernel), shared_bytes] = function, kernel
         return function
-
-    def start_ahead(self, kernel: Kernel) -> None:
-        """Compile a kernel that may be needed soon. If it does not compile, that shows only if it is."""
-        with self._lock:
-            if kernel not in self._codes:
-                self._codes[kernel] = self._ahead_pool.submit(self._code, kernel)
-
-    def is_new(self, kernel: Kernel) -> bool:
-        """Whether a kernel has not been started, and is not on the disk."""
-        return kernel not in self._codes and not self._folder.has(self._file_name(kernel, cuda_source(kernel)))
 
     def load(self, function: Function) -> None:
         """Wait for a function's code, and load it on the calling thread's device."""
@@ -95,6 +88,19 @@ class CudaCompiler:
         with self._lock:
             while self._unloaded:
                 self.load(self._unloaded.pop(0))
+
+    def _start_code(self, kernel: Kernel) -> None:
+        """If the kernel is not on the disk, the others of the expected stage are started too."""
+        if kernel in self._codes and not self._codes[kernel].cancel():  # it must not wait in the queue of those ahead
+            return
+        stage = None if self.expected in self._foreseen else self.expected
+        is_first = stage is not None and not self._folder.has(self._file_name(kernel, cuda_source(kernel)))
+        self._codes[kernel] = self._pool.submit(self._code, kernel)
+        if stage is not None and is_first:
+            self._foreseen.add(stage)
+            for usual in usual_kernels(*stage):
+                if usual not in self._codes:  # if it does not compile, that shows only if it is needed
+                    self._codes[usual] = self._ahead_pool.submit(self._code, usual)
 
     def _code(self, kernel: Kernel) -> tuple[str, bytes]:
         source = cuda_source(kernel)

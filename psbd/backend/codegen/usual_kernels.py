@@ -5,9 +5,11 @@ list in `usual_kernels.txt` is only a hint: a line that fits no kernel is passed
 compiled when it is launched. `scripts/list_usual_kernels.py` writes it.
 
 A line has the stages with their scalar types, the module, the function, and a word for each argument. For a twin, the
-function is followed by its constants and its block's size, and a star marks what it writes.
+function is followed by its constants and its block's size, and a star marks what it writes. A fused kernel has
+no function, and is written out as JSON.
 """
 
+import json
 import sys
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -16,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from psbd.backend.codegen.kernel import Kernel, Twin, module_text, whole_kernel
+from psbd.backend.codegen.kernel import Call, Kernel, Parameter, Statement, Twin, module_text, whole_kernel
 from psbd.backend.codegen.rowwise import KernelError, RowKernel
 from psbd.utils.dtypes import DType
 
@@ -37,7 +39,8 @@ def listed() -> list[tuple[dict[str, str], str]]:
 
 def description_of(kernel: Kernel, function: Callable[..., None] | None) -> str:
     """Return what `kernel_of` reads. `function` is that of a row kernel."""
-    assert kernel.call
+    if kernel.call is None:
+        return json.dumps(kernel, separators=(",", ":"))
     words, parameters, twin = [], iter(kernel.parameters), kernel.call.twin
     for argument in kernel.call.arguments:
         if argument == "None":
@@ -52,6 +55,8 @@ def description_of(kernel: Kernel, function: Callable[..., None] | None) -> str:
 
 def kernel_of(description: str) -> Kernel | None:
     """Return the kernel, or None if its function no longer takes such arguments."""
+    if description.startswith("["):
+        return _fused(json.loads(description))
     module, function, *words = description.split()
     name, *numbers = function.split("/")
     kinds = tuple(_kind(word.rstrip("*")) for word in words)
@@ -64,6 +69,20 @@ def kernel_of(description: str) -> Kernel | None:
         return found.translated(kinds)[0] if isinstance(found, RowKernel) else None
     except (KernelError, TypeError):
         return None
+
+
+def _fused(fields: list[Any]) -> Kernel:
+    kernel = Kernel(*_frozen(fields))
+    setup, loads, body, epilogue = (
+        tuple(map(Statement._make, part)) for part in (kernel.setup, kernel.loads, kernel.body, kernel.epilogue)
+    )
+    rows = kernel.rows and Call(Twin._make(kernel.rows[0]), *kernel.rows[1:])
+    parameters = tuple(map(Parameter._make, kernel.parameters))
+    return kernel._replace(parameters=parameters, setup=setup, rows=rows, loads=loads, body=body, epilogue=epilogue)
+
+
+def _frozen(item: Any) -> Any:
+    return tuple(map(_frozen, item)) if isinstance(item, list) else item
 
 
 def _kind(word: str) -> Any:
