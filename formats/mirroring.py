@@ -1,5 +1,7 @@
 """Transposes that need no sort of the entries: a symmetric pattern is shared, and diagonals map to diagonals."""
 
+from typing import Any
+
 import numpy as np
 
 from psbd.backend import Array
@@ -28,8 +30,8 @@ def transposed(A: Format, conjugate: bool, may_keep_format: bool) -> tuple[Forma
             return T, True
         may_be_symmetric = False
     csr = A.as_csr()
-    if may_be_symmetric and A.backend.asynchronous and (mirrored := _mirrored(csr, conjugate)):
-        return (A.with_values_of(mirrored), True) if may_keep_format else (mirrored, False)
+    if may_be_symmetric and A.backend.asynchronous and (image := mirrored(csr, conjugate)):
+        return (A.with_values_of(image), True) if may_keep_format else (image, False)
     result = csr.transposed(conjugate)
     # The CPU's counting sort is quicker than its search for each entry's image.
     if may_keep_format and may_be_symmetric and not A.backend.asynchronous and have_one_pattern(csr, result):
@@ -37,7 +39,7 @@ def transposed(A: Format, conjugate: bool, may_keep_format: bool) -> tuple[Forma
     return result, False
 
 
-def _mirrored(A: CSR, conjugate: bool) -> CSR | None:
+def mirrored(A: CSR, conjugate: bool) -> CSR | None:
     """Return the transpose on A's own pattern, or None soon after an entry is found to have no image."""
     backend, xp = A.backend, A.backend.xp
     out, is_lacking, done = xp.empty(A.nnz, A.dtype), xp.zeros(1, np.int64), xp.zeros(1, np.int64)
@@ -91,6 +93,10 @@ def _pair(piece: int, width: int, diagonals: Array, masks: Array, pieces: Array)
     pieces[2 * piece], pieces[2 * piece + 1] = diagonals[piece] - width, int(masks[piece])
 
 
+def _entry(values: Array, place: int, conjugate: int) -> Any:
+    return values[place].conjugate() if conjugate else values[place]
+
+
 @RowKernel
 def _mirror_entries(
     t: int,
@@ -104,23 +110,26 @@ def _mirror_entries(
     is_lacking: Array,
     done: Array,
 ) -> None:
-    """One entry of each pair finds the other, and swaps the two: the upper one, or that of the longer row."""
+    """Each entry looks for its image. With `by_length` only that of the longer row does, and swaps the two.
+
+    That spares the searches in long rows, but its scattered stores cost more than the searches in short ones.
+    """
     i, count, has_failed, first = 0, 0, is_lacking[0] != 0, t * STRETCH
     for k in share(first, first if has_failed else min(first + STRETCH, offsets[height])):
         if has_failed:
             continue
         i = run_at(offsets, height, i, k)
         j = columns[k]
-        longer_by = offsets[i + 1] - offsets[i] - (offsets[j + 1] - offsets[j]) if by_length else 0
-        swaps = longer_by > 0 or (longer_by == 0 and j >= i)
-        if swaps or k == first:  # a few of the others look too, so that a lower triangle fails early
+        longer_by = offsets[i + 1] - offsets[i] - (offsets[j + 1] - offsets[j]) if by_length else 1
+        looks = longer_by > 0 or (longer_by == 0 and j >= i)
+        if looks or k == first:  # a few of the others check too, so that most patterns fail early
             image = lower_bound(columns, offsets[j], offsets[j + 1], i) if j != i else k
             if image == offsets[j + 1] or columns[image] != i:
                 is_lacking[0], has_failed = 1, True
-            elif swaps:
-                own, other = values[k], values[image]
-                out[k], out[image] = other.conjugate() if conjugate else other, own.conjugate() if conjugate else own
-                count += 1 if j == i else 2
+            elif looks:
+                out[k], count = _entry(values, image, conjugate), count + 1
+                if by_length and j != i:
+                    out[image], count = _entry(values, k, conjugate), count + 1
     count = team_sum(count)
     for _one_thread in share(0, 1 if count else 0):
         atomic_add(done, 0, count)
@@ -168,5 +177,4 @@ def _mirror_diagonals(
             break
         for lane in share(0, HACK):
             place = HACK * (low if lane + shift < HACK else high - 1) + lane + shift
-            value = values[place] if mask >> lane & 1 else zero(values)
-            out[HACK * piece + lane] = value.conjugate() if conjugate else value
+            out[HACK * piece + lane] = _entry(values, place, conjugate) if mask >> lane & 1 else zero(values)

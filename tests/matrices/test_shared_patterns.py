@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import psbd
+from psbd.formats.mirroring import mirrored
 from psbd.formats.sums import merged
 from tests.support import (
     assert_close,
@@ -95,6 +96,21 @@ def test_transposes_of_symmetric_and_nearly_symmetric_patterns(ctx, format, rng)
             R.data[lost] = 0
             R.eliminate_zeros()
             assert_same_matrix(psbd.Matrix.from_global(R, ctx, format).transpose(format=format), R.T)
+
+
+@pytest.mark.serial
+@pytest.mark.parametrize("full_rows", [0, 2])
+def test_the_search_for_images_finds_all_or_gives_up(ctx, full_rows, rng):
+    pattern = rng.random((200, 200)) < 0.02
+    pattern[70 : 70 + full_rows] = True
+    S = revalued(rng, sp.csr_array(pattern | pattern.T), complex)
+    image = mirrored(psbd.formats.from_matrix(S, "csr", ctx.device), conjugate=True)
+    assert np.array_equal(image.to_scipy().toarray(), S.conj().T.toarray())
+    for lost in rng.choice(np.flatnonzero(S.tocoo().row != S.indices), 20):
+        R = S.copy()
+        R.data[lost] = 0
+        R.eliminate_zeros()
+        assert mirrored(psbd.formats.from_matrix(R, "csr", ctx.device), conjugate=False) is None
 
 
 def test_diagonals_are_transposed_as_diagonals(ctx, rng):
