@@ -1,16 +1,18 @@
-"""Time multigrid with default options, warm, in float64 to 1e-8. Each time is a median.
+"""Time multigrid with default options, warm, in float64 to 1e-8. Each time is the best of three, as hypre's were.
 
+Without names it runs the suite of diffusion.py beside hypre's recorded times, and with them the built-in problems.
 A set-up is `psbd.Solver(A)`, with the probes of `auto`. A refresh is how much longer a solve takes after new values.
-Peak memory is that of all arrays in use during a set-up on a GPU, the matrix included.
+Peak memory is that of all arrays in use during a set-up on a GPU, the matrix and b included.
 """
 
 import argparse
-import statistics
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from measuring import print_head, print_row, wall_seconds
+import diffusion
+import numpy as np
+from measuring import print_head, print_row, print_speedups, wall_seconds
 
 import psbd
 
@@ -31,42 +33,62 @@ def peak_bytes(work: Callable[[], object]) -> int:
     return peak
 
 
-def measure(A: psbd.Matrix, b: psbd.Vector) -> tuple[psbd.Result, list[float]]:
-    """Return a result, and the seconds of its set-up, its solve and a refresh."""
-    solver = psbd.Solver(A)
-    result = solver.solve(b)
-    if result.preconditioner != "amg" or not (b - A @ result.x).norm() <= 1e-8 * b.norm():
+def measure(A: psbd.Matrix, b: psbd.Vector) -> tuple[int, float, list[float]]:
+    """Return the iterations, the operator complexity, and the seconds of a set-up, a solve and a refresh."""
+    A.scale(1)  # so that nothing is known of the values
+    solvers: list[psbd.Solver] = []
+    results: list[psbd.Result] = []
+    steps = [lambda: solvers.append(psbd.Solver(A)), lambda: results.append(solvers[0].solve(b))]
+    setup, solve = wall_seconds(steps, A.ctx, runs=1)
+    (solver,), (result,) = solvers, results
+    if not result.hierarchy or not (b - A @ result.x).norm() <= 1e-8 * b.norm():
         raise SystemExit(f"multigrid did not solve it: {result.message}")
     A.scale(1)
     first, second = wall_seconds([partial(solver.solve, b)] * 2, A.ctx, runs=1)
-    del solver
-    A.scale(1)
-    return result, [result.setup_seconds, result.solve_seconds, first - second]
+    return result.iterations, result.hierarchy.operator_complexity, [setup, solve, first - second]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("problems", nargs="*", default=["poisson3d:128", "poisson3d:256", "poisson27:160"])
+    parser.add_argument("problems", nargs="*")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--partition", default="block")
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
-    ctx = psbd.Context(device=options.device)
+    ctx, speedups = psbd.Context(device=options.device), {}
     if ctx.rank == 0:
-        times = "Set-up, ms", "Solve, ms", "Both, ms", "Refresh, ms"
-        print_head(ctx, "Problem", "Iterations", "Operator complexity", *times, "Peak memory over CSR")
-    for name in options.problems:
-        A, b = psbd.gallery.problem(name, ctx, partition=options.partition)
-        iterations, hierarchy = (result := measure(A, b)[0]).iterations, result.hierarchy
-        del result
-        runs = [measure(A, b)[1] for _ in range(options.runs)]
-        setup, solve, refresh = (1e3 * statistics.median(seconds) for seconds in zip(*runs, strict=True))
+        times = "Set-up, ms", "Solve, ms", "Refresh, ms"
+        peer = () if options.problems else ("hypre, ms", "Speed-up")
+        print_head(ctx, "Problem", "Rows", "Iterations", "Operator complexity", "Peak memory over CSR", *times, *peer)
+    for name in options.problems or diffusion.SUITE:
+        try:
+            if options.problems:
+                A, b = psbd.gallery.problem(name, ctx, partition=options.partition)
+            else:
+                A, b = diffusion.problem(name, ctx)
+        except FileNotFoundError as error:
+            print(f"{name} is left out: {error}")
+            continue
+        iterations, complexity, _ = measure(A, b)
+        runs = 1e3 * np.array([measure(A, b)[2] for _ in range(options.runs)])
+        (setup, solve), refresh = runs[runs[:, :2].sum(axis=1).argmin(), :2], runs[:, 2].min()
         csr_bytes = (12 * A.nnz + 4 * A.shape[0]) / ctx.size
         peak = f"{peak_bytes(partial(psbd.Solver, A)) / csr_bytes:.2f}" if ctx.device == "cuda" else ""
-        if ctx.rank == 0 and hierarchy:
-            cells = (f"{milliseconds:,.1f}" for milliseconds in (setup, solve, setup + solve, refresh))
-            print_row(name, iterations, f"{hierarchy.operator_complexity:.2f}", *cells, peak)
+        cells = [
+            f"{A.shape[0]:,}",
+            iterations,
+            f"{complexity:.2f}",
+            peak,
+            *(f"{t:.1f}" for t in (setup, solve, refresh)),
+        ]
+        if not options.problems:
+            speedups[name] = sum(diffusion.SUITE[name]) / (setup + solve)
+            cells += [" + ".join(map(str, diffusion.SUITE[name])), f"{speedups[name]:.2f}"]
+        if ctx.rank == 0:
+            print_row(name, *cells)
         del A, b
+    if speedups and ctx.rank == 0:
+        print_speedups(speedups)
 
 
 if __name__ == "__main__":

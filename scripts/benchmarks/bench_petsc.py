@@ -1,7 +1,7 @@
 """Time CG on the CPU beside PETSc's, on the ranks that it is launched on. It needs petsc4py with hypre.
 
 Both get the same rows on each rank, start from zero and stop at 1e-8 on the unpreconditioned residual.
-A time is that of a set-up and a solve.
+A time is that of a set-up and a solve. The problems are those of diffusion.py.
 """
 
 import argparse
@@ -9,7 +9,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from measuring import print_head, print_row, wall_seconds
+import diffusion
+from measuring import print_head, print_row, print_speedups, wall_seconds
 from petsc4py import PETSc
 
 import psbd
@@ -25,14 +26,8 @@ _PEERS = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--problem", default="poisson3d:100")
-    parser.add_argument("--preconditioner", default="jacobi", choices=_PEERS)
-    parser.add_argument("--runs", type=int, default=5)
-    options = parser.parse_args()
-    ctx = psbd.Context(device="cpu")
-    A, b = psbd.gallery.problem(options.problem, ctx)
+def compare(A: psbd.Matrix, b: psbd.Vector, preconditioner: str, runs: int) -> list[tuple[float, int]]:
+    """Return the seconds and the iterations of psbd, and then of each peer."""
     rows, sizes = A.local_rows(), (A.row_desc.local_size, A.shape[0])
     pattern = (array.astype(PETSc.IntType) for array in (rows.indptr, rows.indices))
     S = PETSc.Mat().createAIJ((sizes, sizes), csr=(*pattern, rows.data))
@@ -52,13 +47,13 @@ def main() -> None:
         return x.array
 
     def by_psbd() -> Any:
-        result = psbd.solve(A, b, "cg", options.preconditioner)
+        result = psbd.solve(A, b, "cg", preconditioner)
         iterations["psbd"] = result.iterations
         return result.x.local
 
     solves: list[Callable[[], Any]] = [
         by_psbd,
-        *(partial(by_petsc, *peer) for peer in _PEERS[options.preconditioner].items()),
+        *(partial(by_petsc, *peer) for peer in _PEERS[preconditioner].items()),
     ]
     for solve in solves:
         x.array[:], residual = solve().copy(), rhs.duplicate()
@@ -66,12 +61,28 @@ def main() -> None:
         if not (residual - rhs).norm() <= 1.01e-8 * rhs.norm():
             raise SystemExit("a solution misses the tolerance")
 
-    times = wall_seconds(solves, ctx, options.runs)
+    return list(zip(wall_seconds(solves, A.ctx, runs), iterations.values(), strict=True))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("problems", nargs="*", default=["poisson3d:100", "tets:70", "rotated:700", "lognormal:80"])
+    parser.add_argument("--preconditioner", default="amg", choices=_PEERS)
+    parser.add_argument("--runs", type=int, default=5)
+    options = parser.parse_args()
+    ctx, speedups = psbd.Context(device="cpu"), {}
     if ctx.rank == 0:
         print("PETSc", ".".join(map(str, PETSc.Sys.getVersion())))
-        print_head(ctx, "Ranks", *(f"{name}, s (iterations)" for name in iterations), "Speed-up")
-        cells = (f"{seconds:.2f} ({count})" for seconds, count in zip(times, iterations.values(), strict=True))
-        print_row(ctx.size, *cells, f"{min(times[1:]) / times[0]:.2f}")
+        names = "psbd", *_PEERS[options.preconditioner]
+        print_head(ctx, "Problem", *(f"{name}, s (iterations)" for name in names), "Speed-up")
+    for name in options.problems:
+        ours, *peers = compare(*diffusion.problem(name, ctx), options.preconditioner, options.runs)
+        speedups[name] = min(peers)[0] / ours[0]
+        if ctx.rank == 0:
+            cells = (f"{seconds:.2f} ({count})" for seconds, count in (ours, *peers))
+            print_row(name, *cells, f"{speedups[name]:.2f}")
+    if ctx.rank == 0:
+        print_speedups(speedups)
 
 
 if __name__ == "__main__":

@@ -72,3 +72,8 @@ def print_head(ctx: psbd.Context, *titles: str) -> None:
     print(f"\n{ctx.device_name}, {ctx.size} rank(s)\n")
     print_row(*titles)
     print("|---" * len(titles) + "|")
+
+
+def print_speedups(speedups: dict[str, float]) -> None:
+    worst, mean = min(speedups, key=speedups.__getitem__), statistics.geometric_mean(speedups.values())
+    print(f"\nGeometric mean of {len(speedups)}: {mean:.2f}. Worst: {speedups[worst]:.2f}, on {worst}")
