@@ -1,17 +1,28 @@
 from typing import Any
 
-from psbd.backend.codegen.prelude import AHEAD, add_term, index, prefetch, twin
+from psbd.backend.codegen.prelude import AHEAD, add_term, index, prefetch, select, twin
 
 
 @twin
 def csr_rows(row_offsets: Any, columns: Any, values: Any, lanes: int, x: Any, start: int, stop: int, out: Any) -> None:
+    """It takes four entries a step, and the last up to four without a branch, so it mispredicts few rows' ends."""
+    zero = out.dtype.type(0)
     for row in range(start, stop):
-        total, begin = out.dtype.type(0), row_offsets[index(row)]
-        prefetch(values, begin + AHEAD)
-        prefetch(columns, begin + AHEAD)
-        for k in range(index(begin), index(row_offsets[index(row + 1)])):
-            total = add_term(total, x, row, columns[k], values[k])
-        out[index(row - start)] = total
+        total, k, end = zero, row_offsets[row], row_offsets[row + 1]
+        while k < end:
+            prefetch(values, k + AHEAD)
+            prefetch(columns, k + AHEAD)
+            part = add_term(-zero, x, row, columns[k], values[k])
+            if k + 4 < end:
+                for j in range(1, 4):
+                    part = add_term(part, x, row, columns[k + j], values[k + j])
+            else:
+                for j in range(1, 4):
+                    place = min(k + j, end - 1)
+                    part = select(k + j < end, add_term(part, x, row, columns[place], values[place]), part)
+            total += part
+            k += 4
+        out[row - start] = total
 
 
 @twin

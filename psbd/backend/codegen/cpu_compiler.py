@@ -24,6 +24,8 @@ from psbd.backend.codegen.lowering.entry import lowered
 from psbd.utils import checks
 
 _LENGTH = Parameter("n", "int64", is_array=False, written=False)
+# Ends the IR of a kernel that is one twin or row kernel. Products and vector loops get slower by it.
+_PACKS = "\n; vectorise straight code too, such as an unrolled loop over a local array\n"
 
 _lock = threading.RLock()
 _serial_numbers = itertools.count()
@@ -42,6 +44,8 @@ class Function:
         exec(compile(source, path, "exec"), namespace)
         self._parameters = _LENGTH, *kernel.parameters
         self._module = lowered(namespace["kernel"], self._parameters)
+        if kernel.call:
+            self._module += _PACKS
         self.call: Callable[..., None] = self._first_call
 
     def load(self, waits: bool = True) -> None:
@@ -112,7 +116,7 @@ class _Compiler:
             module.verify()
             module.get_function("kernel").name = name
             options = llvm.create_pipeline_tuning_options(speed_level=3)
-            options.loop_vectorization, options.slp_vectorization = True, False
+            options.loop_vectorization, options.slp_vectorization = True, text.endswith(_PACKS)
             passes = llvm.create_pass_builder(self._machine, options)
             passes.getModulePassManager().run(module, passes)
             return self._machine.emit_object(module)

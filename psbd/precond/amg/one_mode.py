@@ -105,10 +105,9 @@ def _smooth(
         slot, term = slots[k], values[k] * mode[columns[k]]
         for other in range(_LONGEST):
             sums[other] += term if other == slot else zero(values)
-        if has_labels and slot > 0 and slot < _NOWHERE:
-            out_columns[start + slot] = labels[columns[k]]
-    if has_labels:
-        out_columns[start] = labels[i]
+        if has_labels:
+            is_other = (slot > 0) & (slot < _NOWHERE)
+            out_columns[start + (slot if is_other else 0)] = labels[columns[k] if is_other else i]
     out_values[start] = mode[i] - damping * team_sum(sums[0])
     for other in range(1, _LONGEST):
         if other < length:
