@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psbd.backend import Array, Backend
+from psbd.backend import Array
 from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.backend.codegen.rowwise import RowKernel
-from psbd.backend.codegen.teams import atomic_add, share
+from psbd.backend.codegen.teams import atomic_add
 from psbd.formats.csr import CSR
 from psbd.formats.elementwise import assign, cast, counting, read
-from psbd.formats.runs import index_type, lanes_for, round_up, run_of_each
-from psbd.formats.scan import offsets_of
+from psbd.formats.loose import LooseRows
+from psbd.formats.runs import index_type, round_up
 from psbd.fusion import Scratch, run_twin
 from psbd.utils.errors import InputError
 
@@ -33,39 +33,6 @@ _SAMPLE = 2048  # rows
 _ROOMY = 512  # slots of a table for rows of which nothing is known
 
 
-class LooseRows(NamedTuple):
-    """A sparse matrix whose rows stand in any order: row i from `bounds[2 * i]` to `bounds[2 * i + 1]`."""
-
-    backend: Backend
-    shape: tuple[int, int]
-    bounds: Array
-    columns: Array
-    values: Array
-    nnz: int
-    longest_row: int
-    is_packed: bool  # whether they stand in turn from the start, as in CSR
-    unsorted: Array  # the rows that should be sorted but were too long for that, or None
-
-    def packed(self) -> CSR:
-        """Return it in CSR, which may share the arrays."""
-        backend, xp, height = self.backend, self.backend.xp, self.shape[0]
-        lengths = xp.empty(height, np.int32)
-        _note_length(backend, height, 1, self.bounds, lengths)
-        offsets = offsets_of(backend, lengths, index_type(self.nnz))
-        if self.is_packed:
-            C = CSR(backend, self.shape, offsets, self.columns[: self.nnz], self.values[: self.nnz])
-        else:
-            C = CSR(backend, self.shape, offsets, xp.empty(self.nnz, np.int32), xp.empty(self.nnz, self.values.dtype))
-            arrays = self.bounds, self.columns, self.values, offsets, C.columns, C.values
-            _move_row(backend, height, max(4, lanes_for(2 * self.nnz, height)), *arrays)
-        if self.unsorted is not None:
-            starts, places = C.places_of_rows(self.unsorted)
-            sources = places[xp.argsort(run_of_each(backend, starts) * self.shape[1] + C.columns[places])]
-            C.columns[places], C.values[places] = C.columns[sources], C.values[sources]
-        C.longest_row = self.longest_row
-        return C
-
-
 class SparseProduct:
     """A B, with an entry wherever two stored entries meet, even if the sum is zero. Its sums are the same in every run.
 
@@ -80,10 +47,11 @@ class SparseProduct:
         self._sort, self._width = sort, width
         self._needs: tuple[int, int] | None = None  # the slots of the first pass, and the entries of the result
 
-    def __call__(self, A: CSR, B: CSR | LooseRows) -> LooseRows:
+    def __call__(self, A: CSR, B: CSR | LooseRows, spare_rows: int = 0) -> LooseRows:
+        """The result has free room for about `spare_rows` more of its rows."""
         kernel, backend, height = _Kernel(A, B, self._width), A.backend, A.shape[0]
         slots, room = self._needs or kernel.needs()
-        output = _Output(kernel, room)
+        output = _Output(kernel, room + room * spare_rows // max(1, height * self._width) * self._width)
         rows, count, first_slots = None, height, slots
         entries = longest = 0
         unsorted, is_packed = None, not backend.asynchronous
@@ -94,13 +62,13 @@ class SparseProduct:
                 unsorted = counting(backend, 0, height) if rows is None else rows
             count = tallies.failed
             entries, longest = entries + tallies.entries - tallies.unplaced, max(longest, tallies.longest)
+            output.go_on(tallies.entries, tallies.unplaced)
             if count:
                 rows, is_packed = output.failed_rows(count), False
-                output.go_on(tallies.entries, tallies.unplaced)
                 slots = kernel.bounded(slots if tallies.unplaced else max(4 * slots, _ROOMY))
         self._needs = first_slots, entries
         arrays = output.bounds, output.columns, output.values
-        return LooseRows(backend, kernel.shape, *arrays, entries, longest, is_packed, unsorted)
+        return LooseRows(backend, kernel.shape, *arrays, entries, output.base, longest, is_packed, unsorted)
 
 
 def multiply(A: CSR, B: CSR) -> CSR:
@@ -108,7 +76,7 @@ def multiply(A: CSR, B: CSR) -> CSR:
     return SparseProduct()(A, B).packed()
 
 
-def estimated_entries(A: CSR, B: CSR) -> float:
+def estimated_entries(A: CSR, B: CSR | LooseRows) -> float:
     """Return about how many entries A B has, from a sample of its rows."""
     return _Kernel(A, B, width=1).sample()[0] * A.shape[0]
 
@@ -243,17 +211,3 @@ def _list_failed(i: int, bounds: Array, count: Array, rows: Array) -> None:
     if bounds[2 * i] < 0:
         place = atomic_add(count, 0, 1)
         rows[place] = i
-
-
-@RowKernel
-def _note_length(i: int, bounds: Array, lengths: Array) -> None:
-    lengths[i] = bounds[2 * i + 1] - bounds[2 * i]
-
-
-@RowKernel
-def _move_row(
-    i: int, bounds: Array, columns: Array, values: Array, offsets: Array, out_columns: Array, out_values: Array
-) -> None:
-    start, begin = bounds[2 * i], offsets[i]
-    for k in share(offsets[i + 1] - begin):
-        out_columns[begin + k], out_values[begin + k] = columns[start + k], values[start + k]

@@ -25,10 +25,8 @@ class DistributedCSR(NamedTuple):
     @classmethod
     def of(cls, A: Blocks, dtype: DType | None = None) -> "DistributedCSR":
         """Join a matrix's blocks. Unless a type is given, it may share their values. Not collective."""
-        owned, ghost = (
-            block if isinstance(block, CSR) and dtype is None else block.to_csr(dtype) for block in (A.diag, A.offdiag)
-        )
-        return cls(beside(owned, ghost, A.boundary_rows), A.row_desc, A.columns)
+        owned = A.diag.as_csr(dtype) if dtype is None or A.offdiag.nnz else A.diag.to_csr(dtype)
+        return cls(beside(owned, A.offdiag.as_csr(dtype), A.boundary_rows), A.row_desc, A.columns)
 
     @classmethod
     def of_global(

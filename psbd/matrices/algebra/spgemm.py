@@ -2,16 +2,15 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import share
 from psbd.formats import CSR
-from psbd.formats.elementwise import assign
-from psbd.formats.runs import index_type
-from psbd.formats.spgemm import LooseRows, SparseProduct, estimated_entries
+from psbd.formats.loose import LooseRows
+from psbd.formats.runs import lanes_for
+from psbd.formats.spgemm import SparseProduct, estimated_entries
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
-from psbd.matrices.algebra.rows import fetch
+from psbd.matrices.algebra.rows import GlobalRows, send
 from psbd.matrices.columns import Columns
 from psbd.vectors.descriptor import Descriptor
 
@@ -42,38 +41,35 @@ class SpGEMM:
     def __call__(self, A: DistributedCSR, B: DistributedCSR) -> DistributedCSR:
         return self.loose(A, B).packed()
 
-    def loose(self, A: DistributedCSR, B: DistributedCSR | LooseProduct) -> LooseProduct:
-        if A.ctx.size == 1:
-            return LooseProduct(self._product(A.csr, B[0]), A.row_desc, B.columns)
-        right, columns = self._with_fetched(A, B.packed() if isinstance(B, LooseProduct) else B)
-        return LooseProduct(self._product(A.csr, right), A.row_desc, columns)
+    def loose(self, A: DistributedCSR, B: DistributedCSR | LooseProduct, spare_rows: int = 0) -> LooseProduct:
+        """Return A B, with room for `spare_rows` that a next product fetches. A loose B is used up."""
+        right, columns = self._with_fetched(A, B)
+        return LooseProduct(self._product(A.csr, right, spare_rows), A.row_desc, columns)
 
     def estimate(self, A: DistributedCSR, B: DistributedCSR) -> int:
         """Return about how many entries A B has on all ranks."""
-        return A.ctx.comm.sum(round(estimated_entries(A.csr, self._with_fetched(A, B)[0] if A.ctx.size > 1 else B.csr)))
+        return A.ctx.comm.sum(round(estimated_entries(A.csr, self._with_fetched(A, B)[0])))
 
-    def _with_fetched(self, A: DistributedCSR, B: DistributedCSR) -> tuple[CSR, Columns]:
-        offsets, indices, values = fetch(B, A.columns.halo())
+    def _with_fetched(self, A: DistributedCSR, B: DistributedCSR | LooseProduct) -> tuple[CSR | LooseRows, Columns]:
+        """Return B's own rows above the fetched ones, and their columns. New ghosts stand between B's own."""
+        if A.ctx.size == 1:
+            return B[0], B.columns
+        backend, plan = A.ctx.backend, A.columns.halo().plan
+        own = B.rows if isinstance(B, LooseProduct) else LooseRows.of(B.csr)
+        wanted = own.taken(plan.send_positions)
+        outgoing = GlobalRows(wanted.row_offsets, B.columns.to_global(wanted.columns), wanted.values)
+        offsets, indices, values = send(plan.transport, outgoing, plan.sent, plan.received)
         columns = self._columns = self._columns or Columns.holding(B.columns.desc, indices, B.columns.ghosts)
-        return _stacked(B, offsets, columns.to_local(indices), values, columns), columns
-
-
-def _stacked(B: DistributedCSR, offsets: Array, below: Array, values: Array, columns: Columns) -> CSR:
-    """Return B's own rows above some others. Among the new `columns`, further ghosts stand between B's."""
-    own, backend, xp = B.csr, B.ctx.backend, B.ctx.backend.xp
-    height, size = own.shape[0] + offsets.size - 1, own.nnz + below.size
-    arrays = xp.empty(height + 1, index_type(size)), xp.empty(size, np.int32), xp.empty(size, own.dtype)
-    C = CSR(backend, (height, columns.size), *arrays)
-    ghosts = columns.to_local(backend.asarray(B.columns.ghosts))
-    _renumber(backend, own.nnz, 1, own.columns, columns.desc.local_size, ghosts, C.columns)
-    assign(C.row_offsets[: own.shape[0]], own.row_offsets[:-1])
-    assign(C.row_offsets[own.shape[0] :], offsets.astype(np.int64) + own.nnz)
-    assign(C.columns[own.nnz :], below)
-    assign(C.values[: own.nnz], own.values)
-    assign(C.values[own.nnz :], values)
-    return C
+        fetched = CSR(backend, (plan.ghost_count, columns.size), offsets, columns.to_local(indices), values)
+        both = own.above(fetched, may_share=isinstance(B, LooseProduct))
+        if columns.size > B.columns.size:
+            ghosts, lanes = columns.to_local(backend.asarray(B.columns.ghosts)), lanes_for(own.nnz, own.shape[0])
+            _renumber(backend, own.shape[0], lanes, both.bounds, columns.desc.local_size, ghosts, both.columns)
+        return both, columns
 
 
 @RowKernel
-def _renumber(k: int, columns: Array, width: int, ghosts: Array, out: Array) -> None:
-    out[k] = columns[k] if columns[k] < width else ghosts[columns[k] - width]
+def _renumber(i: int, bounds: Array, width: int, ghosts: Array, columns: Array) -> None:
+    for k in share(bounds[2 * i], bounds[2 * i + 1]):
+        if columns[k] >= width:
+            columns[k] = ghosts[columns[k] - width]

@@ -131,6 +131,7 @@ class HierarchyBuilder:
             level.P = to_storage(transfers.P, dtype, old.P if old else None)
             level.R = to_storage(R, dtype, old.R if old else None)
             level.is_R_the_adjoint = transfers.R is None
+            level.overcorrection = coarsener.overcorrection if self._definite and self._kind == "V" else 1.0
         if is_small or (coarsener is None and self._coarse_solver):
             self._add_coarse_solver(level, problem, inverse, old)
         else:

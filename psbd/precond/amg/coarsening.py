@@ -13,6 +13,8 @@ from psbd.matrices.algebra.transposition import Transposition
 from psbd.precond.amg.scaling import UnitDiagonal
 from psbd.utils.dtypes import DType
 
+_LAYERS = 3  # of ghosts, which the rows of R reach
+
 
 @dataclass
 class LevelProblem:
@@ -44,8 +46,8 @@ class GalerkinProduct:
         """Make the problem that of the next level, and return R. Each matrix is freed as soon as it has been used."""
         P, R, problem.near_nullspace = transfers
         problem.scaling = None
-        product = self._AP.loose(problem.A, P)
         columns = problem.A.columns
+        product = self._AP.loose(problem.A, P, spare_rows=_LAYERS * columns.ghosts.size)
         del problem.A
         if R is None:
             self._transposition = self._transposition or Transposition(P, columns)
@@ -61,6 +63,7 @@ class Coarsener(ABC):
     """What a coarsening has worked out for one level. New values reuse it."""
 
     galerkin_product: GalerkinProduct
+    overcorrection = 1.0  # the factor by which a V cycle for CG should lengthen the next level's correction
 
     @property
     @abstractmethod

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from psbd.backend import Array
-from psbd.fusion import Buffer, LinearMap, Value, as_value
+from psbd.fusion import Buffer, LinearMap, Value, as_argument, as_value
 from psbd.matrices.algebra.products import transposed
 from psbd.matrices.blocks import Blocks
 from psbd.precond.amg.smoothers import Smoothing
@@ -29,6 +29,7 @@ class Level:
     P: Blocks | None = None
     R: Blocks | None = None
     is_R_the_adjoint: bool = True  # of P
+    overcorrection: float = 1.0  # the factor of the next level's correction
 
     def adjoint(self) -> "Level":
         """Collective."""
@@ -90,7 +91,7 @@ class Cycle(LinearMap):
             assert level.R
             coarse_b = self._vector(x, depth + 1, "b")
             level.R.record(residual, coarse_b, constant(below.left))
-            coarse_b[:] = constant(below.right) * self._solve(depth + 1, coarse_b)
+            coarse_b[:] = as_argument(level.overcorrection) * constant(below.right) * self._solve(depth + 1, coarse_b)
             level.P.record(coarse_b, x, None, x)
 
         x.program.shared((id(self), x.cell), record)

@@ -20,6 +20,9 @@ _MOST_KEPT = 0.75  # of the rows, by a level that is worth having
 _LONG_ROW = 30  # entries
 _MOST_GROWTH = 5  # of A P over A, for as many modes as a node has unknowns
 _DAMPING = 1.5  # over the largest eigenvalue
+# A V cycle's corrections fall short, since the coarse levels are solved inexactly. The product of the factors
+# bounds the eigenvalues of M A, and stays below 2 so that the cycle also converges on its own.
+_OVERCORRECTION, _OVERCORRECTED = 1.15, 3  # the factor, and the levels that take it
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class _Aggregation(Coarsener):
 
     def __init__(self, problem: LevelProblem, labels: Array, desc: Descriptor, strong: Array) -> None:
         self._desc, self._is_smoothed = desc, True
+        self.overcorrection = _OVERCORRECTION if problem.depth < _OVERCORRECTED else 1.0
         self._labels: Array = labels  # until it is known that smoothing pays
         self._prolongator = self._new_prolongator(problem, strong)
         self.galerkin_product = GalerkinProduct(run_width(problem.near_nullspace.shape[1]))
