@@ -28,7 +28,7 @@ _STORE_BYTES = 2**28  # for all tables that are too large for shared memory
 _MOST_SLOTS = 2**28
 _MOST_SORTED = 8192  # slots of a table that its team sorts, in quadratic time
 _PROBES = 32  # a longer search shows that a table is crowded
-_FEW_ROWS = 4096  # for which tables and an output that are too large cost less than a sample
+_FEW_ROWS = 16_384  # for which tables and an output that are too large cost less than a sample
 _SAMPLE = 2048  # rows
 _ROOMY = 512  # slots of a table for rows of which nothing is known
 
@@ -185,7 +185,7 @@ class _Kernel:
     def _lanes(self, slots: int) -> int:
         """A team is about as large as a row of B is long, and larger if a warp's tables would take too much room."""
         lanes, room = 1, _WARP_BYTES if self._width == 1 else 2 * _WARP_BYTES
-        while lanes < _WARP and (1.7 * lanes < self._mean_runs or _WARP // lanes * slots * self._slot_bytes > room):
+        while lanes < _WARP and (2 * lanes <= self._mean_runs or _WARP // lanes * slots * self._slot_bytes > room):
             lanes *= 2
         return lanes
 

@@ -6,6 +6,8 @@ import os
 import shutil
 import subprocess
 import sys
+import tracemalloc
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -190,3 +192,27 @@ def launch(*arguments, ranks=None, cwd=ROOT, **variables):
     }
     command = [*launcher, sys.executable, *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=300, check=False)
+
+
+@contextmanager
+def peak_memory(ctx):
+    """Yield a function that returns the most bytes that the enclosed code's arrays took at once."""
+    peak = 0
+    if ctx.device == "cpu":
+        tracemalloc.start()
+        try:
+            yield lambda: peak
+        finally:
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+        return
+    pool = ctx.backend.xp.cuda.MemoryPool()
+
+    def allocate(size):
+        nonlocal peak
+        memory = pool.malloc(size)
+        peak = max(peak, pool.used_bytes())
+        return memory
+
+    with ctx.backend.xp.cuda.using_allocator(allocate):
+        yield lambda: peak

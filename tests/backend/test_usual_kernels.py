@@ -1,5 +1,7 @@
 """The list of kernels that a first run compiles ahead."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from psbd.backend.codegen.cuda_source import cuda_source
 from psbd.backend.codegen.kernel import Call, Kernel, Parameter, Statement, Twin, kinds_of, whole_kernel
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.usual_kernels import description_of, kernel_of, listed, usual_kernels
+from tests import nvrtc
 
 pytestmark = pytest.mark.serial
 
@@ -41,3 +44,15 @@ def test_the_list_is_mostly_up_to_date():
     """If it is not, run scripts/list_usual_kernels.py on a machine with a GPU."""
     lines = sum("d" in stages.get("amg", "") for stages, _ in listed())
     assert len(list(usual_kernels("amg", np.dtype(float)))) > 0.7 * lines > 5
+
+
+@pytest.mark.skipif(not nvrtc.AVAILABLE, reason="needs the extra `nvrtc`")
+def test_the_kernels_that_only_a_gpu_runs_compile():
+    """Those that the CPU runs too are compiled beside every test."""
+    kernels = {}
+    for _, description in listed():
+        if (kernel := kernel_of(description)) and kernel.call and not find_spec(kernel.call.twin.module):
+            kernels[kernel.call.twin.function] = kernel
+    assert {"prefix_sums", "sort_rows", "eliminate"} <= set(kernels)
+    for kernel in kernels.values():
+        assert nvrtc.cubin(kernel).startswith(b"\x7fELF")

@@ -14,6 +14,7 @@ from tests.support import (
     convection,
     distributed,
     laplacian,
+    peak_memory,
     random_descriptor,
     random_values,
     system,
@@ -102,6 +103,17 @@ def test_the_prolongator_smooths_aggregates_that_cross_the_ranks(ctx, rng, monke
     for members in T.T:  # each lies within two steps of one of its nodes
         assert np.linalg.matrix_power(abs(B[members][:, members]), 2).all(axis=1).any()
     np.testing.assert_allclose(P, T - 1.5 / (16 / 9 * float((1 / steps).mean())) * B @ T, atol=1e-14)
+
+
+def test_a_row_with_neighbours_in_many_aggregates_still_interpolates_the_constant(ctx):
+    S = sp.lil_array(plane(20))
+    S[0, 2::5] = S[2::5, 0] = -1
+    S = sp.csr_array(without_boundary(S) + sp.eye_array(400) / 100)
+    M = psbd.AMG(precision="double", coarsest=100).set_up(psbd.Matrix.from_global(S, ctx, "csr"))
+    B, factors, P, steps = dense_levels(M)[0]
+    mode = factors.min() / factors
+    assert np.count_nonzero(P[0]) == 12
+    np.testing.assert_allclose(P.sum(axis=1), mode - 1.5 / (16 / 9 * float((1 / steps).mean())) * B @ mode)
 
 
 @pytest.mark.parametrize(
@@ -281,6 +293,52 @@ def test_a_matrix_that_grows_elliptic_gets_the_levels_that_it_needs(ctx):
         solver = solver or psbd.Solver(A, "cg", psbd.AMG(**DEEP))
         depths.append(len(solver.solve(b, maxiter=13).hierarchy.levels))
     assert depths[0] == depths[1] == 1 < depths[2]
+
+
+def test_a_refresh_follows_a_change_in_a_few_rows(ctx, rng):
+    """The stiff spot gives the coarse levels a few larger eigenvalues, which their smoothers must not miss."""
+    edges = sp.triu(plane(60), 1).tocoo()
+    is_in_spot = (abs(edges.row // 60 - 30) < 4) & (abs(edges.row % 60 - 30) < 4)
+
+    def matrix(stiffness):
+        W = sp.csr_array((edges.data * np.where(is_in_spot, stiffness, 1), edges.coords), edges.shape)
+        return sp.coo_array(without_boundary(W + W.T) + sp.eye_array(3600) / 1000)
+
+    S, b = matrix(1), rng.random(3600)
+    A, B = system(ctx, S, b, "csr")
+    solver, S = psbd.Solver(A, "cg", psbd.AMG(**DEEP)), matrix(10 ** rng.uniform(0, 3, edges.nnz))
+    A.updater(S.row, S.col, "overwrite").set(S.data)
+    assert true_residual(S, b, solver.solve(B, maxiter=80).x) <= 1e-8
+
+
+def test_the_last_level_is_solved_exactly_or_else_coarsened(ctx, rng):
+    """A GPU inverts a larger last level than the host does, unless it is singular."""
+    regular, singular = plane(50), without_boundary(plane(50))
+    last = []
+    for S in (regular, singular):
+        A, b = system(ctx, S, S @ rng.random(2500), "csr")
+        result = psbd.solve(A, b, "cg", "amg")
+        assert result.iterations <= 14
+        last.append(result.hierarchy.levels[-1].rows)
+    assert (last[0] > 150, last[1] > 150) == (ctx.device == "cuda", False)
+
+    complex_shift = sp.csr_array(convection(30, 0.3) + 0.01j * sp.eye_array(900))
+    for S in (regular, complex_shift):
+        M = psbd.AMG(precision="double", coarsest=500).set_up(psbd.Matrix.from_global(S, ctx, "csr"))
+        level = M.linear_map.levels[-1]
+        B, inverse = (whole(psbd.Matrix(blocks)).toarray() for blocks in (level.A, level.coarse_solver))
+        assert len(B) > 100
+        np.testing.assert_allclose(inverse @ B, np.eye(len(B)), atol=1e-10)
+
+
+@pytest.mark.serial
+def test_a_large_set_up_stays_within_its_memory(ctx):
+    A, b = psbd.gallery.problem("poisson3d:82", ctx)
+    psbd.Solver(A, "cg", "amg")  # compiles
+    with peak_memory(ctx) as peak:
+        solver = psbd.Solver(A, "cg", "amg")
+    assert peak() + A.nbytes <= 3.5 * (12 * A.nnz + 4 * A.shape[0])
+    assert solver.solve(b).iterations <= 13
 
 
 def test_a_set_up_repeats_bit_for_bit(ctx):

@@ -1,7 +1,5 @@
 """Builds a hierarchy level by level, and builds it again on the same patterns for new values."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
@@ -30,8 +28,8 @@ class _NeedsDoubleError(Exception):
 class HierarchyBuilder:
     """Calling it returns the cycle for the matrix's present values. Collective.
 
-    On each level it scales the matrix to a unit diagonal, sets the smoother up, asks the coarsening for P and R, and
-    takes the Galerkin product. That is all in double precision. New values are written into the arrays of the earlier
+    On each level it scales the matrix to a unit diagonal, asks the coarsening for P and R, takes the Galerkin product,
+    and sets the smoother up. That is all in double precision. New values are written into the arrays of the earlier
     cycle, which is then returned again, so that its recordings stay valid.
 
     A `coarse_solver` of None stands for the dense inverse. A level of up to `coarsest` rows is the last, and so is one
@@ -60,7 +58,7 @@ class HierarchyBuilder:
 
         self._cycle: Cycle | None = None
         self._coarseners: list[Coarsener | None] = []  # for each level so far; None if it would not coarsen
-        self._spectra: dict[int, Spectrum] = {}  # by level, as last estimated
+        self._tight: set[int] = set()  # the levels whose bound was as good as an estimate
         self._lanczos: dict[int, Lanczos] = {}
         self._is_singular = False  # whether a level of the latest build has a null space
 
@@ -71,7 +69,7 @@ class HierarchyBuilder:
                 cycle.is_singular = self._is_singular
                 return cycle
         except Exception as error:
-            self._coarseners, self._spectra, self._cycle = [], {}, None  # the ranks may differ in how far they got
+            self._coarseners, self._cycle = [], None  # the ranks may differ in how far they got
             if not isinstance(error, MemoryError):
                 raise
             cause = str(error)
@@ -110,20 +108,18 @@ class HierarchyBuilder:
         else:
             A = finest_to_storage(self._A, scaling, dtype, old.A if old else None)
         inverse = self._inverse_on_device(problem, dtype)
-        is_small, is_new, coarsener = inverse is not None or A.row_desc.size <= self._coarsest, False, None
-        if not is_small:
-            end = self._begin_spectrum(A, depth, bound)
-            is_new = self._renew_coarsener(problem)  # while the device estimates
-            spectrum = self._spectra[depth] = end()
-            problem.radius = spectrum.radius
-            del end
-            coarsener = self._coarseners[depth]
-        old = None if is_new else old
+        if inverse is not None or A.row_desc.size <= self._coarsest:
+            return self._with_coarse_solver(_bare_level(A, scaling, depth, old), problem, inverse, old), False
+
+        spectrum, is_new = self._analyse(A, problem, bound)
+        coarsener, old = self._coarseners[depth], None if is_new else old
         if coarsener is None:
             level = _bare_level(A, scaling, depth, old)
+            if self._coarse_solver:
+                return self._with_coarse_solver(level, problem, None, old), is_new
         else:
             if not (depth or old) and A.row_desc.size > _FEW_ROWS * A.ctx.size:
-                A = None  # it is soon made again, and the memory peaks in the Galerkin product
+                A, scaling = None, scaling.rounded(dtype)  # the memory peaks in the Galerkin product. A is made again
                 self._lanczos.pop(depth, None)
             transfers = coarsener.transfers(problem, dtype)
             R = coarsener.galerkin_product(problem, transfers)
@@ -132,12 +128,9 @@ class HierarchyBuilder:
             level.R = to_storage(R, dtype, old.R if old else None)
             level.is_R_the_adjoint = transfers.R is None
             level.overcorrection = coarsener.overcorrection if self._definite and self._kind == "V" else 1.0
-        if is_small or (coarsener is None and self._coarse_solver):
-            self._add_coarse_solver(level, problem, inverse, old)
-        else:
-            matrix = LevelMatrix(level.A, spectrum, self._definite)
-            level.smoothing = self._smoother.set_up(matrix, old.smoothing if old else None)
-            level.solver_name = self._smoother.name
+        matrix = LevelMatrix(level.A, spectrum, self._definite)
+        level.smoothing = self._smoother.set_up(matrix, old.smoothing if old else None)
+        level.solver_name = self._smoother.name
         return level, is_new
 
     def _scale(self, problem: LevelProblem, dtype: DType) -> tuple[UnitDiagonal, float]:
@@ -169,21 +162,23 @@ class HierarchyBuilder:
         least = max(100 * self._noise, _LEAST_EIGENVALUE if is_single(dtype) else 0)
         return coarsest.inverse_on_device(problem.A, problem.mass, least)
 
-    def _add_coarse_solver(
+    def _with_coarse_solver(
         self, level: Level, problem: LevelProblem, dense: DistributedCSR | None, old: Level | None
-    ) -> None:
+    ) -> Level:
+        """`dense` is the level's inverse, if a GPU has made it."""
         earlier = old.coarse_solver if old else None
         if self._coarse_solver:
             assert earlier is None or isinstance(earlier, Inverse)
             level.coarse_solver = set_up_on_level(self._coarse_solver, level.A, self._definite, earlier)
             level.solver_name = self._coarse_solver.name
-            return
+            return level
         assert earlier is None or isinstance(earlier, Blocks)
         if dense is None:
             dense, least, is_singular = coarsest.inverse(problem.A, problem.mass, self._noise, self._definite)
             self._is_singular |= is_singular
             _require_safe(level.A.dtype, least > _LEAST_EIGENVALUE)
         level.coarse_solver, level.solver_name = to_storage(dense, level.A.dtype, earlier), "direct"
+        return level
 
     def _renew_coarsener(self, problem: LevelProblem) -> bool:
         """Analyse a level if that is due, and return whether the patterns from here down are new.
@@ -202,19 +197,26 @@ class HierarchyBuilder:
         if fresh is None or fresh.covered <= covered + 0.05 * rows:
             return False
         self._coarseners[depth:] = [fresh]
-        self._spectra = {level: spectrum for level, spectrum in self._spectra.items() if level <= depth}
         return True
 
-    def _begin_spectrum(self, A: Blocks, depth: int, bound: float) -> Callable[[], Spectrum]:
-        earlier = self._spectra.get(depth)
-        if self._definite and earlier and earlier.radius == earlier.bound:  # the bound is always safe, and was tight
-            return lambda: Spectrum(bound, bound=bound)
-        lanczos = self._lanczos.pop(depth, None)
-        if lanczos is None or lanczos.A is not A:
-            lanczos = Lanczos(A, A.row_desc, A.dtype)
-        if A.shape[0] <= _FEW_ROWS:
-            self._lanczos[depth] = lanczos
-        return lanczos.begin(bound, depth == 0, earlier)
+    def _analyse(self, A: Blocks, problem: LevelProblem, bound: float) -> tuple[Spectrum, bool]:
+        """Return a level's spectrum, and whether its coarsener is new. That is renewed while a GPU estimates."""
+        depth = problem.depth
+        if self._definite and depth in self._tight:  # the bound is always safe
+            spectrum, is_new = Spectrum(bound), self._renew_coarsener(problem)
+        else:
+            lanczos = self._lanczos.pop(depth, None)
+            if lanczos is None or lanczos.A is not A:
+                lanczos = Lanczos(A, A.row_desc, A.dtype)
+            if A.shape[0] <= _FEW_ROWS:
+                self._lanczos[depth] = lanczos
+            end = lanczos.begin(bound, may_be_tight=depth == 0)
+            is_new = self._renew_coarsener(problem)
+            spectrum = end()
+        if spectrum.radius == bound:
+            self._tight.add(depth)
+        problem.radius = spectrum.radius
+        return spectrum, is_new
 
 
 def _bare_level(A: Blocks, scaling: UnitDiagonal, depth: int, old: Level | None) -> Level:

@@ -6,8 +6,10 @@ from typing import NamedTuple
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import raise_to, share, team_sum, zero
+from psbd.formats.elementwise import cast
 from psbd.fusion import Buffer, Variable, select
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
+from psbd.utils.dtypes import DType, real_type
 from psbd.utils.errors import InputError
 from psbd.vectors import reductions
 
@@ -63,6 +65,11 @@ class UnitDiagonal(NamedTuple):
         """Return it, and the masses of the scaled unknowns."""
         survey = _Survey(A, mass, noise)
         return cls(survey.factors, survey.factors, survey.least, survey.most), survey.mass
+
+    def rounded(self, dtype: DType) -> "UnitDiagonal":
+        """Return it in the precision of `dtype`. Not collective."""
+        right = cast(self.right, real_type(dtype))
+        return self._replace(left=right if self.left is self.right else cast(self.left, dtype), right=right)
 
     def apply(self, A: DistributedCSR) -> RowSums:
         """Scale the matrix in place."""

@@ -12,6 +12,8 @@ from psbd.precond.amg.scaling import UnitDiagonal
 from psbd.utils.dtypes import DType
 
 _WORTH_CONVERTING = 5_000_000  # entries. With fewer, a GPU takes longer to convert than many cycles gain
+_STREAMED_PER_STEP = 55_000  # entries, while a thread takes one
+_MOST_PADDED = 1.25
 
 
 def to_storage(A: DistributedCSR, dtype: DType, target: Blocks | None, is_often_used: bool = False) -> Blocks:
@@ -51,8 +53,11 @@ def _converted(csr: CSR, dtype: DType, is_often_used: bool) -> Format:
     """A transfer is multiplied once a cycle, which does not repay a conversion. Nor does anything on the CPU."""
     if not csr.backend.asynchronous:
         return csr.astype(dtype)
-    if is_often_used and csr.nnz >= _WORTH_CONVERTING and (name := (survey := Survey(csr)).chosen()) != "csr-adaptive":
-        return formats.build(csr, name, dtype, survey)
+    # In HLL one thread walks a whole row, and it must be done by the time that the rest has streamed by.
+    if is_often_used and csr.nnz >= max(_WORTH_CONVERTING, _STREAMED_PER_STEP * csr.longest_row):
+        survey = Survey(csr)
+        if survey.hacks.entries <= _MOST_PADDED * csr.nnz:
+            return formats.build(csr, "hll", dtype, survey)
     lanes = _lanes_for_longest(csr)
     if csr.longest_row > lanes * (256 + csr.nnz // 50_000):
         return formats.build(csr, "csr-adaptive", dtype)
