@@ -24,6 +24,7 @@ class LinearMap(ABC):
     """
 
     is_singular = False  # whether its set-up has met a null space of the matrix. All ranks agree on it
+    is_costly = False  # whether one application costs more than a further reduction in each of a solve's iterations
 
     @abstractmethod
     def applied_to(self, x: Value) -> Value:

@@ -12,7 +12,8 @@ class CG(Method):
     """Conjugate gradients.
 
     An iteration is three kernels and two reductions. Beside the product it moves 8 vectors, or 10 with Jacobi:
-    each step of x is taken when p is next updated, so that p is read once for both.
+    each step of x is taken when p is next updated, so that p is read once for both. A multigrid cycle is applied only
+    once the residual has been judged, which takes a third reduction and saves the last cycle.
 
     Examples
     --------
@@ -32,12 +33,17 @@ class CG(Method):
 
         with work.start():
             p[:] = 0
-            rho[:] = dot(r, M @ r).real
+            rho[:] = 0 if M.is_costly else dot(r, M @ r).real
             alpha[:] = beta[:] = pending[:] = 0
 
         with work.iteration():
+            z = M.once(r) if M.is_costly else M @ r
+            if M.is_costly:
+                next_rho = dot(r, z).real
+                beta[:] = select(work.iterations > 0, next_rho / rho, 0.0)
+                rho[:] = next_rho
             x += pending * p
-            p[:] = M @ r + beta * p
+            p[:] = z + beta * p
 
             q = A.briefly(p, q)
             curvature = dot(p, q).real
@@ -48,9 +54,11 @@ class CG(Method):
             work.stop_if(abs(alpha) <= 0.0, Stop.INDEFINITE)
 
             r -= alpha * q
-            norms, next_rho = work.norms(r), dot(r, M @ r).real
-            beta[:] = next_rho / rho
-            rho[:] = next_rho
+            norms = work.norms(r)
+            if not M.is_costly:  # the next rho shares the norm's pass and its reduction
+                next_rho = dot(r, M @ r).real
+                beta[:] = next_rho / rho
+                rho[:] = next_rho
             work.judge(norms)
 
         with work.finish():

@@ -238,6 +238,7 @@ class _Preconditioning:
 
     def __init__(self, M: LinearMap | None, left: Buffer | None = None, right: Buffer | None = None) -> None:
         self._M, self._left, self._right = M, left, right
+        self.is_costly = M is not None and M.is_costly
         self._results: dict[Cell, Buffer] = {}
         self._versions: dict[Buffer, int] = {}
 

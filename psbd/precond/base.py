@@ -188,7 +188,8 @@ class Inverse(Operator):
                 built.refresh()
         if built is not self._map or isinstance(built, Operator):  # whose parts may have changed
             self._recording_version += 1
-        self._map, self._version, self.is_singular = built, self.matrix.version, built.is_singular
+        self._map, self._version = built, self.matrix.version
+        self.is_singular, self.is_costly = built.is_singular, built.is_costly
 
     def applied_to(self, x: Value) -> Value:
         return self.linear_map.applied_to(x)

@@ -49,6 +49,8 @@ class Cycle(LinearMap):
     So with two steps a level takes four products with A, and one each with R and P.
     """
 
+    is_costly = True
+
     def __init__(self, levels: Sequence[Level], kind: str) -> None:
         """Collective."""
         self.levels, self._kind = levels, kind
