@@ -105,11 +105,6 @@ class CSR(Format):
         """Return this matrix itself, or one that shares its pattern and has values of another type."""
         return self if dtype is None or dtype == self.dtype else self.with_values(cast(self.values, dtype))
 
-    def part(self, places: Array) -> CSR:
-        """Return the matrix of the entries at these ascending places."""
-        offsets = self.backend.xp.searchsorted(places, self.row_offsets.astype(places.dtype, copy=False))
-        return CSR(self.backend, self.shape, offsets, self.columns[places], self.values[places])
-
     def places_of_rows(self, rows: Array) -> tuple[Array, Array]:
         """Return the offsets of a matrix of these rows, and the places of its entries."""
         starts = self.row_offsets[rows]

@@ -3,9 +3,11 @@
 import numpy as np
 
 from psbd.backend import Array
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import share
 from psbd.formats.csr import CSR
 from psbd.formats.device_map import DeviceMap
-from psbd.formats.runs import narrowed, run_of_each, spread
+from psbd.formats.runs import positions_of
 from psbd.fusion import Buffer, Value, as_argument, select
 
 _MOST_DIAGONALS = 16
@@ -18,25 +20,27 @@ class Diagonals(DeviceMap):
     Padding multiplies entries of x by zero, so a NaN in x may spread further than in a format.
     """
 
-    def __init__(self, N: CSR, rows: Array, distances: Array, offsets: Array) -> None:
+    def __init__(self, N: CSR, offsets: list[int]) -> None:
         super().__init__(N.backend, N.shape, N.dtype)
-        self._offsets, self._size = offsets.tolist(), offsets.size * N.shape[0]
-        self._places = narrowed(N.backend.xp.searchsorted(offsets, distances) * N.shape[0] + rows, self._size)
+        self._offsets, self._pattern = offsets, (N.row_offsets, N.columns, N.backend.asarray(np.array(offsets)))
         self.set_values(N.values)
 
     @classmethod
     def of(cls, N: CSR) -> "Diagonals | None":
         """Return None if the triangle is of another kind."""
-        xp, n, rows = N.backend.xp, N.shape[0], run_of_each(N.backend, N.row_offsets)
-        distances, is_used = N.columns - rows, xp.zeros(2 * n, bool)
-        is_used[distances + n] = True
-        offsets = xp.flatnonzero(is_used) - n
-        fits = 0 < offsets.size <= _MOST_DIAGONALS and offsets.size * n <= _MOST_PADDING * N.nnz
-        return cls(N, rows, distances, offsets) if fits else None
+        backend, n = N.backend, N.shape[0]
+        is_used = backend.xp.zeros(2 * n, np.int32)
+        N.each_row(_mark_diagonals, n, is_used)
+        used = positions_of(backend, is_used)
+        fits = 0 < used.size <= _MOST_DIAGONALS and used.size * n <= _MOST_PADDING * N.nnz
+        return cls(N, (backend.to_host(used) - n).tolist()) if fits else None
 
     def set_values(self, values: Array) -> None:
         """Take new values, in CSR's order, for the recordings that follow."""
-        self._diagonals = list(spread(self.backend, values, self._places, self._size).reshape(-1, self.shape[0]))
+        n = self.shape[0]
+        stored = self.backend.xp.zeros(len(self._offsets) * n, values.dtype)
+        _spread(self.backend, n, 1, *self._pattern, n, values, stored)
+        self._diagonals = list(stored.reshape(-1, n))
 
     def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
         dtype, n, terms = np.result_type(self.dtype, x.dtype, out.dtype), as_argument(self.shape[0]), []
@@ -47,3 +51,19 @@ class Diagonals(DeviceMap):
         product = sum(terms[1:], terms[0])
         product = product if alpha is None else alpha * product
         out[:] = product if plus is None else product + plus
+
+
+@RowKernel
+def _mark_diagonals(i: int, offsets: Array, columns: Array, n: int, is_used: Array) -> None:
+    for k in share(offsets[i], offsets[i + 1]):
+        if not is_used[columns[k] - i + n]:
+            is_used[columns[k] - i + n] = 1  # all rows store the same
+
+
+@RowKernel
+def _spread(i: int, offsets: Array, columns: Array, distances: Array, n: int, values: Array, stored: Array) -> None:
+    for k in range(offsets[i], offsets[i + 1]):
+        diagonal = 0
+        while distances[diagonal] != columns[k] - i:
+            diagonal += 1
+        stored[diagonal * n + i] = values[k]

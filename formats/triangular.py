@@ -7,8 +7,11 @@ import numpy as np
 
 from psbd.backend import Array, Backend
 from psbd.backend.codegen.kernel import Grid, Twin
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import share
 from psbd.formats.device_map import DeviceMap
-from psbd.formats.runs import lanes_for, narrowed, runs_and_places
+from psbd.formats.elementwise import cast, counting, take
+from psbd.formats.runs import lanes_for
 from psbd.formats.scan import offsets_of
 from psbd.fusion import Buffer, Program, Scratch, Value, as_value
 from psbd.utils import checks
@@ -80,24 +83,13 @@ class TriangularSolver(DeviceMap):
         xp = self.backend.xp
         self._matrix = matrix
         self._numbers = numbers
-        whole = matrix.places()
-        rows, columns = map(self._numbered, whole.layout()[:2])
-        strict = whole.part(xp.flatnonzero(columns < rows if lower else columns > rows))
-
-        # An upper triangle is stored backwards, so that in either one a row's last entry is the last to be ready.
-        if lower:
-            step, self._begins, self._ends = 1, strict.row_offsets[:-1], strict.row_offsets[1:]
-        else:
-            offsets = strict.nnz - strict.row_offsets
-            step, self._begins, self._ends = -1, offsets[1:], offsets[:-1]
-        self._places, self._columns = strict.values[::step].copy(), strict.columns[::step].copy()
-        self.order = xp.arange(n, dtype=np.int32)  # one in which the rows can be solved
-        ascending = self.order if numbers is None else xp.argsort(numbers)
-        self._reorder(ascending[::step])
+        self.order = counting(self.backend, 0, n, np.int32)  # one in which the rows can be solved
+        self._take_triangle(matrix.places(), lower)
+        self._reorder(self.order if numbers is None else xp.argsort(numbers), backwards=not lower)
         if self.backend.asynchronous:
-            self._reorder(xp.argsort(self._find_levels()[self.order], kind="stable"))
+            self._reorder(xp.argsort(take(self._find_levels(), self.order), kind="stable"), backwards=False)
             self._pack()
-        self._values = xp.empty(strict.nnz, self.dtype)
+        self._values = xp.empty(self._places.size, self.dtype)
         self._diagonal = None if unit_diagonal else xp.empty(n, self.dtype)
         self._version = -1
         self.refresh()
@@ -144,7 +136,7 @@ class TriangularSolver(DeviceMap):
                         f"{diagonal[row].item()}"
                     )
             self._diagonal[:] = diagonal
-        self._values[:] = self._matrix.values[self._places]
+        _gather(self.backend, self._values.size, 1, self._matrix.values, self._places, self._values)
         self._version = self._matrix.version
 
     def record(self, x: Buffer, out: Buffer, alpha: Value | None = None, plus: Value | None = None) -> None:
@@ -160,15 +152,32 @@ class TriangularSolver(DeviceMap):
         self.refresh()
         super()._multiply(x, out, alpha, beta)
 
-    def _reorder(self, positions: Array) -> None:
-        self.order, self._begins, self._ends = (a[positions] for a in (self.order, self._begins, self._ends))
+    def _take_triangle(self, whole: Any, lower: bool) -> None:
+        """An upper triangle is stored backwards, so that in either one a row's last entry is the last to be ready."""
+        backend, xp, n = self.backend, self.backend.xp, self.shape[0]
+        numbers = self.order if self._numbers is None else cast(self._numbers, self._numbers.dtype)
+        pattern, lengths = (whole.row_offsets, whole.columns, numbers, 1 if lower else -1), xp.empty(n, np.int32)
+        _count_strict(backend, n, 1, *pattern, lengths)
+        starts = offsets_of(backend, lengths, whole.row_offsets.dtype)
+        size = int(starts[-1])
+        self._begins, self._ends = xp.empty(n, starts.dtype), xp.empty(n, starts.dtype)
+        self._places, self._columns = xp.empty(size, whole.values.dtype), xp.empty(size, np.int32)
+        strict = self._begins, self._ends, self._columns, self._places
+        _take_strict(backend, n, 1, *pattern, whole.values, starts, size, *strict)
+
+    def _reorder(self, positions: Array, backwards: bool) -> None:
+        n, old = self.shape[0], (self.order, self._begins, self._ends)
+        self.order, self._begins, self._ends = new = [self.backend.xp.empty(n, array.dtype) for array in old]
+        _reorder_row(self.backend, n, 1, positions, *((n - 1, -1) if backwards else (0, 1)), *old, *new)
 
     def _pack(self) -> None:
         """Store the rows in the order in which they are solved."""
-        offsets = narrowed(offsets_of(self.backend, self._ends - self._begins), self._places.size)
-        positions, slots = runs_and_places(self.backend, offsets)
-        taken = self._begins[positions] + slots
-        self._places, self._columns = self._places[taken], self._columns[taken]
+        backend, n, old = self.backend, self.shape[0], (self._columns, self._places)
+        lengths = backend.xp.empty(n, np.int32)
+        _measure_row(backend, n, 1, self._begins, self._ends, lengths)
+        offsets = offsets_of(backend, lengths, self._begins.dtype)
+        self._columns, self._places = new = [backend.xp.empty(array.size, array.dtype) for array in old]
+        _pack_row(backend, n, lanes_for(self._places.size, n), self._begins, offsets, *old, *new)
         self._begins, self._ends = offsets[:-1], offsets[1:]
 
     def _numbered(self, rows: Array) -> Array:
@@ -187,3 +196,71 @@ class TriangularSolver(DeviceMap):
         schedule = self.order, self._begins, self._ends, self._columns, lanes, ticket
         results.program.call(Twin(_KERNELS, "mark_unsolved"), (), results)
         results.program.call(Twin(_KERNELS, function), (*schedule, *arguments), results, Grid(lanes * self.shape[0]))
+
+
+@RowKernel
+def _count_strict(i: int, offsets: Array, columns: Array, numbers: Array, sign: int, lengths: Array) -> None:
+    length = 0
+    for k in range(offsets[i], offsets[i + 1]):
+        length += int(sign * (numbers[i] - numbers[columns[k]]) > 0)
+    lengths[i] = length
+
+
+@RowKernel
+def _take_strict(
+    i: int,
+    offsets: Array,
+    columns: Array,
+    numbers: Array,
+    sign: int,
+    places: Array,
+    starts: Array,
+    size: int,
+    begins: Array,
+    ends: Array,
+    strict_columns: Array,
+    strict_places: Array,
+) -> None:
+    begin = starts[i] if sign > 0 else size - starts[i + 1]
+    end = begin + starts[i + 1] - starts[i]
+    begins[i], ends[i], slot = begin, end, begin if sign > 0 else end - 1
+    for k in range(offsets[i], offsets[i + 1]):
+        if sign * (numbers[i] - numbers[columns[k]]) > 0:
+            strict_columns[slot], strict_places[slot] = columns[k], places[k]
+            slot += sign
+
+
+@RowKernel
+def _reorder_row(
+    p: int,
+    positions: Array,
+    first: int,
+    step: int,
+    order: Array,
+    begins: Array,
+    ends: Array,
+    new_order: Array,
+    new_begins: Array,
+    new_ends: Array,
+) -> None:
+    old = positions[first + step * p]
+    new_order[p], new_begins[p], new_ends[p] = order[old], begins[old], ends[old]
+
+
+@RowKernel
+def _measure_row(p: int, begins: Array, ends: Array, lengths: Array) -> None:
+    lengths[p] = ends[p] - begins[p]
+
+
+@RowKernel
+def _pack_row(
+    p: int, begins: Array, offsets: Array, columns: Array, places: Array, new_columns: Array, new_places: Array
+) -> None:
+    for k in share(offsets[p], offsets[p + 1]):
+        old = begins[p] + k - offsets[p]
+        new_columns[k], new_places[k] = columns[old], places[old]
+
+
+@RowKernel
+def _gather(k: int, values: Array, places: Array, out: Array) -> None:
+    out[k] = values[places[k]]

@@ -141,11 +141,12 @@ class Analysis:
             return
         self._has_looked_at_rows, xp = True, A.ctx.backend.xp
         with A.ctx.comm.guard(), np.errstate(all="ignore"):
-            diagonal = A.diagonal().local.astype(widened(A.dtype), copy=False)
-            is_dirichlet = abs(diagonal) * (1 + 4 * _DOUBLE_EPSILON) > row_totals(A.blocks).imag
-            count = A.ctx.comm.sum(int(xp.count_nonzero(is_dirichlet)))
+            diagonal, totals = A.diagonal().local, row_totals(A.blocks)
+            inverses = xp.empty(diagonal.size, widened(A.dtype))
+            A.ctx.comm.checkpoint()
+            (count,) = A.ctx.routines.run(_record_dirichlet_rows, diagonal, totals, inverses)
             if 0 < count < A.shape[0] and not A.is_definite:
-                self.dirichlet_inverses = xp.where(is_dirichlet, 1 / diagonal, 0)
+                self.dirichlet_inverses = inverses
 
     def _centred_inverses(self, A: Matrix, sizes: Array) -> tuple[Array, float]:
         """Complex `sizes` are `RowTotals`. A size of zero counts as the least of the others."""
@@ -177,6 +178,12 @@ class Analysis:
     @staticmethod
     def _any(A: Operator, vector: Array) -> bool:
         return reductions.norm(A.ctx, vector, 2) > 0
+
+
+def _record_dirichlet_rows(diagonal: Buffer, totals: Buffer, inverses: Buffer) -> list[Variable]:
+    is_dirichlet = abs(diagonal.wide()) * (1 + 4 * _DOUBLE_EPSILON) > totals.imag
+    inverses[:] = select(is_dirichlet, 1.0 / diagonal.wide(), 0.0)
+    return [totals.program.sum(select(is_dirichlet, 1.0, 0.0))]
 
 
 def _record_survey(totals: Buffer, tolerance: Value) -> list[Variable]:

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from psbd.backend import Array
-from psbd.fusion import Chain, LinearMap, Scaling
+from psbd.fusion import Buffer, Chain, LinearMap, Scaling, sqrt
 from psbd.matrices.matrix import Matrix
 from psbd.precond.base import Preconditioner, Refresh
 from psbd.precond.jacobi import inverse_diagonal
 from psbd.precond.relaxation import Relaxation, Weight, chebyshev_steps
 from psbd.precond.spectrum import Lanczos
 from psbd.utils import checks
+from psbd.utils.dtypes import real_type
 from psbd.utils.errors import InputError
 
 
@@ -61,10 +62,18 @@ class Chebyshev(Preconditioner):
 
     def _estimated_bounds(self, A: Matrix, inverse: Array) -> tuple[float, float]:
         """A lower bound near zero would bring the polynomial near zero inside the interval, and gain nothing."""
-        right = np.sqrt(abs(inverse))  # on both sides, which keeps a symmetry
-        spectrum = Lanczos(Chain(Scaling(right), A, Scaling(inverse / right)), A.row_desc, A.dtype).estimate()
+        xp = A.ctx.backend.xp
+        right, left = xp.empty(inverse.size, real_type(inverse.dtype)), xp.empty(inverse.size, inverse.dtype)
+        A.ctx.local_routines.run(_record_sides, inverse, right, left)
+        spectrum = Lanczos(Chain(Scaling(right), A, Scaling(left)), A.row_desc, A.dtype).estimate()
         if not math.isfinite(high := spectrum.radius):
             raise InputError(
                 "chebyshev cannot estimate its bounds, since the matrix over its diagonal overflows: use ilu"
             )
         return max(spectrum.lowest, high / (4 * (self.degree + 1) ** 2)), high
+
+
+def _record_sides(inverse: Buffer, right: Buffer, left: Buffer) -> None:
+    """Divide the scaling between the two sides, which keeps a symmetry."""
+    right[:] = sqrt(abs(inverse))
+    left[:] = inverse / right
