@@ -3,9 +3,7 @@
 template <class Sum, class T, class Wide, class Visit>
 DEVICE void combine_rows(const T* vectors, int64 pitch, int count, const Wide* coefficients, int64 n,
                          const Visit& visit) {
-    // It goes backwards, so that it starts on what `project` has left in the cache.
-    for (int64 i = n / threads_in_grid() * threads_in_grid() + thread_in_grid(); i >= 0; i -= threads_in_grid()) {
-        if (i >= n) continue;
+    for (int64 i = thread_in_grid(); i < n; i += threads_in_grid()) {
         const auto finish = visit(i);
         const T* entry = vectors + i;
         const Wide* coefficient = coefficients;
