@@ -88,9 +88,9 @@ def whole_solves(given: Inputs) -> Iterator[Case]:
     def anew(r: psbd.Vector) -> psbd.Vector:
         return psbd.solve(A, r, "cg", "amg", maxiter=2, check=False).x
 
-    for name, function in (("a function that calls a solver", kept), ("a function that sets one up", anew)):
-        solve = partial(psbd.Solver(A, "fcg", function).solve, b)
-        yield Case(f"FCG with {name}", solve, check=is_solved, baseline=("the solver", nested))
+    through_function, setting_up = (partial(psbd.Solver(A, "fcg", M).solve, b) for M in (kept, anew))
+    yield Case("FCG with a function that calls it", through_function, check=is_solved, baseline=("the solver", nested))
+    yield Case("FCG with a function that sets it up", setting_up, check=is_solved)
 
 
 def linalg(given: Inputs) -> Iterator[Case]:
