@@ -79,6 +79,9 @@ class _ThreadCommunicator(Communicator):
         numbers = self._swap([number] * self.size)
         return math.nan if any(map(math.isnan, numbers)) else float(max(numbers))
 
+    def maxima(self, numbers: NDArray[np.float64]) -> list[float]:
+        return np.max(self._swap([numbers.copy()] * self.size), axis=0).tolist()
+
     def alltoall(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
         return np.array(self._swap(counts.tolist()), counts.dtype)
 
