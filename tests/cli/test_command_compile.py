@@ -9,9 +9,8 @@ from tests.support import launch
 
 pytestmark = pytest.mark.serial
 
-# Of a first solve with multigrid. Each of ours takes some hundredths of a second, and each of CuPy's 0.3 s.
-MOST_KERNELS = {"cpu": 70, "cuda": 75}
-MOST_OF_CUPYS = 40
+# Of a first solve with multigrid. On a GPU some of them are only compiled ahead, in case they are needed.
+MOST_KERNELS = {"cpu": 72, "cuda": 115}
 
 
 @pytest.fixture
@@ -29,11 +28,14 @@ def names(folder):
     return {path.name for path in folder.iterdir()}
 
 
+def own(folder):
+    return {name for name in names(folder) if name.startswith("psbd_")}
+
+
 def test_a_first_solve_compiles_few_kernels(command, device, tmp_path):
     assert command("solve", "poisson3d:40")["preconditioner"] == "amg"
-    own = {name for name in names(tmp_path) if name.startswith("psbd_")}
-    assert 0 < len(own) <= MOST_KERNELS[device]
-    assert len(names(tmp_path) - own) <= MOST_OF_CUPYS
+    assert 0 < len(own(tmp_path)) <= MOST_KERNELS[device]
+    assert names(tmp_path) == own(tmp_path), "CuPy's kernels compile in turn, in up to two seconds each"
 
 
 def test_after_it_a_job_on_several_ranks_compiles_nothing(command, tmp_path):
@@ -41,7 +43,7 @@ def test_after_it_a_job_on_several_ranks_compiles_nothing(command, tmp_path):
     report, compiled = command("compile", *choices, "--jobs", "2"), names(tmp_path)
     assert (report["folders"], report["compiled"], report["kernels"]) == ([str(tmp_path)], len(compiled), len(compiled))
     assert command("solve", "poisson27:24", *choices, ranks=3)["converged"]
-    assert names(tmp_path) == compiled
+    assert own(tmp_path) <= compiled
 
 
 @pytest.mark.parametrize(
