@@ -97,6 +97,12 @@ def counting(backend: Backend, first: int, size: int, dtype: Any = np.int64) -> 
     return out
 
 
+def ones(backend: Backend, size: int) -> Array:
+    out = backend.xp.empty(size)
+    _fill(backend, size, 1, 1.0, out)
+    return out
+
+
 def first_non_finite(values: Array) -> int | None:
     """Return the position of the first NaN or infinity in a one-dimensional array."""
     if not values.size:
@@ -144,6 +150,11 @@ def _conjugate(k: int, values: Array) -> None:
 @RowKernel
 def _count(k: int, first: int, out: Array) -> None:
     out[k] = first + k
+
+
+@RowKernel
+def _fill(k: int, value: float, out: Array) -> None:
+    out[k] = value
 
 
 @RowKernel

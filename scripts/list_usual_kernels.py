@@ -19,7 +19,7 @@ from psbd.cli.rehearsal import PROBLEMS
 from psbd.utils.dtypes import SCALAR_TYPES, DType
 
 PRECONDITIONERS = ["auto", "jacobi", "l1-jacobi", "chebyshev", "ilu", "ic", "ilut", "ainv", "schwarz"]
-WITH_FUSED = "solver", "amg"  # the stages whose fused kernels are listed too. A method's are compiled together anyway
+WITH_FUSED = "solver", "amg", "diagnosis"  # the stages whose fused kernels are listed too
 
 
 class Watcher:
@@ -41,6 +41,8 @@ class Watcher:
 
     def bind(self, kernel: Kernel, *arguments: Any) -> Step:
         step = self._bind(kernel, *arguments)
+        if self._stage[0] == "method":  # whose kernels are compiled together anyway
+            return step
 
         def run() -> None:
             if self._stage[0] in WITH_FUSED and kernel.call is None:
@@ -63,6 +65,8 @@ def set_up_everything(ctx: psbd.Context, sizes: Sequence[int], watcher: Watcher)
         A = PROBLEMS[problem](ctx, n, dtype, "auto")
         for M in PRECONDITIONERS if n == min(sizes) else ["auto"]:
             psbd.Solver(A, "auto", M)
+        if problem == "stencil" and n == min(sizes):  # a tolerance out of reach has the solve look for the cause
+            psbd.solve(A, psbd.Vector.from_global([1] * n**3, A.row_desc, dtype), "cg", "jacobi", 1e-30, check=False)
         watcher.stop()
 
 

@@ -11,6 +11,7 @@ from psbd.backend.codegen.teams import raise_to
 from psbd.factorization.patterns import Triangles
 from psbd.factorization.triangular_factor import TriangularFactor
 from psbd.formats import CSR
+from psbd.formats.elementwise import copied
 from psbd.formats.runs import lanes_for
 from psbd.formats.triangular import FEWEST_WAITING_LANES
 from psbd.fusion import Scratch, run_twin
@@ -68,7 +69,7 @@ class Elimination:
         return triangle
 
     def _eliminated(self, values: Array, order: Array, earlier: Array) -> Array:
-        size, factors, above = self._size, values.copy(), (values.size - self._size) // 2
+        size, factors, above = self._size, copied(values), (values.size - self._size) // 2
         # Where rows wait, their chain decides the time. So a thread then takes about one entry of U's row.
         lanes = max(FEWEST_WAITING_LANES, lanes_for(6 * above, size)) if earlier is None else lanes_for(above, size)
         flags = Scratch(self._backend.xp.zeros(size + 1 if earlier is None else 1, np.uint32))

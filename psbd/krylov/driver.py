@@ -3,6 +3,7 @@
 import math
 
 from psbd.backend import Array
+from psbd.formats.elementwise import copied
 from psbd.krylov.progress import Progress
 from psbd.krylov.recurrence import Recurrence
 from psbd.krylov.stopping import Reason, ResidualState
@@ -113,6 +114,7 @@ class Driver:
         is_cut_short = progress.ending is Reason.STOPPED or progress.iterations + progress.iterations_left < _FEW
         if not (self._has_diagnosed or is_cut_short):
             self._has_diagnosed = True
+            system.ctx.backend.expect("diagnosis", progress.x.dtype)
             has_rows = self._recurrence.needs_hermitian and system.look_for_dirichlet_rows()
             self._has_learnt = system.look_for_nullspace(may_solve=progress.iterations_left > 0) or has_rows
         return self._has_learnt
@@ -143,7 +145,7 @@ class Driver:
         Return its best iterate by the true residual. Keeping that during every cycle would cost all the sound ones.
         """
         progress, recurrence = self._progress, self._recurrence
-        criterion, spare = progress.criterion, recurrence.residual.copy()
+        criterion, spare = progress.criterion, copied(recurrence.residual)
         best = progress.x, criterion.check_convergence(progress.x, recurrence.residual)
         self._hide_dirichlet_rows()
         marks, marked, lowest = [], math.inf, min(estimates)

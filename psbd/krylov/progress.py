@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd.backend import Array
+from psbd.formats.elementwise import copied
 from psbd.krylov.stopping import Reason, ResidualState, StoppingCriterion
 from psbd.krylov.system import Norms, System
 from psbd.utils.dtypes import widened
@@ -84,7 +85,7 @@ class Progress:
     def move_to(self, x: Array, state: ResidualState) -> None:
         """Take a copy of x as the iterate. A method may recover from a worse one, so the best is kept aside."""
         if self._best is None and not self.is_better(state, self.state):
-            self._best = self.x.copy(), self.state
+            self._best = copied(self.x), self.state
         elif self._best and self.is_better(state, self._best[1]):
             self._best = None
         self.system.ctx.backend.copy(self.x, x)

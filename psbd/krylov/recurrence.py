@@ -8,6 +8,7 @@ import numpy as np
 
 from psbd.backend import Array
 from psbd.backend.steps import Replay
+from psbd.formats.elementwise import copied
 from psbd.fusion import Buffer, Input, Scaling, Value
 from psbd.krylov.forecast import Forecast
 from psbd.krylov.method import Method
@@ -46,7 +47,7 @@ class Recurrence:
         weights = A.ctx.backend.xp.zeros(A.row_desc.local_size, real_type(dtype)) if is_scaled else None
         self._diagonal: Array = None
         if weights is not None and operators.M is None and not method.is_stationary:
-            self._diagonal = weights.copy()
+            self._diagonal = copied(weights)
             operators = operators._replace(M=Scaling(self._diagonal))
             adjoints = adjoints and adjoints._replace(M=operators.M)
         equilibration = Equilibration(weights, scales_rows=not method.needs_definite) if is_scaled else None
@@ -129,7 +130,7 @@ class Recurrence:
             if status or progress.ending:
                 return Stop(status)
             if progress.criterion.needs_x and progress.latest_sizes(1)[0] <= next_trial:
-                trial = progress.criterion.check_convergence(self._iterate(progress), self.residual.copy())
+                trial = progress.criterion.check_convergence(self._iterate(progress), copied(self.residual))
                 if trial.is_solved:
                     return Stop.RUNNING
                 next_trial = progress.latest_sizes(1)[0] * max(0.1, trial.goals.plain / trial.norms.plain)
@@ -203,7 +204,7 @@ class Recurrence:
     def _iterate(self, progress: Progress) -> Array:
         """Return a new array with the x that the cycle has reached, and leave the method's vectors alone."""
         self._finish()
-        return self._corrected(progress, self._correction.copy())
+        return self._corrected(progress, copied(self._correction))
 
     def _corrected(self, progress: Progress, correction: Array) -> Array:
         self._correct(correction, progress.x, 1 / self._scale.cell.data)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psbd.backend import Array
+from psbd.formats.elementwise import copied
 from psbd.fusion import Buffer, SafeNorm, Value, Variable, as_value, squared_norm
 from psbd.matrices.algebra.norms import row_totals
 from psbd.matrices.analysis import Analysis, SolveSingular
@@ -73,7 +74,7 @@ class System:
         """Return a new array with x0. It is zero if b is, and orthogonal to a null space that the user declared."""
         if self.x0 is None or self.b_norm == 0:
             return self.ctx.backend.xp.zeros(self.b.size, self.b.dtype)
-        x = self.x0.copy()
+        x = copied(self.x0)
         self.remove_drift(x)
         return x
 

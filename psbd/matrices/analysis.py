@@ -14,6 +14,7 @@ import numpy as np
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import raise_to
+from psbd.formats import elementwise
 from psbd.fusion import Buffer, Value, Variable, select
 from psbd.matrices.algebra.components import Components, connected_components
 from psbd.matrices.algebra.norms import row_totals
@@ -24,6 +25,7 @@ from psbd.matrices.algebra.nullspace import (
     declared_tolerance,
     floating_rows,
     is_orthogonal_to_range,
+    kept,
     orthogonal_pieces,
 )
 from psbd.matrices.matrix import Matrix
@@ -96,19 +98,24 @@ class Analysis:
             return
         self._has_searched, A = True, self._A
         ctx, desc = A.ctx, A.row_desc
-        ones, tolerance, multiply = ctx.backend.xp.ones(desc.local_size), ROUNDING * self._epsilon, _product(A)
+        ones, tolerance, multiply = (
+            elementwise.ones(ctx.backend, desc.local_size),
+            ROUNDING * self._epsilon,
+            _product(A),
+        )
         with ctx.comm.guard(), np.errstate(all="ignore"):
             components = Components(ctx)
             if not isinstance(A, Matrix):
                 defect, size = (reductions.norm(ctx, multiply(x), 2) for x in (ones, hashed_random(desc, 4)))
-                right = ones * (defect <= tolerance * size)
+                right = kept(ones, defect <= tolerance * size)
             elif self._balanced_rows or self._any(A, orthogonal_pieces(ones, components, multiply, desc, tolerance)):
                 components = connected_components(A.blocks)
                 right = floating_rows(A.blocks, components, tolerance, _MEAN_ROUNDING * self._epsilon)
             else:
                 return
             left = orthogonal_pieces(ones, components, multiply, desc, tolerance)
-            unmatched = right * (1 - left)
+            unmatched = ctx.backend.xp.empty(desc.local_size)
+            ctx.local_routines.run(_record_unmatched, right, left, unmatched)
             right_space = Subspace([right], components) if self._any(A, right) else None
             left_space = Subspace([left], components) if self._any(A, left) else None
             self._unmatched = [unmatched] if isinstance(A, Matrix) and self._any(A, unmatched) else []
@@ -184,6 +191,10 @@ def _record_dirichlet_rows(diagonal: Buffer, totals: Buffer, inverses: Buffer) -
     is_dirichlet = abs(diagonal.wide()) * (1 + 4 * _DOUBLE_EPSILON) > totals.imag
     inverses[:] = select(is_dirichlet, 1.0 / diagonal.wide(), 0.0)
     return [totals.program.sum(select(is_dirichlet, 1.0, 0.0))]
+
+
+def _record_unmatched(right: Buffer, left: Buffer, unmatched: Buffer) -> None:
+    unmatched[:] = right * (1.0 - left)
 
 
 def _record_survey(totals: Buffer, tolerance: Value) -> list[Variable]:

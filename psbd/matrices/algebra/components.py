@@ -15,6 +15,8 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share
 from psbd.context import Context
 from psbd.formats import CSR
+from psbd.formats.elementwise import counting, take
+from psbd.formats.scan import offsets_of
 from psbd.matrices.blocks import Blocks
 from psbd.vectors import reductions
 from psbd.vectors.descriptor import Descriptor
@@ -74,14 +76,17 @@ def connected_components(A: Blocks) -> Components:
 def _pieces(block: CSR) -> tuple[Array, int]:
     """Return the number of each row's component within a rank's own block, and how many there are."""
     backend, xp, size = block.backend, block.backend.xp, block.shape[0]
-    parents, has_changed = xp.arange(size, dtype=np.int32), xp.ones(1, np.int32)
-    while int(has_changed[0]):
-        has_changed.fill(0)
-        block.each_row(_hook, block.values, has_changed, parents)
+    parents, has_changed = counting(backend, 0, size, np.int32), True
+    while has_changed:
+        flag = xp.zeros(1, np.int32)
+        block.each_row(_hook, block.values, flag, parents)
         for _ in range(3):
             _jump(backend, size, 1, parents)
-    is_root = parents == xp.arange(size, dtype=np.int32)
-    return (is_root.cumsum(dtype=np.int32) - np.int32(1))[parents], int(xp.count_nonzero(is_root))
+        has_changed = bool(int(flag[0]))
+    is_root = xp.empty(size, np.int32)
+    _mark_root(backend, size, 1, parents, is_root)
+    numbers = offsets_of(backend, is_root, np.int32)
+    return take(numbers, parents), int(numbers[-1])
 
 
 def _distinct(edges: Indices) -> Indices:
@@ -132,3 +137,8 @@ def _jump(i: int, parents: Array) -> None:
         parent = parents[parent]
         jumps += 1
     parents[i] = parent
+
+
+@RowKernel
+def _mark_root(i: int, parents: Array, is_root: Array) -> None:
+    is_root[i] = int(parents[i] == i)

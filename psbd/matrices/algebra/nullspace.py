@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from psbd.backend import Array
+from psbd.formats.elementwise import backend_of, ones
+from psbd.fusion import Buffer, Value, select
 from psbd.matrices.algebra.components import Components, connected_components
 from psbd.matrices.algebra.gram_schmidt import orthonormalise
 from psbd.matrices.algebra.norms import row_totals
@@ -74,10 +76,18 @@ def floating_rows(A: Blocks, components: Components, tolerance: float, mean_tole
 
     Rounding errors largely cancel, so their mean has a tighter bound. That tells them from a small shift.
     """
-    sums, sizes = A.apply(A.backend.xp.ones(A.shape[1])), row_totals(A).imag.copy()
-    anchors = components.sums((abs(sums) > tolerance * sizes) * 1.0)
+    sums, (sizes, is_anchor) = A.apply(ones(A.backend, A.shape[1])), (A.backend.xp.empty(A.shape[0]) for _ in range(2))
+    A.ctx.local_routines.run(_record_anchors, sums, row_totals(A), np.float64(tolerance), sizes, is_anchor)
+    is_free = components.sums(is_anchor) == 0
     is_balanced = abs(components.sums(sums)) <= mean_tolerance * components.sums(sizes)
-    return A.backend.xp.ones(A.shape[0]) * ((anchors == 0) & is_balanced)
+    return kept(ones(A.backend, A.shape[0]), is_free & is_balanced)
+
+
+def kept(vector: Array, is_kept: Array | bool) -> Array:
+    """Return a vector with zero where `is_kept` is false. That may be one truth for all rows. Not collective."""
+    if getattr(is_kept, "ndim", 0):
+        return vector * is_kept
+    return vector if is_kept else backend_of(vector).xp.zeros(vector.size, vector.dtype)
 
 
 def orthogonal_pieces(
@@ -87,12 +97,15 @@ def orthogonal_pieces(
 
     It needs no adjoint: the sum y* A v is compared with its terms, for two scrambled vectors v.
     """
+    xp, run = desc.ctx.backend.xp, desc.ctx.local_routines.run
     defect = size = 0.0
     for seed in (4, 5):
-        terms = vector.conj() * multiply(hashed_random(desc, seed))
-        terms = terms / (reductions.norm(desc.ctx, terms, np.inf) or 1)
-        defect, size = defect + abs(components.sums(terms)) ** 2, size + components.sums(abs(terms) ** 2)
-    return vector * (defect <= tolerance**2 * size)
+        product = multiply(hashed_random(desc, seed))
+        terms, squares = xp.empty(vector.size, np.result_type(vector.dtype, product.dtype)), xp.empty(vector.size)
+        run(_record_terms, vector, product, terms)
+        run(_record_normalising, terms, np.float64(reductions.norm(desc.ctx, terms, np.inf) or 1), squares)
+        defect, size = defect + abs(components.sums(terms)) ** 2, size + components.sums(squares)
+    return kept(vector, defect <= tolerance**2 * size)
 
 
 def is_orthogonal_to_range(
@@ -129,3 +142,17 @@ def _null_vectors(A: Blocks, vectors: MultiVector) -> Subspace:
                 f"{defect:.1e} of a row's size{_ADVICE}"
             )
     return _spanned(vectors)
+
+
+def _record_anchors(sums: Buffer, totals: Buffer, tolerance: Value, sizes: Buffer, is_anchor: Buffer) -> None:
+    sizes[:] = totals.imag
+    is_anchor[:] = select(abs(sums) > tolerance * sizes, 1.0, 0.0)
+
+
+def _record_terms(vector: Buffer, product: Buffer, terms: Buffer) -> None:
+    terms[:] = vector.conj() * product
+
+
+def _record_normalising(terms: Buffer, largest: Value, squares: Buffer) -> None:
+    terms[:] = terms / largest
+    squares[:] = terms.abs_squared()
