@@ -112,7 +112,7 @@ def test_device_input_stays_on_the_device(ctx, format, monkeypatch):
     block = cupyx.scipy.sparse.csr_matrix(laplacian(n * ctx.size)[n * ctx.rank : n * (ctx.rank + 1)])
     monkeypatch.setattr(ctx.backend, "to_host", lambda array: downloads.append(array.size) or to_host(array))
     A = psbd.Matrix.from_local(block, ctx, format)
-    assert max(downloads) <= 2
+    assert max(downloads, default=0) <= 2
     assert (whole(A) != laplacian(n * ctx.size)).nnz == 0
 
 
