@@ -22,6 +22,7 @@ nav:
       - files.md
       - command.md
       - running.md
+      - transports.md
   - Other libraries:
       - interop.md
       - psblas.md
