@@ -20,6 +20,7 @@ from psbd.fusion import Buffer, Late, Rows, RowTotals, Several, Source, Value
 from psbd.utils import checks
 from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError
+from psbd.utils.folders import import_cupy
 
 if TYPE_CHECKING:
     from psbd.formats.csr import CSR
@@ -375,7 +376,7 @@ class Format(SeveralAtOnce):
 
     def to_cupy(self) -> Any:
         """Return a copy as a CuPy CSR matrix."""
-        import cupy
+        cupy = import_cupy()
         import cupyx.scipy.sparse
 
         if self.nnz > checks.LOCAL_LIMIT:

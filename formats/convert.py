@@ -17,9 +17,10 @@ from psbd.formats.hll import HLL
 from psbd.formats.hyb import HYB
 from psbd.formats.raw import RawArrays
 from psbd.utils import checks
-from psbd.utils.arrays import is_on_gpu
+from psbd.utils.arrays import gpu_of, is_on_gpu
 from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError
+from psbd.utils.launcher import Launcher
 
 FORMATS: dict[str, type[Format]] = {kind.name: kind for kind in (CSR, HLL, AdaptiveCSR, HYB, ELL, HDIA, Dense)}
 FORMAT_NAMES = ("auto", *FORMATS)
@@ -65,7 +66,7 @@ def from_triplets(
     format : str, default "auto"
         `csr`, `csr-adaptive`, `hll` (or with a hack size, as `hll:64`), `hdia`, `ell`, `hyb` or `dense`. `auto` chooses
         from the pattern and the device.
-    device : {"cpu", "cuda"}, optional
+    device : {"cpu", "cuda", "cuda:N"}, optional
         Where the matrix is to be. By default it is where its values are.
 
     Returns
@@ -109,7 +110,7 @@ def from_matrix(matrix: Any, format: str = "auto", device: str | None = None) ->
     format : str, default "auto"
         `csr`, `csr-adaptive`, `hll` (or with a hack size, as `hll:64`), `hdia`, `ell`, `hyb` or `dense`. `auto` chooses
         from the pattern and the device.
-    device : {"cpu", "cuda"}, optional
+    device : {"cpu", "cuda", "cuda:N"}, optional
         Where the matrix is to be. By default it is where its values are.
 
     Returns
@@ -152,7 +153,7 @@ def from_arrays(arrays: Mapping[str, Any], format: str, index_base: int = 0, dev
         The format that the arrays are in, and that the matrix gets. It cannot be `auto`.
     index_base : {0, 1}, default 0
         What indices and offsets count from. Fortran's count from 1.
-    device : {"cpu", "cuda"}, optional
+    device : {"cpu", "cuda", "cuda:N"}, optional
         Where the matrix is to be. By default it is where its values are.
 
     Returns
@@ -186,7 +187,9 @@ def from_arrays(arrays: Mapping[str, Any], format: str, index_base: int = 0, dev
 def _backend(values: Any, device: str | None) -> Backend:
     if device is None:
         device = "cuda" if is_on_gpu(values) else "cpu"
-    return required_backend(device)
+    if device == "cuda" and (gpu := gpu_of(values)) is not None:
+        device = f"cuda:{gpu}"
+    return required_backend(device, Launcher.current().node_rank or 0)
 
 
 def _checked_shape(shape: Any) -> tuple[int, int]:

@@ -80,6 +80,8 @@ class DeviceMap(ProductMap):
     def _check(self, array: Any, name: str, shape: tuple[int, ...]) -> None:
         if not isinstance(array, self.backend.xp.ndarray):
             raise InputError(f"{name} must be a {self.backend.xp.__name__} array, not {type(array).__name__}")
+        if self.backend.name == "cuda" and array.data.device_id != self.backend.gpu:
+            raise InputError(f"{name} is on GPU {array.data.device_id}, but the matrix is on GPU {self.backend.gpu}")
         if array.shape != shape:
             raise InputError(f"{name} must have shape {shape}, not {array.shape}")
         if array.dtype.char not in "fdFD" or not array.dtype.isnative:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from psbd.backend import Array, Backend, cpu_backend, required_backend
+from psbd.backend import Array, Backend, cpu_backend, gpu_backend
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_max
 from psbd.utils import checks
@@ -14,7 +14,7 @@ _KERNEL_TYPES = "ilfdFD"
 
 
 def backend_of(array: Array) -> Backend:
-    return cpu_backend() if isinstance(array, np.ndarray) else required_backend("cuda")
+    return cpu_backend() if isinstance(array, np.ndarray) else gpu_backend(array.data.device_id)
 
 
 def read(counts: Array) -> list[int]:

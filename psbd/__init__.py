@@ -3,11 +3,14 @@
 Importing psbd starts neither MPI nor CUDA; the first `Context` does.
 """
 
-from psbd import formats, gallery, linalg
+import sys
+
+from psbd import formats, gallery, io, linalg
 from psbd.backend.codegen.compile_timer import COMPILE_TIMER
 from psbd.comm import end_job_on_failure
 from psbd.comm.terminal import say_compiling
 from psbd.context import Context
+from psbd.entries import wrap_entries
 from psbd.io import read_matrix, read_system, read_vector, write_matrix, write_vector
 from psbd.krylov import (
     CG,
@@ -120,5 +123,6 @@ __all__ = [
     "write_vector",
 ]
 
+wrap_entries([sys.modules[__name__], formats, gallery, io, linalg])
 end_job_on_failure()
 COMPILE_TIMER.listener = say_compiling

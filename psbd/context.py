@@ -1,18 +1,18 @@
 """The ranks of a job, and the device that each computes on."""
 
+import os
 import warnings
 from collections.abc import Callable
 
-from psbd.backend import Backend, GpuObstacle, cpu_backend, open_backend, required_backend
+from psbd.backend import Backend, Device, GpuObstacle, cpu_backend, open_backend, required_backend, start_cuda
+from psbd.backend.current import CURRENT
 from psbd.comm import Communicator, Launcher, connect
 from psbd.fusion import Program, Routines
 from psbd.halo import TRANSPORTS, open_transport
 from psbd.profiling import PhaseProfile
 from psbd.utils import checks
 from psbd.utils.copying import Handle
-from psbd.utils.errors import PerformanceWarning
-
-DEVICES = ("auto", "cpu", "cuda")
+from psbd.utils.errors import PAST_THE_ENTRY, PerformanceWarning
 
 
 class Context(Handle):
@@ -22,9 +22,11 @@ class Context(Handle):
     ----------
     comm : mpi4py.MPI.Intracomm, optional
         The ranks, by default `COMM_WORLD`. It must outlive the context.
-    device : {"auto", "cpu", "cuda"}, default "auto"
-        With `auto` the ranks use their GPUs if every one of them has one, and else they all use the CPU. A rank takes
-        the GPU whose number is its rank on the node, modulo the number of GPUs that it sees.
+    device : {"auto", "cpu", "cuda", "cuda:N"}, default "auto"
+        With `auto` the ranks use their GPUs if every one of them has one, and else they all use the CPU. N is a GPU's
+        number among those that the rank sees, and may differ between ranks. Without it a rank takes the GPU that the
+        program has made current. If there is none, it takes the one whose number is its rank on the node, modulo the
+        number of GPUs, and makes that current.
     transport : {"auto", "nccl", "cuda-aware", "staged"}, default "auto"
         How data travels between the devices. On several ranks `auto` takes the first that all of them can use.
 
@@ -34,6 +36,8 @@ class Context(Handle):
         This process's number in the group, and how many there are.
     device, transport : str
         What was chosen.
+    gpu : int or None
+        The number of this rank's GPU. `device` is then "cuda".
     device_name : str
         The hardware, for reports.
     watcher : callable or None
@@ -66,12 +70,17 @@ class Context(Handle):
         self.rank = self.comm.rank
         self.size = self.comm.size
         with self.comm.collective_errors():
-            checks.known_name(device, DEVICES, "device")
+            kind = Device.named(device).kind
             checks.known_name(transport, TRANSPORTS, "transport")
-        self.comm.same((device, transport), "device and transport")
+        self.comm.same((kind, transport), "device and transport")
         self.backend = self._backend(device)
-        self.device = self.backend.name
+        self.device, self.gpu = self.backend.name, self.backend.gpu
         self.device_name = self.backend.description
+        self.placement = self._share_devices()  # two contexts' objects fit together only if this is the same
+        if self.gpu is not None:
+            CURRENT.use(self.gpu)
+        if self.size > 1:
+            self.backend.make_room()
         self.link = open_transport(transport, self.comm, self.backend)
         self.transport = self.link.name
         self.allreduce = self.link.allreduce if self.size > 1 else None
@@ -101,9 +110,27 @@ class Context(Handle):
         return f"<psbd.Context: rank {self.rank} of {self.size} on {self.device} ({self.device_name})>"
 
     def _backend(self, device: str) -> Backend:
-        # The launcher's count goes first, since `comm` may hold only some of the node's ranks.
-        node_rank = Launcher.current().node_rank
-        return chosen_backend(self.comm, device, self.comm.node_rank if node_rank is None else node_rank)
+        comm, launcher, wanted = self.comm, Launcher.current(), Device.named(device)
+        cpu_backend().share_among(launcher.node_size)
+        # The launcher's count goes first, since `comm` may hold only some of the node's ranks. But a variable that
+        # is 0 on all of them may be left over from another launcher.
+        is_counted = comm.sum(launcher.node_rank or 0)
+        node_rank = launcher.node_rank if is_counted and launcher.node_rank is not None else comm.node_rank
+        if wanted.kind != "cpu" and comm.sum(start_cuda() is None and CURRENT.departs_from(node_rank)):
+            CURRENT.is_programs_choice = True  # so a rank that has GPU 0 current means it
+        backend = chosen_backend(comm, device, node_rank)
+        if backend.gpu is not None and wanted.gpu is None:
+            CURRENT.settle()  # so the program's own arrays go there too
+        return backend
+
+    def _share_devices(self) -> tuple[str, int]:
+        """Tell the back ends how many processes share them, and return what identifies all ranks' devices."""
+        own = self.comm.node, os.getpid(), self.backend.card, -1 if self.gpu is None else self.gpu
+        places = self.comm.allgather(own) if self.size > 1 else [own]
+        cards = [card for node, _, card, _ in set(places) if node == self.comm.node]
+        cpu_backend().share_among(len(cards))
+        self.backend.share_among(cards.count(self.backend.card))
+        return self.device, hash(tuple(gpu for *_, gpu in places))
 
 
 class Alone(Context):
@@ -117,11 +144,11 @@ class Alone(Context):
         return self.backend
 
 
-def chosen_backend(comm: Communicator, device: str, node_rank: int | None) -> Backend:
+def chosen_backend(comm: Communicator, device: str, node_rank: int) -> Backend:
     """Return the back end for a device's name. `auto` warns on rank 0 if it has to leave a GPU unused. Collective."""
     if device == "cpu":
         return cpu_backend()
-    if device == "cuda":
+    if device != "auto":
         with comm.collective_errors():
             return required_backend(device, node_rank)
     found = open_backend("cuda", node_rank)
@@ -132,5 +159,5 @@ def chosen_backend(comm: Communicator, device: str, node_rank: int | None) -> Ba
     has_gpu = found.leaves_gpu_unused if isinstance(found, GpuObstacle) else True
     if comm.sum(has_gpu) and comm.rank == 0:
         message = f"psbd computes on the CPU, since {obstacle}. With device 'cpu' it does so without this warning"
-        warnings.warn(message, PerformanceWarning, stacklevel=4)
+        warnings.warn(message, PerformanceWarning, stacklevel=PAST_THE_ENTRY + 3)
     return cpu_backend()

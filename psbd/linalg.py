@@ -29,7 +29,7 @@ from psbd.solvers.result import Result
 from psbd.solvers.solver import Solver
 from psbd.utils import arrays, checks
 from psbd.utils.dtypes import widened
-from psbd.utils.errors import InputError
+from psbd.utils.errors import PAST_THE_ENTRY, InputError
 from psbd.vectors.vector import Vector
 from psbd.vectors.whole_arrays import as_array, as_vectors, whole_array
 
@@ -68,7 +68,7 @@ def cg(
         The approximate inverse of A, or a name such as "amg".
     callback : callable, optional
         Is given the iterate after each iteration.
-    device : {"auto", "cpu", "cuda"}
+    device : {"auto", "cpu", "cuda", "cuda:N"}
 
     Returns
     -------
@@ -204,7 +204,7 @@ def gmres(
     system.A.ctx.comm.same((kind, limits), "callback_type, the tolerances and maxiter")
     if callback is not None and callback_type is None:
         message = "gmres is called without specifying `callback_type`. As in SciPy, it is 'legacy' for now: name one"
-        warnings.warn(message, DeprecationWarning, stacklevel=2)
+        warnings.warn(message, DeprecationWarning, stacklevel=PAST_THE_ENTRY + 1)
     kind = "none" if callback is None else kind
     most, cycles = limits.over(Limits(maxiter=10 * system.A.shape[0])).maxiter, 0
 

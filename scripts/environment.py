@@ -13,7 +13,7 @@ FOLDER = ROOT / ".venv"
 
 
 def cuda_extra() -> str | None:
-    """Return the extra that suits this machine's NVIDIA driver, if it has a GPU."""
+    """Return the extra that suits this machine's NVIDIA driver and its oldest usable GPU, if it has one."""
     if not shutil.which("nvidia-smi"):
         return None
     report = subprocess.run(["nvidia-smi"], capture_output=True, text=True, check=False)
@@ -21,7 +21,15 @@ def cuda_extra() -> str | None:
     if report.returncode or not version or int(version[1]) < 12:
         print("nvidia-smi shows no GPU with CUDA 12 or later, so psbd will use the CPU.")
         return None
-    return "cuda12" if version[1] == "12" else "cuda13"
+    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    listed = subprocess.run(query, capture_output=True, text=True, check=False).stdout
+    capabilities = [float(number) for number in re.findall(r"^\s*(\d+\.\d)\s*$", listed, re.MULTILINE)]
+    usable = [capability for capability in capabilities if capability >= 7.0]
+    if capabilities and not usable:
+        print(f"The GPU has compute capability {max(capabilities)} and psbd needs 7.0, so it will use the CPU.")
+        return None
+    is_too_old_for_13 = any(capability < 7.5 for capability in usable)
+    return "cuda12" if version[1] == "12" or is_too_old_for_13 else "cuda13"
 
 
 def prepare(*extras: str) -> None:

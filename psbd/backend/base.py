@@ -64,6 +64,8 @@ class Backend(ABC):
     asynchronous: bool  # whether a launch returns before its kernel has run
     cache_size = 0  # of the cache that all multiprocessors share, in bytes
     shared_memory = 0  # the most bytes that a thread block can have
+    gpu: int | None = None  # its number among the GPUs that this process sees
+    sharers = 1  # how many ranks are known to use this device. The CPU is shared by all of a node
     card = ""  # tells a node's GPUs apart
     observer: Callable[[Phase], AbstractContextManager[None]] | None = None  # measures phases, during a profile
 
@@ -160,13 +162,35 @@ class Backend(ABC):
     def free_memory(self) -> int:
         """Return the bytes that could be allocated now."""
 
-    def require_memory(self, size: int, what: str) -> None:
-        """Refuse what cannot fit, before an attempt gets the process killed."""
-        if size > _WORTH_ASKING and size > (free := self.free_memory()):
+    def share_among(self, ranks: int) -> None:
+        """Note that so many ranks use this device."""
+        self.sharers = max(self.sharers, ranks)
+
+    def memory_share(self) -> int:
+        """Return this rank's part of the free memory."""
+        return self.free_memory() // self.sharers
+
+    def require_memory(self, size: int, what: str, is_only_rank: bool = False) -> None:
+        """Refuse what cannot fit, before an attempt gets the process killed.
+
+        The node's other ranks are taken to need as much at the same time, unless `is_only_rank`. A GPU only refuses
+        what this rank alone could not get, since an allocation that fails there raises an error.
+        """
+        if size <= _WORTH_ASKING:
+            return
+        is_shared = self.sharers > 1 and self.gpu is None and not is_only_rank
+        if size > (free := self.memory_share() if is_shared else self.free_memory()):
             raise InputError(
                 f"{what} would need {size / 2**30:,.1f} GiB on one rank, "
                 f"but device '{self.name}' has {free / 2**30:,.1f} GiB free"
+                + (f" for each of the node's {self.sharers} ranks" if is_shared else "")
             )
+
+    def make_room(self, size: int = 0) -> None:  # noqa: B027
+        """Call this before anything but an array takes GPU memory, such as NCCL or `cudaMalloc` of `size` bytes.
+
+        If the driver has little left, it frees what the pool of arrays holds unused, which waits for the device.
+        """
 
 
 @contextmanager

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import psutil
 
 from psbd.backend.base import Array, Backend, SideStream, Staging
 from psbd.backend.codegen.cpu_compiler import function_of, load_all
 from psbd.backend.codegen.kernel import Cell, Grid, Kernel
+from psbd.backend.host_memory import HostMemory, resident_bytes
 from psbd.backend.steps import Replay, Step, in_turn
 
 
@@ -20,6 +20,8 @@ class CpuBackend(Backend):
 
     def __init__(self) -> None:
         self.description = f"LLVM on {platform.machine()}"
+        self.memory = HostMemory()
+        self._most_resident = 0  # see `memory_share`
 
     def asarray(self, array: Array) -> Array:
         return self.to_host(array)
@@ -57,7 +59,18 @@ class CpuBackend(Backend):
         c[:] = alpha * product + beta * c if beta != 0 else alpha * product
 
     def free_memory(self) -> int:
-        return psutil.virtual_memory().available
+        return self.memory.headroom()
+
+    def share_among(self, ranks: int) -> None:
+        if ranks > self.sharers:
+            self.sharers, self._most_resident = ranks, resident_bytes() + self.free_memory() // ranks
+
+    def memory_share(self) -> int:
+        """A rank keeps the part that it had at the start, so it is not refused for coming later than the others."""
+        free = self.free_memory()
+        if self.sharers == 1:
+            return free
+        return min(free, max(free // self.sharers, self._most_resident - resident_bytes()))
 
     def staging(self, array: Array) -> Staging:
         return Staging(array)

@@ -16,6 +16,7 @@ from psbd.backend.codegen.cuda_cache import guard_kernel_cache
 from psbd.backend.codegen.cuda_compiler import CudaCompiler, Function
 from psbd.backend.codegen.cuda_source import ENTRIES_PER_THREAD
 from psbd.backend.codegen.kernel import Cell, Grid, Kernel
+from psbd.backend.cuda_memory import GpuMemory
 from psbd.backend.cuda_streams import CudaSideStream, Graphs, PinnedStaging, empty_pinned
 from psbd.backend.steps import Phase, Replay, Step
 from psbd.utils.dtypes import FLOAT64, DType
@@ -28,10 +29,10 @@ class CudaBackend(Backend):
     xp = cupy
     asynchronous = True
 
-    def __init__(self, node_rank: int | None) -> None:
-        if node_rank is not None:
-            cupy.cuda.Device(node_rank % cupy.cuda.runtime.getDeviceCount()).use()
-        properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)
+    def __init__(self, gpu: int) -> None:
+        """The GPU must be current, now and in every later call. `psbd.entries` sees to that."""
+        self.gpu, self._memory = gpu, GpuMemory(cupy)
+        properties = cupy.cuda.runtime.getDeviceProperties(gpu)
         self.description = properties["name"].decode()
         self.cache_size = properties["l2CacheSize"]
         self.shared_memory = properties["sharedMemPerBlockOptin"]
@@ -39,9 +40,11 @@ class CudaBackend(Backend):
         self._most_threads = properties["maxThreadsPerMultiProcessor"] * self._multiprocessors
         self.card = cupy.cuda.Device().pci_bus_id
         self._of_thread = threading.local()
+        self._gemms: set[tuple[DType, str]] = set()
         self._side_stream = cupy.cuda.Stream(non_blocking=True, priority=-1)
         # A missing compiler or header shows here, while `auto` can still choose the CPU.
-        self._compiler = CudaCompiler(guard_kernel_cache(), 10 * properties["major"] + properties["minor"])
+        capability = 10 * properties["major"] + properties["minor"]
+        self._compiler = CudaCompiler(guard_kernel_cache(), capability, self._memory.make_room)
         if find_nvidia_header_directory("cudart") is None:
             cupy.arange(2).get()  # CuPy's own kernels need the headers, and it may know of another place
         self._graphs = Graphs(self._compiler.has_dependent_launch)
@@ -100,6 +103,7 @@ class CudaBackend(Backend):
 
     def replay(self, steps: Sequence[Step]) -> Replay:
         self.await_kernels()
+        self._memory.make_room()
         return self._graphs.replay(steps)
 
     def annotation(self, name: str) -> AbstractContextManager[None]:
@@ -128,6 +132,9 @@ class CudaBackend(Backend):
         function = getattr(cublas, {"f": "sgemm", "d": "dgemm", "F": "cgemm", "D": "zgemm"}[a.dtype.char])
         factors = np.array([alpha, beta], a.dtype)
         first, second = factors.ctypes.data, factors[1:].ctypes.data
+        if (a.dtype, transpose) not in self._gemms:  # cuBLAS takes memory for its handle, and for each new kernel
+            self._gemms.add((a.dtype, transpose))
+            self._memory.make_room()
         handle, operation = cupy.cuda.get_cublas_handle(), getattr(cublas, f"CUBLAS_OP_{transpose}")
         sizes = *c.shape, b.shape[0]
         function(handle, operation, cublas.CUBLAS_OP_N, *sizes, first, *matrix(a), *matrix(b), second, *matrix(c))
@@ -147,7 +154,10 @@ class CudaBackend(Backend):
             out.data.copy_from_device_async(source.data, out.nbytes)
 
     def free_memory(self) -> int:
-        return cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
+        return self._memory.free()
+
+    def make_room(self, size: int = 0) -> None:
+        self._memory.make_room(size)
 
     def staging(self, array: Array) -> Staging:
         return PinnedStaging(array)

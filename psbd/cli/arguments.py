@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Mapping
 
 from psbd import gallery, io
-from psbd.context import DEVICES, Context
+from psbd.backend import DEVICES
+from psbd.context import Context
 from psbd.matrices.algebra.partitions import PARTITIONS
 from psbd.matrices.matrix import Matrix
 from psbd.utils.dtypes import SCALAR_TYPES

@@ -12,19 +12,20 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from psbd.backend import required_backend
-from psbd.backend.codegen.cache_folder import CacheFolder, cache_location
+from psbd.backend import DEVICES, Device, required_backend
+from psbd.backend.codegen.cache_folder import CacheFolder
 from psbd.backend.codegen.compile_timer import COMPILE_TIMER
 from psbd.cli import arguments, choices, interrupts
 from psbd.cli.printing import counted, say
 from psbd.cli.rehearsal import Rehearsal, rehearsals
 from psbd.comm import connect
-from psbd.context import DEVICES, Context
+from psbd.context import Context
 from psbd.krylov import METHODS
 from psbd.precond import PRECONDITIONERS
 from psbd.utils import checks
 from psbd.utils.dtypes import SCALAR_TYPES
 from psbd.utils.errors import InputError
+from psbd.utils.folders import cache_location
 
 _MOST_ON_A_GPU = 8  # processes. Each takes some of its memory, and compiles in several threads
 _BYTES_A_PROCESS = 2**30
@@ -53,7 +54,7 @@ def run(options: argparse.Namespace) -> int:
         work = rehearsals(dtypes, methods, _parsed(options.preconditioner, PRECONDITIONERS, "preconditioner"))
         jobs = len(os.sched_getaffinity(0)) if options.jobs is None else options.jobs
         checks.whole_number(jobs, "--jobs", least=1)
-        checks.known_name(options.device, DEVICES, "device")
+        Device.named(options.device)
     try:
         ctx = Context(device=options.device, transport="staged")
     except InputError as error:
@@ -62,13 +63,14 @@ def run(options: argparse.Namespace) -> int:
         folders = list(dict.fromkeys(map(_writable_folder, (ctx.device, "cpu"))))  # the CPU's kernels read the files
         before = _count_kernels(folders)
 
+    device = ctx.device if ctx.gpu is None else f"cuda:{ctx.gpu}"
     on_node = comm.allgather(comm.node).count(comm.node)
     with comm.collective_errors():
         if comm.size > 1:  # the launcher has given each rank its cores. Nodes may have folders of their own
-            _rehearse(work[comm.node_rank :: on_node], ctx.device)
+            _rehearse(work[comm.node_rank :: on_node], device)
         else:
             most = min(len(work), _MOST_ON_A_GPU if ctx.device == "cuda" else jobs)
-            _share_out(work, ctx.device, max(1, min(jobs, most, ctx.backend.free_memory() // _BYTES_A_PROCESS)))
+            _share_out(work, device, max(1, min(jobs, most, ctx.backend.free_memory() // _BYTES_A_PROCESS)))
     total, seconds = _count_kernels(folders), time.perf_counter() - began
     report = {"device": ctx.device, "device_name": ctx.device_name, "folders": list(map(str, folders))}
     if comm.rank == 0 and options.json:

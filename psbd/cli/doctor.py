@@ -20,11 +20,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from psbd.backend.gpus import are_gpus_hidden, has_cupy, has_nvidia_driver
+from psbd.backend import DEVICES, Device
+from psbd.backend.gpus import WHICH_CUPY, UnfitGpuError, are_gpus_hidden, has_cupy, has_nvidia_driver
 from psbd.cli import arguments
 from psbd.cli.printing import byte_size, counted, say
 from psbd.comm import Communicator, Launcher, connect
-from psbd.context import DEVICES, Context
+from psbd.context import Context
 from psbd.halo import TRANSPORTS, Side, Transport, open_transport
 from psbd.utils import checks
 from psbd.utils.errors import InputError
@@ -34,8 +35,6 @@ _MOST_PLACES = 16  # that are printed
 _TRIAL = "from mpi4py import MPI; print(f'<size {MPI.COMM_WORLD.allreduce(1)}>')"
 _TRIAL_SECONDS = 30
 _MOST_WORDS = 30  # that are quoted from a launcher's complaint
-
-_INSTALL = "`pip install 'cupy-cuda12x[ctk]'` or `pip install 'cupy-cuda13x[ctk]'`, for the version in nvidia-smi"
 
 _EXCHANGED = 1 << 17  # numbers in a trial of a transport
 _EXCHANGES = 4
@@ -60,9 +59,9 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     comm = connect()
     with comm.collective_errors():
-        checks.known_name(options.device, DEVICES, "device")
+        kind = Device.named(options.device).kind
         checks.known_name(options.transport, TRANSPORTS, "transport")
-    comm.same((options.device, options.transport), "device and transport")
+    comm.same((kind, options.transport), "device and transport")
     report = _Report(as_json=options.json, rank=comm.rank)
     packages = max(comm.allgather(_packages()), key=lambda finding: finding.status == "problem")
     report.add(packages)
@@ -142,6 +141,10 @@ class _Report:
 def examine_mpi(comm: Communicator) -> Iterator[Finding]:
     """Name the MPI library. Collective. Outside a launcher, it also tries the mpiexec that the user would get."""
     mpi = sys.modules.get("mpi4py.MPI")
+    if mpi is None and Launcher.current().is_in_shell:
+        remedy = "run `srun --overlap psbd doctor` to examine the job's ranks"
+        yield Finding("mpi", "warning", "a command in the shell of `srun --pty` is one process, without MPI", remedy)
+        return
     if mpi is None:
         remedy = "run `pip install 'mpich>=5'`, or on a cluster load its MPI module"
         yield Finding("mpi", "warning", "mpi4py finds no MPI library, so psbd runs on one rank only", remedy)
@@ -222,13 +225,13 @@ def open_device(device: str) -> tuple[Context, Finding]:
     if device == "cpu":
         return cpu, Finding("gpu", "ok", f"not examined, since the device is the CPU ({cpu.device_name})")
     try:
-        ctx = Context(device="cuda", transport="staged")
+        ctx = Context(device="cuda" if device == "auto" else device, transport="staged")
     except InputError as error:
         obstacles = cpu.comm.allgather(_obstacle(error))
         rank, (cause, remedy) = next((rank, found) for rank, found in enumerate(obstacles) if found)
         if len(set(obstacles)) > 1:
             cause += f" on rank {rank}"
-        if device == "cuda":
+        if device != "auto":
             return cpu, Finding("gpu", "problem", cause, remedy)
         return cpu, Finding("gpu", "warning", f"{cause}, so psbd computes on the CPU", remedy)
     cupy = ctx.backend.xp
@@ -275,15 +278,18 @@ def _obstacle(error: BaseException) -> tuple[str, str] | None:
         return None
     while isinstance(error, InputError) and error.__cause__:
         error = error.__cause__
+    if isinstance(error, UnfitGpuError):
+        cause, _, remedy = str(error).partition(". ")
+        return cause, remedy
     if are_gpus_hidden():
         return "CUDA_VISIBLE_DEVICES hides every GPU", "unset it, or ask the batch system for GPUs"
     if not has_cupy() and not has_nvidia_driver():
-        remedy = f"on a machine with an NVIDIA GPU, install its driver and run {_INSTALL}"
+        remedy = f"on a machine with an NVIDIA GPU, install its driver, and {WHICH_CUPY}"
         return "there is neither CuPy nor an NVIDIA driver", remedy
     if not has_cupy():
-        return "CuPy is not installed", f"run {_INSTALL}"
+        return "CuPy is not installed", WHICH_CUPY
     cause = str(error).strip().partition("\n")[0]
-    remedy = f"check that nvidia-smi lists a GPU with free memory. If so, keep one CuPy only: {_INSTALL}"
+    remedy = f"check that nvidia-smi lists a GPU with free memory. If so, keep one CuPy only: {WHICH_CUPY}"
     return f"CuPy cannot use a GPU ({cause})", remedy
 
 

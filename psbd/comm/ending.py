@@ -11,7 +11,8 @@ from types import TracebackType
 from typing import Any, NoReturn
 
 from psbd.comm import farewells
-from psbd.comm.launch import Launcher, abort, flush_files, start_mpi
+from psbd.comm.launch import abort, flush_files, start_mpi
+from psbd.utils.launcher import Launcher
 
 # Each is read when a rank fails, so a program may set it before that.
 SECONDS_TO_EXIT = 10  # before an alarm signal ends a rank that has failed, wherever it waits

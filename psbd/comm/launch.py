@@ -1,37 +1,11 @@
-"""What a process knows of its job, and can do to it, without a communicator."""
+"""What a process can do to its job without a communicator."""
 
 import gc
 import io
-import os
 import sys
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from types import ModuleType
-
-# Size, rank and rank on the node. An mpiexec inside a Slurm job also sees Slurm's variables, so those come last.
-_LAUNCHER_VARIABLES = (
-    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"),
-    ("PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID"),
-    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID"),
-)
-
-
-@dataclass(frozen=True)
-class Launcher:
-    """What the launcher says of this process. It is known without starting MPI."""
-
-    size: int = 1
-    rank: int = 0
-    node_rank: int | None = None
-
-    @classmethod
-    def current(cls) -> "Launcher":
-        for size, rank, node_rank in _LAUNCHER_VARIABLES:
-            if size in os.environ and rank in os.environ:
-                on_node = int(os.environ[node_rank]) if node_rank in os.environ else None
-                return cls(int(os.environ[size]), int(os.environ[rank]), on_node)
-        return cls()
 
 
 def start_mpi() -> ModuleType | None:

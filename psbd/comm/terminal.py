@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
-from psbd.comm.launch import Launcher
+from psbd.utils.launcher import Launcher
 
 COMPILING = "psbd: compiling kernels. Later runs find them on disk"
 

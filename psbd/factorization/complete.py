@@ -10,11 +10,12 @@ from psbd.backend.codegen.kernel import Twin
 from psbd.factorization.triangular_inverses import Substitution
 from psbd.formats import CSR
 from psbd.fusion import Chain, LinearMap, Permutation, Scaling, run_twin
-from psbd.utils.dtypes import widened
+from psbd.utils.dtypes import DType, widened
 from psbd.utils.errors import InputError
 
 MOST_ROWS = 200_000
 _SHIFTS = (0.0, 1e-12, 1e-8)  # of the diagonal, against its row
+_COPIES = 3  # of the factors that the host holds at once: SuperLU's, SciPy's, and those by rows
 _TINY = 1e-30  # of a pivot, against its row
 
 
@@ -32,11 +33,11 @@ class CompleteFactoriser:
     """Factorises matrices on one pattern, in double precision. A later one reuses the column order of the first.
 
     A constant null space is pinned, and the diagonal of any other singular matrix is shifted slightly.
-    `numbers` are those of the rows in messages.
+    `numbers` are those of the rows in messages. `is_only_rank` says that no other rank factorises meanwhile.
     """
 
-    def __init__(self, most_entries: int, numbers: Callable[[Array], Array]) -> None:
-        self._most_entries, self._numbers = most_entries, numbers
+    def __init__(self, most_entries: int, numbers: Callable[[Array], Array], is_only_rank: bool = False) -> None:
+        self._most_entries, self._numbers, self._is_only_rank = most_entries, numbers, is_only_rank
         self._order: Any = None
 
     def __call__(self, A: CSR) -> LinearMap:
@@ -48,7 +49,7 @@ class CompleteFactoriser:
             return Chain()
         S = A.to_scipy().astype(widened(A.dtype))
         if self._order is None:
-            self._order = self._column_order(csr_array((np.ones(S.nnz), S.indices, S.indptr), S.shape))
+            self._order = self._column_order(csr_array((np.ones(S.nnz), S.indices, S.indptr), S.shape), S.dtype)
         largest = abs(S).max(axis=1).toarray().ravel()
         with np.errstate(over="ignore"):
             left = 1 / np.where(largest > 0, largest, 1)
@@ -70,8 +71,8 @@ class CompleteFactoriser:
             Permutation(backend, backend.asarray(places[np.argsort(self._order)])),
         )
 
-    def _column_order(self, pattern: Any) -> Any:
-        """Return COLAMD's order, unless the factors could be too large.
+    def _column_order(self, pattern: Any, dtype: DType) -> Any:
+        """Return COLAMD's order, unless the factors could be too large, also for the host's memory.
 
         Whatever the pivots, neither factor outgrows the Cholesky factor of A* A (George and Ng, 1985).
         """
@@ -84,7 +85,10 @@ class CompleteFactoriser:
         ordered = dominant[:, order]
         arguments = ordered.indptr, ordered.indices, n, self._most_entries // 2
         run_twin(cpu_backend(), Twin("psbd.factorization.host", "count_normal_factor"), arguments, count)
-        require_small(n, 2 * int(count[0]), self._most_entries)
+        entries = 2 * int(count[0])
+        require_small(n, entries, self._most_entries)
+        size, what = _COPIES * entries * (dtype.itemsize + 4), f"lu, whose factors could have {entries:,} entries,"
+        cpu_backend().require_memory(size, what, self._is_only_rank)
         return order
 
 

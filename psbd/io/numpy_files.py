@@ -103,7 +103,8 @@ def _header(stream: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dty
 
 def _check_members(archive: zipfile.ZipFile, name: str) -> None:
     """NumPy allocates what a header claims, and SciPy rounds indices that are not integers."""
-    cpu_backend().require_memory(3 * sum(info.file_size for info in archive.infolist()), f"{name} is too large: it")
+    size = 3 * sum(info.file_size for info in archive.infolist())
+    cpu_backend().require_memory(size, f"{name} is too large: it", is_only_rank=True)
     for info in archive.infolist():
         where = f"{name}:{info.filename}"
         with _refusing_damage(name):

@@ -177,7 +177,8 @@ class LU(Factorisation):
             return super().analyse(A, definite)
         indices = np.arange(A.row_desc.size if comm.rank == 0 else 0)
         gather = _extension(A, indices)
-        scatter, factorise = gather.transpose(format="csr"), self.factoriser(definite, lambda rows: rows)
+        scatter = gather.transpose(format="csr")
+        factorise = CompleteFactoriser(int(self.max_entries), lambda rows: rows, is_only_rank=True)
 
         def refresh() -> LinearMap:
             S = A.rows(indices).sorted_indices()

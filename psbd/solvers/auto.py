@@ -129,9 +129,7 @@ class FallbackPlan:
         """By default, the ranks on one device share half of its free memory."""
         if self._memory is not None:
             return self._memory
-        ctx = self._A.ctx
-        devices = ctx.comm.allgather((ctx.comm.node, ctx.backend.card))
-        return ctx.backend.free_memory() / 2 / devices.count(devices[ctx.rank])
+        return self._A.ctx.backend.memory_share() / 2
 
 
 def _pairs_for(A: Matrix, may_use_lu: bool) -> Iterator[tuple[Method, Preconditioner]]:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from psbd.backend import Device, cpu_backend
 from psbd.comm import Communicator, Launcher
-from psbd.context import DEVICES, Alone, Context, chosen_backend
+from psbd.context import Alone, Context, chosen_backend
 from psbd.matrices.matrix import Matrix
 from psbd.matrices.operators import Function, LinearOperator, Operator
 from psbd.precond import Preconditioner
@@ -23,11 +24,11 @@ _OPTIONS = str, type, Preconditioner, Auto
 
 
 def device_for(A: Any, b: Any, device: str) -> str:
-    """Return what `auto` means, as far as b decides it."""
-    if isinstance(A, Operator) or device != "auto":
+    """Return what `auto` and `cuda` mean, as far as b decides it."""
+    if isinstance(A, Operator) or device not in ("auto", "cuda"):
         return device
     with suppress(*checks.ARRAY_ERRORS):  # an unfit b is reported where it is read
-        return "cuda" if arrays.is_on_gpu(b) else device
+        return _where(device, A, b) if arrays.is_on_gpu(b) else device
     return device
 
 
@@ -36,10 +37,11 @@ def adopted_matrix(A: Any, M: Any, device: str) -> Operator:
 
     With `device="auto"` a GPU is used if there is one, unless A or the preconditioner M is a function of host arrays.
     """
-    checks.known_name(device, DEVICES, "device")
+    wanted = Device.named(device)
     if isinstance(A, Operator):
-        if device not in ("auto", A.ctx.device):
-            raise InputError(f"device is '{device}', but the matrix is on '{A.ctx.device}'")
+        if not wanted.allows(A.ctx.backend):
+            where = f"cuda:{A.ctx.gpu}" if wanted.kind == A.ctx.device else A.ctx.device
+            raise InputError(f"device is '{device}', but the matrix is on '{where}'")
         return A
     if not (hasattr(A, "shape") or isinstance(A, list | tuple)):
         raise InputError(f"A must be a matrix or a LinearOperator of psbd, SciPy or CuPy, not {type(A).__name__}")
@@ -48,11 +50,10 @@ def adopted_matrix(A: Any, M: Any, device: str) -> Operator:
         require_one_rank(M.row_desc, "A")
         return adopted_matrix(_operator(A, M.row_desc, "A"), M, device)
     if arrays.is_on_gpu(A) or arrays.is_on_gpu(M):
-        device = "cuda" if device == "auto" else device
+        device = _where(device, A, M)
     elif device == "auto" and (_is_function(A) or _is_function(M)):
         device = "cpu"
-    # A program that has its data on a GPU has chosen that GPU. Otherwise the ranks of a node spread over them.
-    ctx = _context(device, None if arrays.is_on_gpu(A) else Launcher.current().node_rank)
+    ctx = _context(device)
     return _operator(A, Descriptor.block(A.shape[0] if len(A.shape) else 0, ctx), "A")
 
 
@@ -66,11 +67,24 @@ def adopted_preconditioner(M: Any, A: Operator) -> Any:
     return _operator(_readable(M, "the preconditioner"), A.row_desc, "the preconditioner")
 
 
-@cache
-def _context(device: str, node_rank: int | None) -> Context:
-    return _context_on(chosen_backend(Communicator(), device, node_rank))
+def _where(device: str, *items: Any) -> str:
+    """A program that has some of its data on a GPU has chosen that GPU, unless it names another device."""
+    if device not in ("auto", "cuda"):
+        return device
+    return next((f"cuda:{gpu}" for gpu in map(arrays.gpu_of, items) if gpu is not None), "cuda")
 
 
+def _context(device: str) -> Context:
+    """Return the calling process's own context, and make its GPU current. The ranks of a node spread over them."""
+    if device in _ended_on_the_cpu:
+        return _context_on(cpu_backend())
+    backend = chosen_backend(Communicator(), device, Launcher.current().node_rank or 0)
+    if backend is cpu_backend():
+        _ended_on_the_cpu.add(device)
+    return _context_on(backend)
+
+
+_ended_on_the_cpu: set[str] = set()  # so that `auto` looks for a GPU in vain, and warns, only once
 _context_on = cache(Alone)
 
 

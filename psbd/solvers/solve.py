@@ -99,7 +99,7 @@ def solve(
         else `rhs`. `initial` divides by the first residual, and `backward` is the normwise backward error.
     callback : callable, optional
         `callback(iteration, relative_residual)` is called after each iteration. If it returns True, the solve stops.
-    device : {"auto", "cpu", "cuda"}
+    device : {"auto", "cpu", "cuda", "cuda:N"}
         Where to solve with another library's matrix.
 
     Returns

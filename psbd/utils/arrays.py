@@ -2,9 +2,12 @@
 
 import sys
 import weakref
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
+
+from psbd.utils.folders import import_cupy
 
 _ON_GPU = 2, 13  # DLPack's device types for CUDA memory, plain and managed
 
@@ -33,6 +36,16 @@ def is_on_gpu(item: Any) -> bool:
     return item.__dlpack_device__()[0] in _ON_GPU
 
 
+def gpu_of(item: Any) -> int | None:
+    """Return the number of the GPU that holds an array or a sparse matrix of CuPy's, if it tells."""
+    if _is_from("cupyx", item):
+        item = getattr(item, "data", None)
+    if not hasattr(item, "__dlpack_device__"):
+        return None
+    kind, number = item.__dlpack_device__()
+    return int(number) if kind in _ON_GPU else None
+
+
 def view(data: Any) -> Any:
     """Return any library's array as NumPy's or CuPy's, on the same memory.
 
@@ -45,8 +58,7 @@ def view(data: Any) -> Any:
     if not is_on_gpu(data):
         is_dlpack_only = hasattr(data, "__dlpack__") and not hasattr(data, "__array__")
         return np.from_dlpack(data) if is_dlpack_only else np.asarray(data)
-    import cupy
-
+    cupy = import_cupy()
     if isinstance(data, cupy.ndarray) or not hasattr(data, "__dlpack__"):
         return cupy.asarray(data)
     array = cupy.from_dlpack(data)
@@ -58,9 +70,10 @@ def view(data: Any) -> Any:
 def like(example: Any, array: Any) -> Any:
     """Return a NumPy or CuPy array as the kind that `example` is. It is copied only between the host and a GPU."""
     if is_on_gpu(example):
-        import cupy
-
-        array = cupy.asarray(array)
+        cupy, gpu = import_cupy(), gpu_of(example)
+        is_elsewhere = gpu is not None and gpu != cupy.cuda.runtime.getDevice()
+        with cupy.cuda.Device(gpu) if is_elsewhere else nullcontext():
+            array = cupy.asarray(array)
     elif is_on_gpu(array):
         array = array.get()
     if _is_a(example, "torch", "Tensor"):

@@ -92,7 +92,7 @@ def obstacle_to_sharing(array: Any, device: str) -> str | None:
         import cupy
 
         if array.device.id != cupy.cuda.runtime.getDevice():
-            return f"it is on GPU {array.device.id}, which is not the current one"
+            return f"it is on GPU {array.device.id}, which is not the context's"
     if array.dtype.name not in SCALAR_TYPES or not array.dtype.isnative:
         return f"its dtype is {array.dtype}"
     if not array.flags.f_contiguous or (device == "cpu" and not array.flags.aligned):

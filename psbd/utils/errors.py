@@ -2,6 +2,8 @@
 
 from typing import Any
 
+PAST_THE_ENTRY = 3  # what a warning's `stacklevel` grows by, from a public function that takes `device` to its caller
+
 
 class InputError(ValueError):
     """Bad input. A collective call raises it on every rank, even if only one rank saw the cause.

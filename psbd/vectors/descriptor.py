@@ -244,7 +244,7 @@ class Descriptor(Handle):
         """Refuse `other` unless it divides the same indices among the same devices. Not collective."""
         if other.size != self.size:
             raise InputError(f"{what} has {other.size} entries, but {reference} number {self.size}")
-        if other.ctx.comm is not self.ctx.comm or other.ctx.device != self.ctx.device:
+        if other.ctx.comm is not self.ctx.comm or other.ctx.placement != self.ctx.placement:
             raise InputError(f"{what} belongs to another communicator or device than {reference}")
 
     def require_equal(self, other: "Descriptor", what: str, reference: str) -> None:
@@ -263,7 +263,7 @@ class Descriptor(Handle):
         return f"<psbd.Descriptor: {self.local_size} of {self.size} indices on rank {self.ctx.rank}>"
 
     def _identity(self) -> tuple[object, ...]:
-        return self.ctx.comm, self.ctx.device, self.map.fingerprint
+        return self.ctx.comm, self.ctx.placement, self.map.fingerprint
 
     def _ask(self, function: Callable[[Array], Array], array: Array) -> Any:
         backend = self.ctx.backend

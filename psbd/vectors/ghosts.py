@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from psbd.backend import Array, Phase
+from psbd.backend import Array, Backend, Phase
 from psbd.formats import Grouping
 from psbd.formats.elementwise import copied
 from psbd.halo import Exchange, Plan
@@ -27,7 +27,8 @@ _travelling: set[Exchange] = set()  # their buffers must outlive their messages,
 class Pending(Generic[T]):
     """An exchange that has begun."""
 
-    def __init__(self, finish: Callable[[], T]) -> None:
+    def __init__(self, finish: Callable[[], T], backend: Backend) -> None:
+        self.backend = backend
         self._finish: Callable[[], T] | None = finish
 
     def end(self) -> T:
@@ -243,7 +244,7 @@ class Halo(Handle):
             self._idle[exchange.ghosts.dtype, exchange.ghosts.shape[1:], reverse].append(exchange)
             return use()
 
-        return Pending(finish)
+        return Pending(finish, backend)
 
 
 def _inverse(order: Indices) -> Indices:

@@ -401,7 +401,7 @@ def dots(*pairs: tuple[Vector, Vector]) -> NDArray[Any]:
     ctx = checks.instance(pairs[0][0], Vector, "the first operand").desc.ctx
     for x, _ in pairs:
         other = checks.instance(x, Vector, "the first operand").desc.ctx
-        if (other.comm, other.device) != (ctx.comm, ctx.device):
+        if (other.comm, other.placement) != (ctx.comm, ctx.placement):
             raise InputError("the pairs belong to different communicators or devices")
     return reductions.dots(ctx, [(x.local, x.matching(y)) for x, y in pairs])
 

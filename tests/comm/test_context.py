@@ -25,7 +25,7 @@ def test_one_rank_without_a_gpu_decides_for_all(monkeypatch):
     def open_backend(device, node_rank):
         if MPI.COMM_WORLD.rank == MPI.COMM_WORLD.size - 1:
             return psbd.backend.GpuObstacle(RuntimeError("out of memory"))
-        return "a GPU"
+        return psbd.backend.cpu_backend()
 
     pretend_gpus(monkeypatch, open_backend)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)

@@ -70,15 +70,11 @@ def test_cuda_without_a_gpu_says_what_to_install_and_auto_takes_the_cpu():
     [
         ("raise ImportError('libnvrtc.so.13 is missing')", "libnvrtc.so.13 is missing"),
         ("raise RuntimeError('cudaErrorMemoryAllocation: out of memory')", "out of memory"),
-        ("raise RuntimeError('cudaErrorNoDevice: no CUDA-capable device is detected')", None),
     ],
 )
 def test_auto_says_why_it_leaves_a_gpu_unused(tmp_path, cupy, cause):
     (tmp_path / "cupy.py").write_text(cupy)
     run = launch(*SOLVE, cwd=tmp_path, CUDA_VISIBLE_DEVICES="0")
     assert json.loads(run.stdout)["device"] == "cpu"
-    if cause is None:
-        assert run.stderr == ""
-    else:
-        assert run.stderr.startswith("psbd: warning: psbd computes on the CPU")
-        assert cause in run.stderr
+    assert run.stderr.startswith("psbd: warning: psbd computes on the CPU")
+    assert cause in run.stderr

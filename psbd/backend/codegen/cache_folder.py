@@ -19,14 +19,6 @@ PATIENCE = 20.0  # seconds for which a claim on a file holds
 _PAUSE = 0.004  # seconds between two looks at a claim
 
 
-def cache_location(device: str) -> tuple[str, str]:
-    """Return the folder of a device's kernels, and the environment variable that names it."""
-    if device == "cuda":
-        return os.environ.get("CUPY_CACHE_DIR") or "~/.cupy/kernel_cache", "CUPY_CACHE_DIR"
-    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return os.environ.get("PSBD_CACHE_DIR") or f"{caches}/psbd", "PSBD_CACHE_DIR"
-
-
 class CacheFolder:
     """Files of machine code, which are read only if no other user could have written them.
 

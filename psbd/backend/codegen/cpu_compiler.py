@@ -16,12 +16,13 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from psbd.backend.codegen.cache_folder import CacheFolder, cache_location
+from psbd.backend.codegen.cache_folder import CacheFolder
 from psbd.backend.codegen.cpu_source import cpu_source
 from psbd.backend.codegen.kernel import Kernel, Parameter, module_text
 from psbd.backend.codegen.launcher import Launcher
 from psbd.backend.codegen.lowering.entry import lowered
 from psbd.utils import checks
+from psbd.utils.folders import usable_cache_location
 
 _LENGTH = Parameter("n", "int64", is_array=False, written=False)
 # Ends the IR of a kernel that is one twin or row kernel. Products and vector loops get slower by it.
@@ -94,7 +95,7 @@ class _Compiler:
         )
         self._header = f'target triple = "{triple}"\ntarget datalayout = "{self._machine.target_data}"\n'
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(self._header), owned)
-        self._folder = CacheFolder(*cache_location("cpu"))
+        self._folder = CacheFolder(*usable_cache_location("cpu"))
         self._addresses: dict[str, int] = {}
 
     def address(self, module: str, waits: bool = True) -> int:

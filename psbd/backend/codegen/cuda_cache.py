@@ -3,10 +3,12 @@
 import os
 import tempfile
 import threading
+from functools import cache
 
 from cupy.cuda import compiler
 
-from psbd.backend.codegen.cache_folder import CacheFolder, cache_location
+from psbd.backend.codegen.cache_folder import CacheFolder
+from psbd.utils.folders import usable_cache_location
 
 _LONGEST_SOURCE = 2**18  # bytes
 
@@ -35,9 +37,10 @@ class _CupyCache(CacheFolder):
             self.release(name)
 
 
+@cache
 def guard_kernel_cache() -> CacheFolder:
     """Replace CuPy's cache, which loads files whoever wrote them, and raises if it cannot write one. Return ours."""
-    folder = _CupyCache(*cache_location("cuda"))
+    folder = _CupyCache(*usable_cache_location("cuda"))
     compiler._set_kernel_cache_backend(folder)  # there is no public call
     try:
         with tempfile.TemporaryFile() as file:

@@ -5,6 +5,7 @@ and searches for headers. Our kernels include none.
 """
 
 import hashlib
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from threading import RLock
 from typing import Any
@@ -16,6 +17,7 @@ from psbd.backend.codegen.cache_folder import CacheFolder
 from psbd.backend.codegen.cuda_source import OPTIONS, cuda_name, cuda_source
 from psbd.backend.codegen.kernel import Kernel
 from psbd.backend.codegen.usual_kernels import usual_kernels
+from psbd.backend.gpus import architecture_for
 from psbd.utils.dtypes import DType
 
 _THREADS = 8  # also with fewer cores: those that wait for another rank's work need none
@@ -32,18 +34,15 @@ class Function:
 
 
 class CudaCompiler:
-    """The kernels of one GPU. `capability` is its compute capability, such as 90."""
+    """The kernels of one GPU. `capability` is its compute capability, such as 90. `make_room` precedes each load."""
 
-    def __init__(self, folder: CacheFolder, capability: int) -> None:
-        self._folder, self._version = folder, nvrtc.getVersion()
-        known = [number for number in nvrtc.getSupportedArchs() if number <= capability]
-        if not known:
-            version = ".".join(map(str, self._version))
-            raise RuntimeError(f"CUDA {version} does not compile for compute capability {capability / 10}")
-        self._makes_ptx = max(known) < capability  # which the driver translates for a card that NVRTC does not know
-        self._options: tuple[str, ...] = (*OPTIONS, f"-arch={'compute' if self._makes_ptx else 'sm'}_{max(known)}")
+    def __init__(self, folder: CacheFolder, capability: int, make_room: Callable[[], None]) -> None:
+        self._folder, self._version, self._make_room = folder, nvrtc.getVersion(), make_room
+        target = architecture_for(capability, nvrtc.getSupportedArchs(), self._version)
+        self._makes_ptx = target < capability  # which the driver translates for a card that NVRTC does not know
+        self._options: tuple[str, ...] = (*OPTIONS, f"-arch={'compute' if self._makes_ptx else 'sm'}_{target}")
         self._options += tuple(option for option, since in _QUICKER.items() if self._version >= since)
-        self.has_dependent_launch = max(known) >= 90
+        self.has_dependent_launch = target >= 90
         self.expected: tuple[str, DType] | None = None  # see `Backend.expect`
         self._foreseen: set[tuple[str, DType]] = set()
         self._lock = RLock()
@@ -75,6 +74,7 @@ class CudaCompiler:
                 return
             if function.kernel not in self._calls:
                 module, (name, code) = cupy.cuda.Module(), self._codes[function.kernel].result()
+                self._make_room()
                 module.load(code)
                 self._calls[function.kernel] = module.get_function(name)
             call, limit = self._calls[function.kernel], driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
