@@ -19,6 +19,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     problems = ", ".join(f"{name}:N" for name in gallery.PROBLEMS)
     parser.add_argument("matrix", metavar="MATRIX", help=f"a matrix file, or {problems}")
     add_choice(parser, "partition", *PARTITIONS)
+    parser.add_argument("--coordinates", metavar="FILE", help="for --partition rcb: a point for each row or node")
     add_choice(parser, "device", *DEVICES)
     add_dtype(parser)
     add_json(parser)
@@ -43,10 +44,12 @@ def load(
     """Return the matrix and its own right-hand side, if it has one. A file's is read only `with_rhs`."""
     name = options.matrix
     if is_built_in(name, ctx):
+        if options.coordinates is not None:
+            raise InputError(f"--coordinates is for a file: the built-in problem {name} has its own")
         return gallery.problem(name, ctx, format, options.dtype or "float64", options.partition)
     if with_rhs:
-        return io.read_system(name, ctx, format, options.partition, options.dtype)
-    return io.read_matrix(name, ctx, format, options.partition, options.dtype), None
+        return io.read_system(name, ctx, format, options.partition, options.dtype, options.coordinates)
+    return io.read_matrix(name, ctx, format, options.partition, options.dtype, options.coordinates), None
 
 
 def is_built_in(name: str, ctx: Context) -> bool:

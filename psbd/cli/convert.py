@@ -24,7 +24,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rhs-output", metavar="FILE", help="also write the right-hand side that IN holds")
     arguments.add_dtype(parser)
     arguments.add_json(parser)
-    parser.set_defaults(run=run, partition="block")
+    parser.set_defaults(run=run, partition="block", coordinates=None)
 
 
 def run(options: argparse.Namespace) -> int:

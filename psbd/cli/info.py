@@ -28,7 +28,7 @@ def run(options: argparse.Namespace) -> int:
     ctx = Context(device=options.device, transport="staged")  # it multiplies nothing
     with ctx.comm.collective_errors():
         if options.plot is not None and ctx.rank == 0:
-            arguments.require_separate({"--plot": options.plot}, [options.matrix])
+            arguments.require_separate({"--plot": options.plot}, [options.matrix, options.coordinates])
             plots.check(options.plot)
     A, b = arguments.load(options, ctx, "csr")
     profile = assembly.profile(A.blocks.diag.to_csr(), "cuda", ctx.comm)

@@ -125,7 +125,8 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _check_outputs(options: argparse.Namespace) -> None:
-    arguments.require_separate({"--output": options.output, "--plot": options.plot}, [options.matrix, options.rhs])
+    inputs = [options.matrix, options.rhs, options.coordinates]
+    arguments.require_separate({"--output": options.output, "--plot": options.plot}, inputs)
     if options.output is not None:
         io.check_output_path(options.output)
     if options.plot is not None:

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from psbd.backend import Phase
 from psbd.context import Context
 from psbd.gallery import diffusion, elasticity
 from psbd.gallery.grids import Grid, System
-from psbd.matrices.algebra.partitions import PARTITIONS, partitioned
-from psbd.matrices.assembly import checked_format
+from psbd.matrices.algebra.partitions import PARTITIONS, redistributed
+from psbd.matrices.assembly import assemble, checked_format
 from psbd.matrices.matrix import Matrix
 from psbd.precond.amg import rigid_body_modes
 from psbd.utils import checks
@@ -86,7 +87,7 @@ def problem(
         The storage format, one of `psbd.formats.FORMAT_NAMES`.
     dtype : dtype_like, optional
         float32, float64, complex64 or complex128.
-    partition : {"block", "nonzeros", "grid", "metis"}, optional
+    partition : {"block", "nonzeros", "grid", "metis", "rcb"}, optional
         How the rows are divided among the ranks. The points are always numbered with x fastest.
 
     Returns
@@ -125,7 +126,13 @@ def problem(
         desc, xp = grid.desc, ctx.backend.xp
         if model.unknowns > 1:
             desc = Descriptor.from_owned((3 * desc.map.owned_on_device()[:, None] + xp.arange(3)).ravel(), ctx)
-        A = Matrix(partitioned(entries, desc, desc, format, "block" if partition == "grid" else partition))
+        if partition in ("block", "grid"):
+            A = Matrix(assemble(entries, desc, desc, format))
+        else:
+            axes = None
+            if partition == "rcb":
+                axes = np.array(np.unravel_index(desc.owned // model.unknowns, (n, n, n)), float)
+            A = Matrix(redistributed(assemble(entries, desc, desc, "csr"), partition, None, format, axes))
 
         def moved(vector: Vector) -> Vector:
             return vector if A.row_desc == desc else vector.redistribute(A.row_desc)

@@ -1,5 +1,8 @@
 """Makes distributed matrices and vectors of a file's entries."""
 
+import os
+from typing import Any
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -9,12 +12,14 @@ from psbd.formats import CSR
 from psbd.io.sorting import compressed
 from psbd.io.source import Source, opened
 from psbd.io.streams import FilePath
-from psbd.matrices.algebra.partitions import checked_partition, partitioned
+from psbd.matrices.algebra.partitions import checked_partition, redistributed
 from psbd.matrices.assembly import Triplets, assemble_vector, blocks_of, checked_format
 from psbd.matrices.blocks import Blocks
 from psbd.matrices.matrix import Matrix
+from psbd.matrices.partitioning.coordinates import descriptor_of_nodes, of_all_points, of_nodes
 from psbd.utils import checks
 from psbd.utils.errors import InputError
+from psbd.vectors.bisection import MOST_AXES, Axes
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.vector import Vector
 
@@ -23,7 +28,12 @@ _BYTES_PER_ENTRY = 24  # the least that the host needs to sort them
 
 
 def read_matrix(
-    path: FilePath, ctx: Context, format: str = "auto", partition: str = "block", dtype: DTypeLike | None = None
+    path: FilePath,
+    ctx: Context,
+    format: str = "auto",
+    partition: str = "block",
+    dtype: DTypeLike | None = None,
+    coordinates: Any = None,
 ) -> Matrix:
     """Read a matrix from a file, and divide it among the ranks. Collective.
 
@@ -39,10 +49,12 @@ def read_matrix(
         The ranks and their device.
     format : str, optional
         The storage format, one of `psbd.formats.FORMAT_NAMES`.
-    partition : {"block", "nonzeros", "metis"}, optional
+    partition : {"block", "nonzeros", "metis", "rcb"}, optional
         How the rows are divided among the ranks. The numbering stays the file's.
     dtype : dtype_like, optional
         float32, float64, complex64 or complex128. The default is float64, or complex128 for a complex file.
+    coordinates : path or array_like, optional
+        For `rcb`: a file, or rank 0's array, with a point for each row or for each node of equally many rows.
 
     Raises
     ------
@@ -61,13 +73,18 @@ def read_matrix(
     >>> A.shape, A.nnz
     ((2, 2), 3)
     """
-    _check_options(ctx, format, partition)
+    _check_options(ctx, format, partition, coordinates)
     with opened(path, ctx, dtype) as source:
-        return _matrix(source, ctx, format, partition)
+        return _matrix(source, ctx, format, partition, coordinates)
 
 
 def read_system(
-    path: FilePath, ctx: Context, format: str = "auto", partition: str = "block", dtype: DTypeLike | None = None
+    path: FilePath,
+    ctx: Context,
+    format: str = "auto",
+    partition: str = "block",
+    dtype: DTypeLike | None = None,
+    coordinates: Any = None,
 ) -> tuple[Matrix, Vector | None]:
     """Read a matrix as `read_matrix` does, and the first right-hand side in its file. Collective.
 
@@ -81,10 +98,12 @@ def read_system(
         The ranks and their device.
     format : str, optional
         The storage format, one of `psbd.formats.FORMAT_NAMES`.
-    partition : {"block", "nonzeros", "metis"}, optional
+    partition : {"block", "nonzeros", "metis", "rcb"}, optional
         How the rows are divided among the ranks. The numbering stays the file's.
     dtype : dtype_like, optional
         float32, float64, complex64 or complex128. The default is float64, or complex128 for a complex file.
+    coordinates : path or array_like, optional
+        For `rcb`: a file, or rank 0's array, with a point for each row or for each node of equally many rows.
 
     Returns
     -------
@@ -114,9 +133,9 @@ def read_system(
     >>> A.shape, b.sum()
     ((8, 8), 8.0)
     """
-    _check_options(ctx, format, partition)
+    _check_options(ctx, format, partition, coordinates)
     with opened(path, ctx, dtype) as source:
-        A = _matrix(source, ctx, format, partition)
+        A = _matrix(source, ctx, format, partition, coordinates)
         b = _vector(source, A.row_desc, is_rhs=True) if source.advance() else None
         return A, b
 
@@ -158,8 +177,8 @@ def read_vector(path: FilePath, desc: Descriptor, dtype: DTypeLike | None = None
         return _vector(source, desc, is_rhs=False)
 
 
-def _check_options(ctx: Context, format: str, partition: str) -> None:
-    checked_partition(partition, checks.instance(ctx, Context, "ctx"))
+def _check_options(ctx: Context, format: str, partition: str, coordinates: Any) -> None:
+    checked_partition(partition, checks.instance(ctx, Context, "ctx"), coordinates, is_global=True)
     checked_format(format, ctx)
 
 
@@ -174,15 +193,31 @@ def _vector(source: Source, desc: Descriptor, *, is_rhs: bool) -> Vector:
     return assemble_vector(_on_device(entries, desc.ctx), desc)
 
 
-def _matrix(source: Source, ctx: Context, format: str, partition: str) -> Matrix:
+def _matrix(source: Source, ctx: Context, format: str, partition: str, coordinates: Any) -> Matrix:
     row_desc, col_desc = _descriptors(source, ctx)
     _require_room(source, row_desc)
     with ctx.backend.phase(Phase.ASSEMBLY):
         if partition == "block":
             return Matrix(_blocks(source, row_desc, col_desc, format))
-        return Matrix(
-            partitioned(_on_device(source.owned_entries(row_desc), ctx), row_desc, col_desc, format, partition)
-        )
+        axes = _axes(coordinates, row_desc) if partition == "rcb" else None
+        return Matrix(redistributed(_blocks(source, row_desc, col_desc, "csr"), partition, None, format, axes))
+
+
+def _axes(coordinates: Any, row_desc: Descriptor) -> Axes:
+    """Return the coordinates of this rank's rows, from a file or from rank 0's array."""
+    ctx = row_desc.ctx
+    if not ctx.comm.broadcast(isinstance(coordinates, str | os.PathLike)):
+        return of_all_points(coordinates, row_desc)
+    with opened(coordinates, ctx, float) as source:
+        count, dimensions = source.shape
+        node_desc = descriptor_of_nodes(count, row_desc, f"the coordinates in {source.name}")
+        if not 1 <= dimensions <= MOST_AXES:
+            raise InputError(f"the coordinates in {source.name} must have 1 to {MOST_AXES} columns, not {dimensions}")
+        nodes, columns, values = source.owned_entries(node_desc)
+        with ctx.comm.collective_errors():
+            axes = np.zeros((dimensions, node_desc.local_size))
+            np.add.at(axes, (columns, nodes - node_desc.map.offsets[ctx.rank]), values)
+    return of_nodes(axes, node_desc, row_desc)
 
 
 def _descriptors(source: Source, ctx: Context) -> tuple[Descriptor, Descriptor]:

@@ -15,6 +15,7 @@ from psbd.matrices.algebra.triangular import BlockTriangularSolver
 from psbd.matrices.assembly import Triplets, assemble, checked_format
 from psbd.matrices.blocks import Blocks, NearNullSpace
 from psbd.matrices.operators import Operator, ProductOperator
+from psbd.matrices.partitioning.coordinates import of_all_points, of_own_points
 from psbd.matrices.traits import Traits
 from psbd.utils import checks
 from psbd.utils.copying import Data
@@ -65,7 +66,13 @@ class Matrix(ProductOperator, Data):
 
     @classmethod
     def from_global(
-        cls, S: Any, ctx: Context, format: str = "auto", partition: str = "block", dtype: Any = None
+        cls,
+        S: Any,
+        ctx: Context,
+        format: str = "auto",
+        partition: str = "block",
+        dtype: Any = None,
+        coordinates: Any = None,
     ) -> "Matrix":
         """Spread rank 0's SciPy or CuPy matrix, sparse or dense, over the ranks; the others' `S` is ignored.
 
@@ -75,17 +82,21 @@ class Matrix(ProductOperator, Data):
         ctx : Context
         format : str, default "auto"
             The device format, such as `csr` or `hll`. `auto` chooses by the pattern.
-        partition : str, default "block"
+        partition : {"block", "nonzeros", "metis", "rcb"}, default "block"
             How the rows are divided: see `redistribute`.
         dtype : dtype, optional
             By default the scalar type that holds the entries.
+        coordinates : array_like, optional
+            For `rcb`, on rank 0: a point for each row, or for each node of equally many consecutive rows.
         """
-        checked_partition(partition, checks.instance(ctx, Context, "ctx"))
+        checked_partition(partition, checks.instance(ctx, Context, "ctx"), coordinates, is_global=True)
         checked_format(format, ctx)
         with ctx.backend.phase(Phase.ASSEMBLY):
             if partition == "block":
                 return cls(importing.from_global(S, ctx, format, dtype))
-            return cls(redistributed(importing.from_global(S, ctx, "csr", dtype), partition, None, format))
+            blocks = importing.from_global(S, ctx, "csr", dtype)
+            axes = of_all_points(coordinates, blocks.row_desc) if partition == "rcb" else None
+            return cls(redistributed(blocks, partition, None, format, axes))
 
     @classmethod
     def from_local(cls, block: Any, ctx: Context, format: str = "auto", dtype: Any = None) -> "Matrix":
@@ -228,12 +239,39 @@ class Matrix(ProductOperator, Data):
         format = checked_format(self.blocks.format if format is None else format, self.ctx)
         return self._with_nullspaces(Matrix(sums.copied(self.blocks, format, dtype)))
 
-    def redistribute(self, partition: str | Descriptor, col_desc: Descriptor | None = None) -> "Matrix":
-        """Return the same matrix with its rows divided by a partition's name or by a descriptor.
+    def redistribute(
+        self, partition: str | Descriptor, col_desc: Descriptor | None = None, coordinates: Any = None
+    ) -> "Matrix":
+        """Return the same matrix with its rows divided by a partition's name or by a descriptor. Collective.
 
-        The columns are divided by `col_desc`, or else like the rows if the matrix is square and in blocks if not.
+        No rank holds the whole matrix or its graph, and the same input on as many ranks gives the same partition.
+
+        Parameters
+        ----------
+        partition : {"block", "nonzeros", "metis", "rcb"} or Descriptor
+            `block` and `nonzeros` give each rank consecutive rows, with equally many rows or entries. `metis` coarsens
+            the graph of A + Aᵀ on all ranks and cuts it with METIS. `rcb` is recursive coordinate bisection. Both then
+            refine the parts for a small halo, and balance their entries to 3%.
+        col_desc : Descriptor, optional
+            Divides the columns. By default they are divided like the rows if the matrix is square, and else in blocks.
+        coordinates : array_like, optional
+            For `rcb`: a point for each of this rank's rows, or for each node if it owns whole nodes.
+
+        Raises
+        ------
+        InputError
+            If the name is unknown, a descriptor or the coordinates do not fit, or `metis` gets no square matrix.
+
+        Examples
+        --------
+        >>> import psbd
+        >>> A, b = psbd.gallery.problem("poisson3d:4", psbd.Context())
+        >>> A = A.redistribute("metis")
+        >>> (A @ b.redistribute(A.col_desc)).sum()
+        96.0
         """
         ctx = self.ctx
+        checked_partition(partition, ctx, coordinates, is_global=False)
         with ctx.backend.phase(Phase.ASSEMBLY):
             with ctx.comm.collective_errors():
                 if isinstance(partition, Descriptor):
@@ -241,7 +279,9 @@ class Matrix(ProductOperator, Data):
                 if col_desc is not None:
                     checks.instance(col_desc, Descriptor, "col_desc")
                     self.col_desc.require_comparable(col_desc, "col_desc", "the matrix's columns")
-            return self._with_nullspaces(Matrix(redistributed(self.blocks, partition, col_desc, self.blocks.format)))
+            axes = None if coordinates is None else of_own_points(coordinates, self.row_desc)
+            moved = redistributed(self.blocks, partition, col_desc, self.blocks.format, axes)
+            return self._with_nullspaces(Matrix(moved))
 
     def select(self, keep: Callable[[Array, Array, Array], Array], format: str = "auto") -> "Matrix":
         """Return the entries for which `keep(rows, cols, values)` holds. It is given device arrays of a rank's own."""

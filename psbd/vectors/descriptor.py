@@ -11,15 +11,16 @@ from psbd.context import Context
 from psbd.utils import checks
 from psbd.utils.copying import Handle
 from psbd.utils.errors import InputError
+from psbd.vectors.bisection import bisected, checked_axes
 from psbd.vectors.index_maps import Boxes, Indices, Lists, Ranges, process_grid
 
 
 class Descriptor(Handle):
     """A division of the indices 0 to `size - 1` among the ranks. Making one is collective.
 
-    Make one with `block`, `from_counts`, `from_owned`, `from_owner` or `grid`. It never changes, and any number of
-    vectors and matrices can share it. Two are equal if they divide the same indices in the same way, on the same
-    communicator and device. A rank may own no index, and at most 2³¹ - 1.
+    Make one with `block`, `from_counts`, `from_owned`, `from_owner`, `from_coordinates` or `grid`. It never changes,
+    and any number of vectors and matrices can share it. Two are equal if they divide the same indices in the same way,
+    on the same communicator and device. A rank may own no index, and at most 2³¹ - 1.
 
     Queries take a number or an array of any shape. They answer in CuPy for CuPy input, and else in NumPy.
 
@@ -147,7 +148,8 @@ class Descriptor(Handle):
         >>> int(desc.owner_of(7)) == 7 % ctx.size
         True
         """
-        share = cls.block(n, ctx).owned
+        blocks = cls.block(n, ctx)
+        share = blocks.owned
         with ctx.comm.collective_errors():
             try:
                 answer = owner(share.copy())
@@ -156,7 +158,50 @@ class Descriptor(Handle):
             owners = ctx.backend.to_host(checks.index_array(answer, ctx.size, "owner"))
             if owners.shape not in ((), share.shape):
                 raise InputError(f"owner was given {share.size} indices, but returned an array of shape {owners.shape}")
-        return cls.from_owned(ctx.comm.route(np.broadcast_to(owners, share.shape), [share])[0], ctx)
+        return blocks.reassigned(np.broadcast_to(owners, share.shape))
+
+    @classmethod
+    def from_coordinates(cls, coordinates: Any, ctx: Context, weights: Any = None) -> "Descriptor":
+        """Divide points into boxes of equal weight, by recursive coordinate bisection. Collective.
+
+        It needs no matrix, so a mesh can be divided before its assembly. No rank holds more than its own points.
+
+        Parameters
+        ----------
+        coordinates : array_like
+            A row for each of this rank's points, and a column for each axis. The points are numbered in the order of
+            the ranks, as by `from_counts`.
+        ctx : Context
+            The ranks.
+        weights : array_like, optional
+            Each point's work, by default the same for all.
+
+        Raises
+        ------
+        InputError
+            If a coordinate is not real and finite, or a weight is not positive and finite.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import psbd
+        >>> ctx = psbd.Context()
+        >>> points = np.random.default_rng(ctx.rank).random((100, 3))
+        >>> psbd.Descriptor.from_coordinates(points, ctx).local_size
+        100
+        """
+        comm = checks.instance(ctx, Context, "ctx").comm
+        with comm.collective_errors():
+            axes = checked_axes(coordinates)
+            count = axes.shape[1]
+            loads = np.ones(count) if weights is None else ctx.backend.to_host(checks.numeric_array(weights, "weights"))
+            if loads.shape != (count,) or loads.dtype.kind == "c" or not (np.isfinite(loads) & (loads > 0)).all():
+                raise InputError(f"weights must be positive and finite, one for each of the rank's {count} points")
+            loads = loads.astype(float)
+        comm.same(len(axes), "the number of coordinates")
+        with comm.guard():
+            owners = bisected(comm, axes, loads / comm.max(loads.max(initial=0)))
+        return cls.from_counts(count, ctx).reassigned(owners)
 
     @classmethod
     def grid(cls, n: int, ctx: Context) -> "Descriptor":
@@ -215,6 +260,15 @@ class Descriptor(Handle):
         with self.ctx.comm.collective_errors():
             indices = checks.index_array(indices, self.size, "global index")
         return self._ask(lambda flat: self.map.locate(self.ctx.backend.to_host(flat))[0], indices)
+
+    def reassigned(self, owners: NDArray[Any]) -> "Descriptor":
+        """Return the descriptor in which each of `owned` belongs to a given rank, in ascending order. Collective.
+
+        It checks nothing.
+        """
+        comm = self.ctx.comm
+        (owned,) = comm.route(owners.astype(np.min_scalar_type(comm.size)), [self.owned])  # short keys sort fastest
+        return self.from_owned(owned if self.map.is_consecutive else np.sort(owned), self.ctx)
 
     def scatter(self, array: Array, dtype: np.dtype[Any], root: int = 0) -> Array:
         """Return this rank's entries of the root's array, on the device. Collective.

@@ -31,7 +31,7 @@ def test_users_see_their_own_numbering(ctx, partition, rng, folder):
     assert np.array_equal(whole(psbd.read_vector(folder / "x.mtx", psbd.Descriptor.block(120, ctx))), whole(x))
 
 
-@pytest.mark.parametrize("partition", ["nonzeros", "grid", "metis"])
+@pytest.mark.parametrize("partition", ["nonzeros", "grid", "metis", "rcb"])
 def test_built_in_problems_do_not_depend_on_the_partition(ctx, partition):
     A, b = psbd.gallery.problem("convection3d:6", ctx, partition=partition)
     in_blocks = psbd.gallery.problem("convection3d:6", ctx)

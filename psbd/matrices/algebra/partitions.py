@@ -1,43 +1,51 @@
 """Ways to divide a matrix's rows among the ranks. All are collective."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import NDArray
 
 from psbd.context import Context
-from psbd.matrices.algebra.rows import entries
+from psbd.matrices.algebra.rows import entries, local_rows
 from psbd.matrices.algebra.sums import copied
-from psbd.matrices.assembly import Triplets, assemble
+from psbd.matrices.assembly import assemble
 from psbd.matrices.blocks import Blocks
+from psbd.matrices.partitioning import methods
+from psbd.matrices.partitioning.graph import Graph
 from psbd.utils import checks
 from psbd.utils.errors import InputError
+from psbd.vectors.bisection import Axes, bisected
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.index_maps import Indices, Ranges
 from psbd.vectors.vector import Vector
 
-PARTITIONS = ("block", "nonzeros", "grid", "metis")
+PARTITIONS = ("block", "nonzeros", "grid", "metis", "rcb")
 _FEWEST_FOR_METIS = 8  # rows a rank. With fewer it may be left with an empty part to cut, and prints a complaint
 
 
-def checked_partition(partition: str, ctx: Context) -> str:
-    """Return the name, which all ranks gave, of a partition that suits any matrix."""
+def checked_partition(partition: str | Descriptor, ctx: Context, coordinates: object, is_global: bool) -> None:
+    """Refuse a partition that does not suit any matrix, or its coordinates. If `is_global`, only rank 0 has those."""
+    name = "a descriptor" if isinstance(partition, Descriptor) and not is_global else None
     with ctx.comm.collective_errors():
-        if checks.known_name(partition, PARTITIONS, "partition") == "grid":
+        name = name or checks.known_name(partition, PARTITIONS, "partition")
+        if name == "grid":
             raise InputError("partition 'grid' is for the built-in problems: take 'metis', or a Descriptor.grid")
-    return ctx.comm.same(partition, "partition")
+        if ctx.rank == 0 or not is_global:
+            if name == "rcb" and coordinates is None:
+                raise InputError("partition 'rcb' needs coordinates. Without them, take 'metis'")
+            if name != "rcb" and coordinates is not None:
+                raise InputError(f"coordinates are for partition 'rcb', not for {name}")
+    ctx.comm.same(name, "partition")
 
 
-def partitioned(triplets: Triplets, row_desc: Descriptor, col_desc: Descriptor, format: str, partition: str) -> Blocks:
-    """Assemble entries on the descriptors given, for `block`, or else on those of the partition."""
-    if partition == "block":
-        return assemble(triplets, row_desc, col_desc, format)
-    return redistributed(assemble(triplets, row_desc, col_desc, "csr"), partition, None, format)
+def redistributed(
+    A: Blocks, partition: str | Descriptor, col_desc: Descriptor | None, format: str, axes: Axes | None = None
+) -> Blocks:
+    """Return a copy with the rows divided by a checked partition, and the columns by `col_desc` or as suits that.
 
-
-def redistributed(A: Blocks, partition: str | Descriptor, col_desc: Descriptor | None, format: str) -> Blocks:
-    """Return a copy with the rows divided by a partition, and the columns by `col_desc` or as suits that."""
-    row_desc, of_columns = _descriptors(A, partition)
-    col_desc = col_desc or of_columns
+    `axes` are the coordinates of the rank's rows, for `rcb`.
+    """
+    row_desc = partition if isinstance(partition, Descriptor) else _descriptor(A, partition, axes)
+    if col_desc is None:
+        col_desc = row_desc if A.col_desc.size == row_desc.size else Descriptor.block(A.col_desc.size, A.ctx)
     if (row_desc, col_desc) == (A.row_desc, A.col_desc):
         return copied(A, format, A.dtype)
     with A.ctx.comm.collective_errors():
@@ -45,32 +53,32 @@ def redistributed(A: Blocks, partition: str | Descriptor, col_desc: Descriptor |
     return assemble(own, row_desc, col_desc, format)
 
 
-def _descriptors(A: Blocks, partition: str | Descriptor) -> tuple[Descriptor, Descriptor]:
-    """Return a partition's descriptors for the rows and the columns."""
-    ctx, row_desc, width = A.ctx, A.row_desc, A.col_desc.size
-    is_square = width == row_desc.size
-    if isinstance(partition, Descriptor):
-        desc = partition
-    elif checked_partition(partition, ctx) == "metis" and not is_square:
-        raise InputError(f"partition 'metis' needs a square matrix, but this one is {row_desc.size} x {width}")
-    elif partition == "block" or ctx.size == 1:
-        desc = Descriptor.block(row_desc.size, ctx)
-    else:
-        with ctx.comm.collective_errors():
-            own = entries(A)
-        is_for_metis = partition == "metis" and width >= _FEWEST_FOR_METIS * ctx.size
-        desc = _by_metis(own, width, ctx) if is_for_metis else _by_nonzeros(own, row_desc)
-    return desc, desc if is_square else Descriptor.block(width, ctx)
+def _descriptor(A: Blocks, partition: str, axes: Axes | None) -> Descriptor:
+    ctx, height, width = A.ctx, A.row_desc.size, A.col_desc.size
+    if partition == "metis" and height != width:
+        raise InputError(f"partition 'metis' needs a square matrix, but this one is {height} x {width}")
+    if partition == "block" or ctx.size == 1:
+        return Descriptor.block(height, ctx)
+    with ctx.comm.guard():
+        lengths = _row_lengths(A)
+        if partition == "nonzeros" or height < _FEWEST_FOR_METIS * ctx.size:
+            return _by_nonzeros(lengths, A.row_desc)
+        owners = _owners(A, _loads(lengths, ctx), axes)
+    return A.row_desc.reassigned(owners)
 
 
-def _by_nonzeros(own: Triplets, row_desc: Descriptor) -> Descriptor:
+def _row_lengths(A: Blocks) -> Indices:
+    owned, ghost = (np.diff(A.backend.to_host(block.as_csr().row_offsets)) for block in (A.held, A.offdiag))
+    lengths = owned.astype(np.int64)
+    lengths[A.backend.to_host(A.boundary_rows)] += ghost
+    return lengths
+
+
+def _by_nonzeros(own_lengths: Indices, row_desc: Descriptor) -> Descriptor:
     """Cut consecutive blocks at the rows whose middles lie nearest to equal shares of the entries."""
     ctx = row_desc.ctx
     blocks = Descriptor.block(row_desc.size, ctx)
-    with ctx.comm.collective_errors():
-        rows = ctx.backend.to_host(row_desc.map.to_local(own.rows))
-        counted = Vector(ctx.backend.asarray(np.bincount(rows, minlength=row_desc.local_size) + 0.0), row_desc)
-    lengths = ctx.backend.to_host(counted.redistribute(blocks).local)
+    lengths = ctx.backend.to_host(Vector(ctx.backend.asarray(own_lengths + 0.0), row_desc).redistribute(blocks).local)
     totals = ctx.comm.allgather(lengths.sum())
     if not sum(totals):
         return blocks
@@ -81,29 +89,31 @@ def _by_nonzeros(own: Triplets, row_desc: Descriptor) -> Descriptor:
     return Descriptor(Ranges(counts.tolist(), ctx))
 
 
-def _by_metis(own: Triplets, n: int, ctx: Context) -> Descriptor:
-    """METIS is serial, so rank 0 gathers the pattern."""
-    rows, columns = (ctx.comm.gatherv(ctx.backend.to_host(array)) for array in own[:2])
-    with ctx.comm.collective_errors():
-        owners = _metis_owners(rows, columns, n, ctx.size) if ctx.rank == 0 else np.empty(0, np.int64)
-    return Descriptor.from_owned(ctx.comm.route(owners, [np.arange(owners.size)])[0], ctx)
+def _loads(lengths: Indices, ctx: Context) -> Indices:
+    """Return each row's work. A row that outweighs a part would leave an empty one, so it counts for less."""
+    loads = lengths + 1
+    most = int(ctx.comm.max(int(loads.max(initial=0))))
+    while most > 1 and most * _FEWEST_FOR_METIS * ctx.size > 2 * ctx.comm.sum(loads.sum()):
+        most //= 2
+        loads = np.minimum(loads, most)
+    return loads
 
 
-def _metis_owners(rows: Indices, columns: Indices, n: int, parts: int) -> Any:
-    """Cut the graph of A + A^T into parts of about equal work."""
-    import scipy.sparse
+def _owners(A: Blocks, loads: Indices, axes: Axes | None) -> NDArray[np.int32]:
+    if axes is None:
+        return methods.multilevel(_graph(A, loads))
+    if A.row_desc.size != A.col_desc.size:
+        return bisected(A.ctx.comm, axes, loads)
+    return methods.geometric(_graph(A, loads), axes)
 
-    try:
-        import pymetis
-    except ImportError:
-        raise InputError("partition 'metis' needs PyMetis: run `pip install pymetis`") from None
 
-    is_edge = rows != columns
-    graph = scipy.sparse.csr_array((np.ones(is_edge.sum(), bool), (rows[is_edge], columns[is_edge])), (n, n))
-    graph = graph + graph.T
-    work = np.bincount(rows, minlength=n) + 1
-    while work.max() > 1 and work.max() * _FEWEST_FOR_METIS * parts > 2 * work.sum():
-        work = np.minimum(work, work.max() // 2)  # a row that outweighs a part would leave an empty one too
-    offsets, neighbours, work = (a.astype(pymetis.zero_copy_dtype()) for a in (graph.indptr, graph.indices, work))
-    cut = pymetis.part_graph(parts, pymetis.CSRAdjacency(offsets, neighbours), vweights=work, recursive=False)
-    return np.asarray(cut.vertex_part, np.int64)
+def _graph(A: Blocks, loads: Indices) -> Graph:
+    """A row's vertex is its place when the ranks' rows are joined."""
+    own, index_map = local_rows(A), A.row_desc.map
+    offsets, columns = own.indptr, own.indices
+    del own
+    if not index_map.is_consecutive:
+        distinct, columns = np.unique(columns, return_inverse=True)
+        owners, positions = index_map.locate(distinct.astype(np.int64))
+        columns = (index_map.offsets[owners] + positions).take(columns)
+    return Graph.of_pattern(A.ctx.comm, index_map.offsets, loads, offsets, columns)

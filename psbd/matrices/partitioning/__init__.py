@@ -1,0 +1,1 @@
+"""Partitions of a graph that no rank holds whole. All of it runs on the host."""
