@@ -49,7 +49,7 @@ def run(options: argparse.Namespace) -> int:
         height, width, nonzeros = size, 1, ctx.comm.sum(int((content.local != 0).sum()))
     if options.rhs_output is not None and b is None:
         raise InputError(f"{options.matrix} holds no right-hand side for --rhs-output")
-    with interrupts.cleaning_up():
+    with interrupts.cleaning_up(is_writing=ctx.rank == 0):
         if size is None:
             io.write_matrix(options.output, content)
         else:

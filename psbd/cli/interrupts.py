@@ -21,14 +21,18 @@ def ending_at_once() -> Iterator[None]:
 
 
 @contextmanager
-def cleaning_up() -> Iterator[None]:
-    """Let the enclosed code remove a half-written file before the process ends. Open MPI passes Ctrl-C on as TERM."""
+def cleaning_up(is_writing: bool = True) -> Iterator[None]:
+    """Let the enclosed code remove a half-written file before the process ends. Open MPI passes Ctrl-C on as TERM.
+
+    The other ranks go on until the launcher ends them, since the one that is writing may be waiting for them in MPI.
+    """
 
     def unwind(number: int, frame: object) -> NoReturn:
         raise _Interrupted(number)
 
+    handler = unwind if is_writing else signal.SIG_IGN
     try:
-        with _handling(signal.SIGINT, unwind), _handling(signal.SIGTERM, unwind):
+        with _handling(signal.SIGINT, handler), _handling(signal.SIGTERM, handler):
             yield
     except _Interrupted as interruption:
         signal.raise_signal(interruption.args[0])

@@ -74,7 +74,7 @@ def run(options: argparse.Namespace) -> int:
         result = solve(A, b, method, M, check=False, **limits._asdict())
     written = result.converged and options.output is not None
     if written:
-        with interrupts.cleaning_up():
+        with interrupts.cleaning_up(is_writing=ctx.rank == 0):
             io.write_vector(options.output, result.x)
     with ctx.comm.collective_errors():
         if options.plot is not None and ctx.rank == 0:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.io.stored import Mirror, Stored, dense_entries, require_finite, require_indices, spans
+from psbd.io.stored import Dense, Mirror, Stored, require_finite, require_indices, spans
 from psbd.io.text import Lines, Text
 from psbd.matrices.assembly import Triplets
 
@@ -79,7 +79,7 @@ class _Parser:
         format = self._formats[3] or self._formats[2]  # that of the right-hand sides, or else that of the values
         full_sets = sum(letter in self._rhs_kind for letter in "FGX")  # right-hand sides, guesses and solutions
         if self._rhs_count and self._rhs_kind[0] == "F":
-            self.rhs = dense_entries(self._values(format, height), 0, (height, 1))
+            self.rhs = Dense(self._values(format, height), 0, (height, 1)).entries()
         elif self._rhs_count:
             rows, columns, _ = self._pattern(self._rhs_count, self._rhs_entries)
             values = self._values(format, self._rhs_entries)

@@ -26,6 +26,21 @@ def follow(steps: Any, text: Any, starts: Any, states: Any, n: int) -> None:
 
 
 @twin
+def offsets_if_sorted(rows: Any, columns: Any, offsets: Any, n: int) -> None:
+    """Find the rows' offsets if the entries ascend by row and then by column. If not, leave the last one negative."""
+    row, column = 0, -1
+    offsets[0], offsets[n - 1] = 0, -1
+    for k in range(rows.size):
+        if rows[k] < row or (rows[k] == row and columns[k] <= column):
+            return
+        while row < rows[k]:
+            row += 1
+            offsets[row] = k
+        column = columns[k]
+    offsets[row + 1 :] = rows.size
+
+
+@twin
 def deal(
     shift: int, rows: Any, columns: Any, values: Any, to_rows: Any, to_columns: Any, to_values: Any, starts: Any, n: int
 ) -> None:

@@ -18,9 +18,11 @@ from numpy.typing import NDArray
 from psbd.backend import cpu_backend
 from psbd.backend.codegen.kernel import Twin
 from psbd.fusion.routines import run_twin
-from psbd.io.stored import Mirror, Stored, dense_entries, require_finite, require_indices, spans
+from psbd.io.pieces import MatrixPieces, VectorPieces
+from psbd.io.stored import Dense, Mirror, Piece, Stored, require_finite, require_indices
 from psbd.io.text import Lines, Text
 from psbd.matrices.assembly import Triplets
+from psbd.utils.dtypes import widened
 
 _BANNER = {
     "object": ("matrix", "vector"),
@@ -54,35 +56,48 @@ _REAL = (
 def read(text: Text) -> Iterator[Stored]:
     parser = _Parser(text)
     count = parser.count if parser.layout == "coordinate" else 0
-    yield Stored(text.name, parser.shape, parser.field == "complex", count, parser.pieces())
+    yield Stored(text.name, parser.shape, parser.field == "complex", count, parser.pieces(), parser.is_dense)
 
 
-def write_vector(file: IO[bytes], values: NDArray[Any]) -> None:
-    _write(file, "array", (values.size, 1), [], values)
+def write_vector(file: IO[bytes], x: VectorPieces) -> None:
+    def lines(values: NDArray[Any]) -> bytes:
+        return _lines(values.astype(widened(x.dtype), copy=False)[:, None])
+
+    _write(file, "array", x.dtype, (x.size, 1), lines(x.last()), map(lines, x.values()))
 
 
-def write_matrix(file: IO[bytes], matrix: Any) -> None:
-    coo = matrix.tocoo()
-    _write(file, "coordinate", (*coo.shape, coo.nnz), [index + np.int64(1) for index in coo.coords], coo.data)
+def write_matrix(file: IO[bytes], A: MatrixPieces) -> None:
+    import scipy.sparse
+
+    def lines(triplets: list[NDArray[Any]]) -> bytes:
+        rows, columns, values = triplets
+        return _lines(scipy.sparse.coo_array((values.astype(widened(A.dtype), copy=False), (rows, columns)), A.shape))
+
+    _write(file, "coordinate", A.dtype, (*A.shape, A.nnz), lines(A.last()), map(lines, A.triplets()))
 
 
 def _write(
-    file: IO[bytes], layout: str, sizes: Sequence[int], indices: list[NDArray[Any]], values: NDArray[Any]
+    file: IO[bytes], layout: str, dtype: np.dtype[Any], sizes: Sequence[int], last_line: bytes, pieces: Iterator[bytes]
 ) -> None:
-    """`repr` gives the fewest digits that read back exactly.
-
-    A file that is cut inside its last number is still valid, so a comment repeats the last line for the reader.
-    """
-
-    def lines(span: slice) -> str:
-        columns = [map(repr, column[span].tolist()) for column in indices + parts]
-        return "\n".join(map(" ".join, zip(*columns, strict=True))) + "\n"
-
-    field, parts = ("complex", [values.real, values.imag]) if values.dtype.kind == "c" else ("real", [values])
-    comment = _LAST_LINE + lines(slice(-1, None)) if values.size else ""
+    """A file that is cut inside its last number is still valid, so a comment repeats the last line for the reader."""
+    field, comment = "complex" if dtype.kind == "c" else "real", _LAST_LINE + last_line.decode() if last_line else ""
     file.write(f"%%MatrixMarket matrix {layout} {field} general\n{comment}{' '.join(map(str, sizes))}\n".encode())
-    for start, stop in spans(values.size):
-        file.write(lines(slice(start, stop)).encode())
+    for piece in pieces:
+        file.write(piece)
+
+
+def _lines(matrix: Any) -> bytes:
+    """Return the lines of a column or a COO matrix. SciPy gives the fewest digits that read back exactly."""
+    if not matrix.size:
+        return b""
+    import scipy.io
+
+    text = io.BytesIO()
+    scipy.io.mmwrite(text, matrix, symmetry="general")
+    text.seek(0)
+    while text.readline().startswith(b"%"):  # it ends behind the line of sizes
+        pass
+    return text.read()
 
 
 class _Parser:
@@ -96,16 +111,20 @@ class _Parser:
             self._index_names = ("row", "column") if kind == "matrix" else ("row",)
         self._value_names = {"pattern": (), "complex": ("real", "imaginary")}.get(self.field, ("value",))
         self.shape, self.count = self._read_sizes(kind)
+        self.is_dense = self.layout == "array" and self._symmetry == "general"
 
-    def pieces(self) -> Iterator[Triplets]:
+    def pieces(self) -> Iterator[Piece]:
         done, mirror = 0, Mirror(self._symmetry, "write 'general' in the banner")
         for lines, (indices, values) in self._parsed():
             if done + values.size > self.count:
                 surplus = np.arange(done, done + values.size) >= self.count
                 lines.refuse(surplus, f"there are more entries than the {self.count} that the size line promises")
             require_finite(values, lines.refuse)
-            entries = Triplets(indices[0], indices[1], values) if indices else self._array_entries(values, done)
-            yield mirror(entries, lines.refuse)
+            if self.is_dense:
+                yield Dense(values, done, self.shape)
+            else:
+                entries = Triplets(indices[0], indices[1], values) if indices else self._triangle(values, done)
+                yield mirror(entries, lines.refuse)
             done += values.size
         if done < self.count:
             self._text.refuse(f"the file ends after {done} entries, but its size line promises {self.count}")
@@ -185,10 +204,8 @@ class _Parser:
             (values.imag if name == "imaginary" else values.real)[:] = records[name]
         return indices, values
 
-    def _array_entries(self, values: NDArray[Any], done: int) -> Triplets:
+    def _triangle(self, values: NDArray[Any], done: int) -> Triplets:
         """An array goes by columns. A symmetric one has only the lower triangle, a skew one without the diagonal."""
-        if self._symmetry == "general":
-            return dense_entries(values, done, self.shape)
         kept, height = np.flatnonzero(values), self.shape[0]
         stops = np.cumsum(np.arange(self._longest_column(height), 0, -1))
         columns = np.searchsorted(stops, done + kept, side="right")

@@ -3,7 +3,7 @@
 import math
 import tokenize
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd.backend import cpu_backend
-from psbd.io.stored import Numbers, Stored, dense_entries, require_finite, spans
+from psbd.formats.runs import index_type
+from psbd.io.pieces import MatrixPieces, VectorPieces
+from psbd.io.stored import Dense, Numbers, Piece, Stored, require_finite, spans
 from psbd.matrices.assembly import Triplets
 from psbd.utils.errors import InputError
 
@@ -39,13 +41,13 @@ def read_npy(stream: IO[bytes], name: str) -> Iterator[Stored]:
         raise InputError(f"{name} must hold numbers in one or two dimensions, but has {dtype} of shape {sizes}")
     shape, numbers = (sizes[0], math.prod(sizes[1:])), Numbers(stream, name, dtype, offset)
 
-    def pieces() -> Iterator[Triplets]:
+    def pieces() -> Iterator[Dense]:
         for start, stop in spans(math.prod(shape)):
-            yield dense_entries(numbers.read(stop - start), start, shape, by_rows=not by_columns)
+            yield Dense(numbers.read(stop - start), start, shape, by_rows=not by_columns)
         if stream.read(1):
             raise InputError(f"{name} has more data than the {shape[0]} x {shape[1]} numbers that its header promises")
 
-    yield Stored(name, shape, dtype.kind == "c", 0, pieces())
+    yield Stored(name, shape, dtype.kind == "c", 0, pieces(), is_dense=True)
 
 
 def read_npz(stream: IO[bytes], name: str) -> Iterator[Stored]:
@@ -77,14 +79,39 @@ def read_npz(stream: IO[bytes], name: str) -> Iterator[Stored]:
     yield Stored(name, shape, matrix.dtype.kind == "c", matrix.data.size, _entries(matrix, name))
 
 
-def write_vector(file: IO[bytes], values: NDArray[Any]) -> None:
-    np.save(file, values, allow_pickle=False)
+def write_vector(file: IO[bytes], x: VectorPieces) -> None:
+    _write_array(file, x.dtype, x.size, x.values())
 
 
-def write_matrix(file: IO[bytes], matrix: Any) -> None:
-    import scipy.sparse
+def write_matrix(file: IO[bytes], A: MatrixPieces) -> None:
+    """Write the members that `scipy.sparse.save_npz` does for a CSR array."""
+    integer = np.dtype(index_type(max(A.nnz, *A.shape)))
+    large = {
+        "indices": (integer, A.nnz, A.columns()),
+        "indptr": (integer, A.shape[0] + 1, _offsets(A.lengths())),
+        "data": (A.dtype, A.nnz, A.values()),
+    }
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, array in large.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                _write_array(member, *array)
+        for name, small in {"format": b"csr", "shape": A.shape, "_is_array": True}.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, np.array(small))
 
-    scipy.sparse.save_npz(file, matrix)
+
+def _write_array(file: IO[bytes], dtype: np.dtype[Any], size: int, pieces: Iterable[NDArray[Any]]) -> None:
+    np.lib.format.write_array_header_1_0(file, {"descr": dtype.str, "fortran_order": False, "shape": (size,)})
+    for piece in pieces:
+        file.write(np.ascontiguousarray(piece, dtype).view(np.uint8).data)
+
+
+def _offsets(lengths: Iterable[NDArray[Any]]) -> Iterator[NDArray[np.int64]]:
+    ends = np.zeros(1, np.int64)
+    yield ends
+    for piece in lengths:
+        ends = ends[-1:].sum() + piece.cumsum(dtype=np.int64)
+        yield ends
 
 
 def _header(stream: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
@@ -137,7 +164,7 @@ def _entries(matrix: Any, name: str) -> Iterator[Triplets]:
         yield Triplets(rows[start:stop], columns[start:stop], coo.data[start:stop])
 
 
-def _checksummed(pieces: Iterator[Triplets], name: str) -> Iterator[Triplets]:
+def _checksummed(pieces: Iterator[Piece], name: str) -> Iterator[Piece]:
     """zipfile compares a member's checksum when its end is read."""
     try:
         yield from pieces

@@ -5,14 +5,16 @@ shows that for integers, and for scalars the place where the first object must e
 """
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
+from itertools import chain
 from typing import IO, Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.io.stored import Numbers, Stored, dense_entries, require_indices, spans
+from psbd.io.pieces import MatrixPieces, VectorPieces
+from psbd.io.stored import Dense, Numbers, Stored, require_indices, spans
 from psbd.io.streams import Stream
 from psbd.matrices.assembly import Triplets
 from psbd.utils.errors import InputError
@@ -47,29 +49,30 @@ def read(stream: Stream, name: str, reopen: Callable[[], AbstractContextManager[
 
             values = numbers(scalar, item.values)
             if item.is_dense:
-                pieces = (dense_entries(values.read(b - a), a, item.shape, by_rows=True) for a, b in spans(item.nnz))
-                yield Stored(name, item.shape, scalar.kind == "c", 0, pieces)
+                pieces = (Dense(values.read(b - a), a, item.shape, by_rows=True) for a, b in spans(item.nnz))
+                yield Stored(name, item.shape, scalar.kind == "c", 0, pieces, is_dense=True)
             else:
                 indices = (numbers(file.integer, offset) for offset in (item.lengths, item.columns))
                 yield Stored(name, item.shape, scalar.kind == "c", item.nnz, _rows(item, name, values, *indices))
 
 
-def write_vector(file: IO[bytes], values: NDArray[Any]) -> None:
-    _write(file, [_VEC, values.size], [], values)
+def write_vector(file: IO[bytes], x: VectorPieces) -> None:
+    _write(file, [_VEC, x.size], [], x.values())
 
 
-def write_matrix(file: IO[bytes], matrix: Any) -> None:
-    _write(file, [_MAT, *matrix.shape, matrix.nnz], [np.diff(matrix.indptr), matrix.indices], matrix.data)
+def write_matrix(file: IO[bytes], A: MatrixPieces) -> None:
+    _write(file, [_MAT, *A.shape, A.nnz], [A.lengths(), A.columns()], A.values())
 
 
-def _write(file: IO[bytes], header: list[int], indices: list[NDArray[Any]], values: NDArray[Any]) -> None:
+def _write(
+    file: IO[bytes], header: list[int], indices: list[Iterable[NDArray[Any]]], values: Iterable[NDArray[Any]]
+) -> None:
     """Write for PETSc's usual builds: double precision, and 32-bit integers where they suffice."""
     integer = ">i4" if max(header) < 2**31 else ">i8"
-    scalar = ">c16" if values.dtype.kind == "c" else ">f8"
-    sections = [(array, integer) for array in (np.array(header), *indices)]
-    for array, dtype in [*sections, (values, scalar)]:
-        for start, stop in spans(array.size):
-            file.write(array[start:stop].astype(dtype).tobytes())
+    for piece in chain([np.array(header)], *indices):
+        file.write(piece.astype(integer).view(np.uint8).data)
+    for piece in values:
+        file.write(piece.astype(">c16" if piece.dtype.kind == "c" else ">f8").view(np.uint8).data)
 
 
 class _Object(NamedTuple):
@@ -168,7 +171,9 @@ def _rows(item: _Object, name: str, values: Numbers, lengths: Numbers, columns: 
         for start, stop in spans(int(ends[-1])):
             indices = columns.read(stop - start)
             require_indices(indices, 0, item.shape[1], "column", columns.refuse)
-            rows = first_row + np.searchsorted(ends, np.arange(start, stop), side="right")
+            low, high = ends.searchsorted([start, stop - 1], side="right").tolist()
+            rows = np.arange(first_row + low, first_row + high + 1, dtype=indices.dtype)
+            rows = np.repeat(rows, np.diff(np.minimum(ends[low : high + 1], stop), prepend=start))
             yield Triplets(rows, indices, values.read(stop - start))
         done += int(ends[-1])
     if done < item.nnz:

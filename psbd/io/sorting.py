@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from psbd.backend import cpu_backend
 from psbd.backend.codegen.kernel import Twin
+from psbd.formats.runs import index_type
 from psbd.fusion import Scratch, run_twin
 from psbd.matrices.assembly import Triplets
 
@@ -22,6 +23,7 @@ _FEWEST_BANDS = 8  # fewer are not worth loading the kernel for
 _MOST_BANDS = 512  # with more, dealing would leave the cache
 _MOST_THREADS = 8
 _DEAL = Twin("psbd.io.host", "deal")
+_OFFSETS_IF_SORTED = Twin("psbd.io.host", "offsets_if_sorted")
 
 
 def compressed(entries: list[NDArray[Any]], shape: tuple[int, int]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
@@ -34,6 +36,10 @@ def compressed(entries: list[NDArray[Any]], shape: tuple[int, int]) -> tuple[NDA
     if (count := min(unsorted.rows.size // BAND, _MOST_BANDS)) < _FEWEST_BANDS:
         whole = _sorted(unsorted, shape)
         return whole.indptr, whole.indices, whole.data
+    offsets: NDArray[Any] = np.empty(height + 1, index_type(unsorted.rows.size))
+    run_twin(cpu_backend(), _OFFSETS_IF_SORTED, unsorted[:2], offsets)
+    if offsets[-1] >= 0:
+        return offsets, unsorted.columns, unsorted.values
     shift = (height // count).bit_length()
     firsts = np.append(np.arange(0, height, 1 << shift), height)
     (rows, columns, values), starts = _in_bands(unsorted, firsts, shift)

@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from psbd.backend import Array
 from psbd.context import Context
+from psbd.formats.elementwise import assign
 from psbd.io.contents import contents
-from psbd.io.stored import Stored
+from psbd.io.pieces import Ascending
+from psbd.io.stored import Dense, Piece, Stored
 from psbd.io.streams import FilePath, naming, reading
 from psbd.matrices.assembly import Triplets
 from psbd.utils import checks
@@ -39,7 +42,7 @@ class Source:
 
     def __init__(self, items: Iterator[Stored], path: FilePath, ctx: Context, dtype: Any) -> None:
         self._items, self._path, self._ctx, self._dtype = items, path, ctx, dtype
-        self._pieces: Iterator[Triplets] = iter(())
+        self._pieces: Iterator[Piece] = iter(())
         self.advance()
 
     def advance(self) -> bool:
@@ -50,11 +53,11 @@ class Source:
             item = next(self._items, None)
         self._pieces, header = iter(()), None
         if item is not None:
-            self._pieces, header = item.pieces, (item.name, item.shape, item.is_complex, item.nnz)
+            self._pieces, header = item.pieces, (item.name, item.shape, item.is_complex, item.nnz, item.is_dense)
         header = self._ctx.comm.broadcast(header)
         if header is None:
             return False
-        self.name, self.shape, is_complex, self.nnz = header
+        self.name, self.shape, is_complex, self.nnz, self.is_dense = header
         self.dtype = np.dtype(complex if is_complex else float) if self._dtype is None else self._dtype
         return True
 
@@ -68,6 +71,7 @@ class Source:
             with self._reading():
                 arrays = nothing
                 if piece := next(self._pieces, None):
+                    piece = piece.entries() if isinstance(piece, Dense) else piece
                     indices = (piece.columns, piece.rows) if transposed else (piece.rows, piece.columns)
                     arrays = [*(array.astype(index, copy=False) for array in indices), self._converted(piece.values)]
                     if only_first_column:
@@ -80,6 +84,20 @@ class Source:
             with comm.collective_errors():
                 pile.add(arrays)
         return pile.entries()
+
+    def owned_values(self, desc: Descriptor) -> Array:
+        """Return this rank's entries of a dense vector, on the device."""
+        backend, comm, start = self._ctx.backend, self._ctx.comm, 0
+        with comm.guard(), naming(self._path, "read"):
+            indices, entries = Ascending(desc), backend.xp.empty(desc.local_size, self.dtype)
+            while True:
+                piece = next(self._pieces, None)
+                values = np.empty(0, self.dtype) if piece is None else self._converted(piece.values)
+                if (count := comm.broadcast(None if piece is None else values.size)) is None:
+                    return indices.unsorted(entries)
+                own = indices.scattered(values, start, start + count)
+                assign(entries[indices.own(start, start + count)], backend.asarray(own))
+                start += count
 
     def _converted(self, values: Any) -> Any:
         if values.dtype == self.dtype:

@@ -14,6 +14,27 @@ PIECE = 1 << 23  # bytes that are read at a time
 Refusal = Callable[[NDArray[np.bool_], str], None]  # raises for the first entry that is marked, and says where it is
 
 
+class Dense(NamedTuple):
+    """Consecutive values of a dense matrix, the first of which is at position `start`."""
+
+    values: NDArray[Any]
+    start: int
+    shape: tuple[int, int]
+    by_rows: bool = False
+
+    def entries(self) -> Triplets:
+        """Return the nonzeros."""
+        kept = np.flatnonzero(self.values)
+        if self.by_rows:
+            rows, columns = np.divmod(kept + self.start, max(1, self.shape[1]))
+        else:
+            columns, rows = np.divmod(kept + self.start, max(1, self.shape[0]))
+        return Triplets(rows, columns, self.values[kept])
+
+
+Piece = Triplets | Dense  # on the host, counting from 0, with indices in range and finite values of any type
+
+
 class Stored(NamedTuple):
     """A matrix, or a vector as a matrix. Its pieces must be read to their end before the file's next one is taken."""
 
@@ -21,34 +42,31 @@ class Stored(NamedTuple):
     shape: tuple[int, int]
     is_complex: bool
     nnz: int  # the entries that a sparse one promises; 0 for a dense one, whose zeros are dropped
-    pieces: Iterator[Triplets]  # on the host, counting from 0, with indices in range and finite values of any type
+    pieces: Iterator[Piece]
+    is_dense: bool = False  # whether all pieces are `Dense`
+
+
+def piece_length() -> int:
+    """Return how many numbers are read or written at a time."""
+    return PIECE // 16
 
 
 def spans(count: int) -> Iterator[tuple[int, int]]:
     """Cut a number of entries into pieces, each a start and a stop."""
-    step = PIECE // 16
+    step = piece_length()
     return ((start, min(start + step, count)) for start in range(0, count, step))
 
 
-def dense_entries(values: NDArray[Any], start: int, shape: tuple[int, int], *, by_rows: bool = False) -> Triplets:
-    """Return the nonzeros among consecutive values of a dense matrix, the first of which is at position `start`."""
-    kept = np.flatnonzero(values)
-    if by_rows:
-        rows, columns = np.divmod(kept + start, max(1, shape[1]))
-    else:
-        columns, rows = np.divmod(kept + start, max(1, shape[0]))
-    return Triplets(rows, columns, values[kept])
-
-
 def require_finite(values: NDArray[Any], refuse: Refusal) -> None:
-    refuse(~np.isfinite(values), "NaN and infinity are not allowed, nor numbers beyond the range of float64")
+    if values.dtype.kind in "fc" and not np.isfinite(values).all():
+        refuse(~np.isfinite(values), "NaN and infinity are not allowed, nor numbers beyond the range of float64")
 
 
 def require_indices(indices: NDArray[Any], first: int, size: int, what: str, refuse: Refusal) -> None:
     last = first + size - 1
-    refuse(
-        (indices < first) | (indices > last), f"the {what} index is out of range: indices run from {first} to {last}"
-    )
+    if indices.size and not first <= indices.min() <= indices.max() <= last:
+        is_outside = (indices < first) | (indices > last)
+        refuse(is_outside, f"the {what} index is out of range: indices run from {first} to {last}")
 
 
 class Mirror:
@@ -88,12 +106,12 @@ class Numbers:
         self._last = self._next = offset  # where the last `read` began, and where the next one will
 
     def read(self, count: int) -> NDArray[Any]:
-        """Return the next numbers, all finite, in this machine's byte order."""
+        """Return the next numbers, all finite, in this machine's byte order. They may be read-only."""
         data = self._stream.read(count * self._dtype.itemsize)
         self._last, self._next = self._next, self._next + len(data)
         if len(data) < count * self._dtype.itemsize:
             raise InputError(f"{self._name}, byte {self._next}: the file ends before all that its header promises")
-        numbers = np.frombuffer(data, self._dtype).astype(self._dtype.newbyteorder("="))
+        numbers = np.frombuffer(data, self._dtype).astype(self._dtype.newbyteorder("="), copy=False)
         require_finite(numbers, self.refuse)
         return numbers
 

@@ -10,8 +10,7 @@ import tarfile
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,13 @@ from psbd.utils.errors import InputError
 FilePath = str | os.PathLike[str]
 Stream = io.BufferedReader
 
-COMPRESSIONS: dict[str, Any] = {".gz": partial(gzip.open, compresslevel=6), ".bz2": bz2.open}
+
+def _gzip(file: Any, mode: str) -> gzip.GzipFile:
+    """Without a name or a time in the header, the same content gives the same bytes."""
+    return gzip.GzipFile("", mode, compresslevel=6, fileobj=file, mtime=0)
+
+
+COMPRESSIONS: dict[str, Any] = {".gz": _gzip, ".bz2": bz2.open}
 _SIGNATURES = {b"\x1f\x8b\x08": ".gz", b"BZh": ".bz2"}
 _HEAD = 1 << 16  # bytes that `peek` shows
 
@@ -43,10 +48,12 @@ def reading(path: FilePath) -> Iterator[Stream]:
 def writing(path: FilePath) -> Iterator[Any]:
     """Open a new binary file, which takes the place of `path` only once it is complete and on the disk."""
     with naming(path, "write"), _draft(path) as (draft, target):
-        with COMPRESSIONS.get(draft.suffix.lower(), open)(draft, "wb") as file:
-            yield file
-        with draft.open("r+b") as written:
-            os.fsync(written)
+        with draft.open("wb") as file:
+            compressor = COMPRESSIONS.get(draft.suffix.lower())
+            with compressor(file, "wb") if compressor else nullcontext(file) as stream:
+                yield stream
+            file.flush()
+            os.fsync(file)
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)

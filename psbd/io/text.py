@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd.io import stored
-from psbd.io.stored import Stored, dense_entries, require_finite
+from psbd.io.stored import Dense, Stored, require_finite
 from psbd.io.streams import Stream
 from psbd.utils.errors import InputError
 
@@ -186,7 +186,7 @@ def read_column(text: Text, size: int) -> Iterator[Stored]:
     if size and not done:
         raise InputError(f"{text.name} is empty: it holds no number")
     whole = np.concatenate(parts)
-    yield Stored(text.name, (done, 1), whole.dtype.kind == "c", 0, iter([dense_entries(whole, 0, (done, 1))]))
+    yield Stored(text.name, (done, 1), whole.dtype.kind == "c", 0, iter([Dense(whole, 0, (done, 1))]), is_dense=True)
 
 
 def _cell(line: str) -> str:

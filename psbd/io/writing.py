@@ -1,17 +1,20 @@
 """Writes a file on rank 0, in the format that its suffix names, so that every value reads back exactly."""
 
+import io
 import re
 from collections.abc import Callable
-from typing import IO, Any
+from contextlib import nullcontext
 
 from psbd.context import Context
 from psbd.io import matrix_market, numpy_files, petsc
+from psbd.io.pieces import MatrixPieces, VectorPieces
 from psbd.io.streams import COMPRESSIONS, FilePath, checked_path, require_writable, writing
 from psbd.matrices.matrix import Matrix
 from psbd.utils import checks
 from psbd.utils.errors import InputError
 from psbd.vectors.vector import Vector
 
+_FORMATS = {"NumPy": numpy_files, "PETSc": petsc, "Matrix Market": matrix_market}
 _NUMPY_SUFFIXES = {"vector": ".npy", "matrix": ".npz"}
 _PETSC_SUFFIXES = (".petsc", ".bin", ".dat")
 _NOT_WRITTEN = re.compile(r"\.(hb|rb|[rcip][urshz]a|[rcp][us]e|tar|tgz|tbz2?|zip|xz|zst|mat|h5|hdf5)")
@@ -20,7 +23,8 @@ _NOT_WRITTEN = re.compile(r"\.(hb|rb|[rcip][urshz]a|[rcp][us]e|tar|tgz|tbz2?|zip
 def write_vector(path: FilePath, x: Vector) -> None:
     """Write a vector to a file, so that every value reads back exactly. Collective.
 
-    Rank 0 gathers the whole vector first. An earlier file is replaced only when the new one is complete.
+    Rank 0 writes it a piece at a time, and the bytes do not depend on the ranks. An earlier file is replaced only when
+    the new one is complete.
 
     Parameters
     ----------
@@ -43,13 +47,14 @@ def write_vector(path: FilePath, x: Vector) -> None:
     >>> psbd.read_vector("x.mtx", desc).gather(root=None).tolist()
     [0.1, 0.2, 0.3]
     """
-    _write(path, "vector", checks.instance(x, Vector, "x").gather, x.desc.ctx)
+    _write(path, "vector", checks.instance(x, Vector, "x").desc.ctx, lambda: VectorPieces(x))
 
 
 def write_matrix(path: FilePath, A: Matrix) -> None:
     """Write a matrix to a file, so that every value reads back exactly. Collective.
 
-    Rank 0 gathers the whole matrix first. An earlier file is replaced only when the new one is complete.
+    Rank 0 writes it a piece at a time, and the bytes do not depend on the ranks. An earlier file is replaced only when
+    the new one is complete.
 
     Parameters
     ----------
@@ -73,7 +78,7 @@ def write_matrix(path: FilePath, A: Matrix) -> None:
     >>> psbd.read_matrix("A.mtx.gz", ctx).nnz
     32
     """
-    _write(path, "matrix", checks.instance(A, Matrix, "A").gather, A.ctx)
+    _write(path, "matrix", checks.instance(A, Matrix, "A").ctx, lambda: MatrixPieces(A))
 
 
 def check_output_path(path: FilePath, what: str = "vector") -> None:
@@ -102,26 +107,26 @@ def check_output_path(path: FilePath, what: str = "vector") -> None:
         ...
     psbd.utils.errors.InputError: cannot write A.npy: .npy is not for a matrix: ...
     """
-    _writer(path, checks.known_name(what, _NUMPY_SUFFIXES, "kind of output"))
+    _format(path, checks.known_name(what, _NUMPY_SUFFIXES, "kind of output"))
     require_writable(path)
 
 
-def _write(path: FilePath, what: str, gather: Callable[[], Any], ctx: Context) -> None:
+def _write(path: FilePath, what: str, ctx: Context, pieces: Callable[[], VectorPieces | MatrixPieces]) -> None:
+    """All ranks run the format's writer, since it fetches the pieces. Only rank 0's path counts."""
+    format = ""
     with ctx.comm.collective_errors():
         if ctx.rank == 0:
-            check_output_path(path, what)
-    whole = gather()
-    with ctx.comm.collective_errors():
-        if ctx.rank == 0:
-            with writing(path) as file:
-                _writer(path, what)(file, whole)
+            format = _format(path, what)
+    module = _FORMATS[ctx.comm.broadcast(format)]
+    with ctx.comm.guard(), writing(path) if ctx.rank == 0 else nullcontext(io.BytesIO()) as file:
+        (module.write_vector if what == "vector" else module.write_matrix)(file, pieces())
 
 
-def _writer(path: FilePath, what: str) -> Callable[[IO[bytes], Any], None]:
+def _format(path: FilePath, what: str) -> str:
+    """Return the format that a path's suffix names."""
     file = checked_path(path)
     is_compressed = file.suffix.lower() in COMPRESSIONS
     suffix = (file.with_suffix("") if is_compressed else file).suffix.lower()
-    module: Any = petsc if suffix in _PETSC_SUFFIXES else matrix_market
     choices = f"end the name in .mtx, .mtx.gz, {_NUMPY_SUFFIXES[what]} or .petsc"
     if _NOT_WRITTEN.fullmatch(suffix):
         raise InputError(f"cannot write {path}: psbd does not write {suffix} files: {choices}")
@@ -130,5 +135,5 @@ def _writer(path: FilePath, what: str) -> Callable[[IO[bytes], Any], None]:
             raise InputError(f"cannot write {path}: {suffix} is not for a {what}: {choices}")
         if is_compressed:
             raise InputError(f"cannot write {path}: NumPy could not load a compressed {suffix} file: {choices}")
-        module = numpy_files
-    return module.write_vector if what == "vector" else module.write_matrix
+        return "NumPy"
+    return "PETSc" if suffix in _PETSC_SUFFIXES else "Matrix Market"

@@ -1,4 +1,6 @@
 import gzip
+import io
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -141,7 +143,7 @@ def test_our_own_file_is_refused_however_it_is_cut_and_needs_no_last_line_end(ct
     psbd.write_vector(folder / "x.mtx", psbd.Vector.from_global(values, desc))
     content = (folder / "x.mtx").read_bytes()
     assert np.array_equal(whole(psbd.read_vector(saved(content[:-1]), desc)), values)
-    for lost in range(2, 30):
+    for lost in range(2, len(content.splitlines()[-1]) + 2):
         with pytest.raises(psbd.InputError, match=r"cut short|ends after"):
             psbd.read_vector(saved(content[:-lost]), desc)
 
@@ -175,18 +177,30 @@ def test_vectors_come_as_a_column_a_row_or_coordinates(ctx, saved):
 
 
 def test_a_failed_write_leaves_the_earlier_file_whole(ctx, folder, saved, monkeypatch):
-    path, x = saved(PLAIN), psbd.Vector.zeros(psbd.Descriptor.block(3, ctx))
+    x = psbd.Vector.zeros(psbd.Descriptor.block(3, ctx))
     with pytest.raises(psbd.InputError, match=r"cannot write .*No such file"):
         psbd.write_vector(folder / "absent" / "x.mtx", x)
 
-    def full_disk(*arguments, **options):
-        raise OSError(28, "No space left on device")
+    class FillingDisk(io.FileIO):
+        def write(self, data):
+            if self.tell() + len(data) > 200:
+                raise OSError(28, "No space left on device")
+            return super().write(data)
 
-    monkeypatch.setattr(psbd.io.matrix_market, "spans", full_disk)  # behind the header
-    with pytest.raises(psbd.InputError, match="No space left"):
-        psbd.write_vector(path, x)
-    assert path.read_text() == PLAIN
-    assert list(folder.iterdir()) == [path]
+    def opened(file, mode="r", *arguments, plain=Path.open, **options):
+        is_draft = mode == "wb" and folder in file.parents
+        return FillingDisk(file, mode) if is_draft else plain(file, mode, *arguments, **options)
+
+    A, b = psbd.gallery.problem("poisson3d:5", ctx, "csr")
+    monkeypatch.setattr(stored, "PIECE", 160)
+    for name in ("b.npy", "a.mtx", "A.npz", "A.petsc.gz"):
+        path = saved(PLAIN, name)
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, "open", opened)
+            with pytest.raises(psbd.InputError, match="No space left"):
+                psbd.write_vector(path, b) if name == "b.npy" else psbd.write_matrix(path, A)
+        assert path.read_text() == PLAIN
+    assert ctx.rank > 0 or len(list(folder.iterdir())) == 4
 
 
 @pytest.mark.parametrize("row", collection("files", lambda row: True))
