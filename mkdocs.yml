@@ -15,6 +15,7 @@ nav:
   - tutorial.md
   - Guide:
       - api.md
+      - partitions.md
       - solvers.md
       - preconditioners.md
       - multigrid.md

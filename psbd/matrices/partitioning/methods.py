@@ -14,7 +14,7 @@ from psbd.vectors.bisection import Axes, bisected, quantile_sides
 
 # The most that rank 0 gathers: a number, or that many for each rank if this gives more. An edge counts at both ends.
 _VERTICES, _VERTICES_A_RANK = 1 << 14, 256
-_EDGES, _EDGES_A_RANK = 1 << 19, 4096
+_EDGES, _EDGES_A_RANK = 1 << 18, 4096
 _CLUSTERS_A_RANK = 32  # at the least, so that the parts can be balanced
 _GROWTH = 32  # a cluster's load over the mean of the level before, at the most
 _COARSE_TOLERANCE, _FINE_TOLERANCE = 0.75, 0.25
