@@ -5,19 +5,22 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate, product
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
+from psbd.backend.codegen.teams import atomic_compare_and_swap
 from psbd.context import Context
-from psbd.formats.elementwise import cast, counting, take
+from psbd.formats.elementwise import cast, copied, counting, take
 from psbd.utils import checks
 from psbd.utils.errors import InputError
 
 Indices: TypeAlias = NDArray[np.int64]
+
+_PROBE = 9  # slots from one try to the next: odd, so that all are reached, and beyond a run of eight
 
 
 class Ranges:
@@ -61,11 +64,11 @@ class Ranges:
         owners = np.searchsorted(self.offsets, indices, side="right") - 1
         return owners, indices - self.offsets[owners]
 
-    def _mapped(self, kernel: RowKernel, indices: Array, dtype: type, *numbers: int) -> Array:
+    def _mapped(self, kernel: RowKernel, indices: Array, dtype: type, *others: Any) -> Array:
         backend = self.ctx.backend
         out = backend.xp.empty(indices.size, dtype)
         if out.size:
-            kernel(backend, out.size, 1, cast(backend.xp.asarray(indices).ravel(), np.int64), out, *numbers)
+            kernel(backend, out.size, 1, cast(backend.xp.asarray(indices).ravel(), np.int64), out, *others)
         return out.reshape(indices.shape)
 
     def _own(self, owned: Indices) -> None:
@@ -81,22 +84,37 @@ class Lists(Ranges):
         super().__init__(ranges.counts, ctx)
         self._own(owned)
         self._ranges = ranges
-        keepers, slots = ranges.locate(owned)
-        slots, places = ctx.comm.route(keepers, [slots, ranges.owned])
+        slots, places = owned, ranges.owned
+        if ctx.size > 1:
+            keepers, slots = ranges.locate(owned)
+            slots, places = ctx.comm.route(keepers.astype(np.min_scalar_type(ctx.size)), [slots, places])
         with ctx.comm.collective_errors():
-            repeated = np.flatnonzero(np.bincount(slots) > 1)
-            if repeated.size:
+            # An index's place is where it stands when the ranks' lists are joined.
+            self._places = np.full(self.local_size, -1, np.int64)
+            if slots.size == self.local_size:
+                self._places[slots] = places
+            is_faulty = slots.size != self.local_size or self._places.min(initial=0) < 0
+            if is_faulty and (repeated := np.flatnonzero(np.bincount(slots) > 1)).size:
                 raise InputError(f"global index {ranges.owned[repeated[0]]} is listed more than once")
-        # An index's place is where it stands when the ranks' lists are joined.
-        self._places = places[np.argsort(slots)]
-        self._listed = ctx.backend.asarray(owned)
-        self._order = ctx.backend.xp.argsort(self._listed).astype(np.int32)
+            self._listed = ctx.backend.asarray(owned)
+
+    def owned_on_device(self) -> Array:
+        return copied(self._listed)
 
     def to_global(self, positions: Array) -> Array:
         return take(self._listed, positions)
 
     def to_local(self, indices: Array) -> Array:
-        return find(self.ctx, self._listed, indices, self._order).astype(np.int32, copy=False)
+        return self._mapped(_look_up, indices, np.int32, self._listed, self._table, self._table.size - 1)
+
+    @cached_property
+    def _table(self) -> Array:
+        """A hash table of the listed indices, at most half full. A slot holds a position plus one, or 0."""
+        backend = self.ctx.backend
+        table = backend.xp.zeros(1 << (2 * self.local_size).bit_length(), np.int32)
+        if self.local_size:
+            _enter(backend, self.local_size, 1, self._listed, table, table.size - 1)
+        return table
 
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
         comm = self.ctx.comm
@@ -149,12 +167,12 @@ def process_grid(ranks: int) -> tuple[int, int, int]:
     return min(grids, key=lambda grid: (sum(grid), grid))
 
 
-def find(ctx: Context, items: Array, wanted: Array, order: Array = None) -> Array:
-    """Return where each wanted item stands among distinct `items`, or -1. `order` sorts them, if it is known."""
+def find(ctx: Context, items: Array, wanted: Array) -> Array:
+    """Return where each wanted item stands among distinct `items`, or -1."""
     xp = ctx.backend.xp
     if not items.size:
         return xp.full(wanted.shape, -1, np.int32)
-    order = xp.argsort(items) if order is None else order
+    order = xp.argsort(items)
     positions = order[xp.minimum(xp.searchsorted(items[order], wanted), items.size - 1)]
     return xp.where(items[positions] == wanted, positions, np.int32(-1))
 
@@ -173,6 +191,28 @@ def _range_to_global(k: int, positions: Array, out: Array, first: int) -> None:
 def _range_to_local(k: int, indices: Array, out: Array, first: int, size: int) -> None:
     position = indices[k] - first
     out[k] = position if position >= 0 and position < size else -1
+
+
+def _first_slot(index: int) -> int:
+    """Eight consecutive indices get consecutive slots, so that a run of them shares lines of the cache."""
+    bits = ((index >> 3 ^ index >> 34) & 0x7FFFFFFF) * 0x9E3779B1
+    bits = ((bits ^ bits >> 29) & 0x7FFFFFFF) * 0x85EBCA6B
+    return (bits >> 25) * 8 + (index & 7)
+
+
+@RowKernel
+def _enter(k: int, listed: Array, table: Array, mask: int) -> None:
+    slot = _first_slot(listed[k]) & mask
+    while atomic_compare_and_swap(table, slot, 0, k + 1):
+        slot = (slot + _PROBE) & mask
+
+
+@RowKernel
+def _look_up(k: int, indices: Array, out: Array, listed: Array, table: Array, mask: int) -> None:
+    slot = _first_slot(indices[k]) & mask
+    while table[slot] and listed[table[slot] - 1] != indices[k]:
+        slot = (slot + _PROBE) & mask
+    out[k] = table[slot] - 1
 
 
 @RowKernel

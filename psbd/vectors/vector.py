@@ -11,7 +11,8 @@ from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.context import Context
 from psbd.formats import checked
-from psbd.formats.elementwise import backend_of, copied
+from psbd.formats.elementwise import backend_of, copied, put, take
+from psbd.formats.runs import positions_by_sign
 from psbd.fusion import Buffer, Value
 from psbd.utils import checks
 from psbd.utils.arrays import Shareable
@@ -213,11 +214,18 @@ class Vector(Shareable, Data):
             self.desc.require_comparable(checks.instance(desc, Descriptor, "desc"), "desc", "the vector's entries")
         if desc == self.desc:
             return Vector(copied(self._local), desc)
-        owners, positions = desc.map.locate(self.desc.owned)
-        positions, values = ctx.comm.route(owners, [positions, ctx.backend.to_host(self._local)])
-        local = np.empty_like(values)
-        local[positions] = values
-        return Vector(ctx.backend.asarray(local), desc)
+        backend = ctx.backend
+        with ctx.comm.guard():
+            local, indices = backend.xp.empty(desc.local_size, self.dtype), self.desc.map.owned_on_device()
+            positions = desc.map.to_local(indices)
+            staying, leaving = positions_by_sign(backend, positions)
+            put(local, *(array if staying is None else take(array, staying) for array in (positions, self._local)))
+            if ctx.size > 1:
+                indices, values = (backend.to_host(take(array, leaving)) for array in (indices, self._local))
+                owners, positions = desc.map.locate(indices)
+                arrived = ctx.comm.route(owners.astype(np.min_scalar_type(ctx.size)), [positions, values])
+                put(local, *map(backend.asarray, arrived))
+        return Vector(local, desc)
 
     def dot(self, other: "Vector") -> complex:
         """Return the sum of conj(self) * other, taken in double precision. Collective.
