@@ -11,7 +11,9 @@ from psbd.cli import arguments, plots
 from psbd.cli.printing import byte_size, counted, say
 from psbd.context import Context
 from psbd.matrices import assembly
+from psbd.matrices.algebra.norms import row_lengths
 from psbd.matrices.matrix import Matrix
+from psbd.utils.dtypes import widened
 
 _ROUNDING = 100  # epsilons
 _MOST_PADDING = 4  # stored values a nonzero, up to which a format is built to be measured
@@ -33,8 +35,11 @@ def run(options: argparse.Namespace) -> int:
     A, b = arguments.load(options, ctx, "csr")
     profile = assembly.profile(A.blocks.diag.to_csr(), "cuda", ctx.comm)
     choices = {device: formats.choose(device, profile) for device in ("cuda", "cpu")}
-    with ctx.comm.collective_errors():
-        own = A.local_rows()
+    symmetry = diagonal = None
+    if A.shape[0] == A.shape[1]:
+        quarter = (A if A.dtype == widened(A.dtype) else A.copy(dtype=widened(A.dtype))) * 0.25  # against overflow
+        symmetry, diagonal = _symmetry(A, quarter), _diagonal(A, quarter)
+        del quarter
     report = {
         "matrix": options.matrix,
         "rows": A.shape[0],
@@ -45,9 +50,9 @@ def run(options: argparse.Namespace) -> int:
         "ranks": ctx.size,
         "device": ctx.device,
         "partition": options.partition,
-        "row_lengths": _row_lengths(A, own),
-        "symmetry": _symmetry(A, own),
-        "diagonal": _diagonal(A, own),
+        "row_lengths": _row_lengths(A),
+        "symmetry": symmetry,
+        "diagonal": diagonal,
         **_halo(A),
         **_storage(A),
         "format": choices[ctx.device].format,
@@ -117,51 +122,40 @@ def _diagonal_in_words(found: dict[str, Any]) -> str:
 # The measurements are collective, and each rank looks at its own rows.
 
 
-def _row_lengths(A: Matrix, own: Any) -> dict[str, Any]:
-    """`own` is `A.local_rows()`, here and below."""
-    lengths = np.diff(own.indptr)
+def _row_lengths(A: Matrix) -> dict[str, Any]:
+    with A.ctx.comm.collective_errors():
+        lengths = row_lengths(A.blocks)
     ends = [int(lengths.min()), int(lengths.max())] if lengths.size else []
     ends = [end for pair in A.ctx.comm.allgather(ends) for end in pair] or [0]
     return {"min": min(ends), "mean": A.nnz / max(1, A.shape[0]), "max": max(ends)}
 
 
-def _symmetry(A: Matrix, own: Any) -> dict[str, bool] | None:
+def _symmetry(A: Matrix, quarter: Matrix) -> dict[str, bool]:
     """Compare each row with its column. They count as equal if they differ by rounding, against their own size."""
-    if A.shape[0] != A.shape[1]:
-        return None
-    comm, transpose = A.ctx.comm, A.transpose(format="csr")
-    with comm.collective_errors():
-        mirror = transpose.local_rows()
-        del transpose
-        same_pattern = np.array_equal(own.indptr, mirror.indptr) and np.array_equal(own.indices, mirror.indices)
-        tolerance = _ROUNDING * float(np.finfo(A.dtype).eps)
-        own, mirror = (S.astype(np.promote_types(A.dtype, np.float64)) / 4 for S in (own, mirror))  # no overflow
-        allowed = _row_sums(tolerance * own) + _row_sums(tolerance * mirror)
+    comm, mirror = A.ctx.comm, quarter.transpose(format="csr")
+    tolerance = _ROUNDING * float(np.finfo(A.dtype).eps)
+    allowed = _magnitudes(tolerance * quarter) + _magnitudes(tolerance * mirror)
 
-        def equals(other: Any) -> bool:
-            return bool((_row_sums(own - other) <= allowed).all())
+    def is_zero(difference: Matrix) -> bool:
+        return not comm.sum(not (_magnitudes(difference) <= allowed).all())
 
-        symmetric = equals(mirror)
-        found = {
-            "symmetric": symmetric,
-            "hermitian": equals(mirror.conj()) if A.dtype.kind == "c" else symmetric,
-            "skew_symmetric": equals(-mirror),
-            "pattern": same_pattern,
-        }
-    return {kind: not comm.sum(not holds) for kind, holds in found.items()}
+    difference = quarter - mirror
+    symmetric, same_pattern = is_zero(difference), difference.nnz == A.nnz
+    del difference
+    skew, hermitian = is_zero(quarter + mirror), symmetric
+    del mirror
+    if A.dtype.kind == "c":
+        hermitian = is_zero(quarter - quarter.transpose(conjugate=True, format="csr"))
+    return {"symmetric": symmetric, "hermitian": hermitian, "skew_symmetric": skew, "pattern": same_pattern}
 
 
-def _diagonal(A: Matrix, own: Any) -> dict[str, Any] | None:
+def _diagonal(A: Matrix, quarter: Matrix) -> dict[str, Any]:
     """Count the diagonal's entries by sign, and the rows that it dominates. A missing entry is a zero."""
-    if A.shape[0] != A.shape[1]:
-        return None
-    comm = A.ctx.comm
-    with comm.collective_errors(), np.errstate(over="ignore"):
-        entries = own.astype(np.promote_types(A.dtype, np.float64)).tocoo()
-        on_it = entries.col == A.row_desc.owned[entries.row]
-        values = np.zeros(own.shape[0], entries.dtype)
-        values[entries.row[on_it]] = entries.data[on_it]
-        sizes, rest = abs(values), np.bincount(entries.row[~on_it], abs(entries.data[~on_it]), values.size)
+    comm, totals = A.ctx.comm, _magnitudes(quarter)
+    with comm.collective_errors(), np.errstate(over="ignore", invalid="ignore"):
+        values = A.ctx.backend.to_host(A.diagonal().local).astype(quarter.dtype, copy=False)
+        sizes = abs(values)
+        rest = 4 * (totals - sizes / 4)
         kinds = {
             "positive": (values.real > 0) & (values.imag == 0),
             "negative": (values.real < 0) & (values.imag == 0),
@@ -213,6 +207,6 @@ def _halo(A: Matrix) -> dict[str, Any]:
     }
 
 
-def _row_sums(S: Any) -> Any:
-    with np.errstate(over="ignore"):
-        return abs(S).sum(axis=1)
+def _magnitudes(A: Matrix) -> Any:
+    """Return the sum of the magnitudes in each of this rank's rows, on the host."""
+    return A.ctx.backend.to_host(A.row_sums(absolute=True).local)

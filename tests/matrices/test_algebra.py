@@ -198,3 +198,18 @@ def test_products_whose_columns_come_in_runs(ctx, width, dtype, rng):
             R.data = random_values(rng, R.nnz, dtype)
             again = product(on_device(S), on_device(R)).packed()
             assert_close(again.to_scipy().toarray(), (S @ R).toarray(), dtype)
+
+
+def test_column_sums_are_accurate_at_any_scale(ctx, rng):
+    """Each column has its own scale, from subnormal numbers to nearly the largest. One sums to exactly zero."""
+    scales = np.array([1e-320, 1e-300, 1e-9, 1, 1e100, 1e305, 0])
+    dense = np.column_stack([rng.standard_normal((40, 7)) * scales, np.r_[-39, np.ones(39)]])
+    dense[:, 3] *= 10.0 ** rng.integers(-30, 1, 40)
+    for S in (dense, dense - 1j * dense[::-1, ::-1]):
+        A = psbd.Matrix.from_global(S, ctx, "csr")
+        for absolute, terms in ((False, S), (True, abs(S))):
+            sums = whole(A.column_sums(absolute))
+            for found, part in ((sums.real, terms.real), (sums.imag, terms.imag)):
+                error = found - [math.fsum(column) for column in part.T]
+                assert (abs(error) <= 1e-15 * abs(part).sum(axis=0) + 1e-322).all()
+        assert whole(A.column_sums()).real[-1] == 0

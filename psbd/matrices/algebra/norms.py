@@ -3,9 +3,10 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from psbd.backend import Array
-from psbd.formats import CSR
+from psbd.matrices.algebra.column_sums import sums_of_columns
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.blocks import Blocks
 from psbd.utils.dtypes import widened
@@ -28,16 +29,25 @@ def row_sums(A: Blocks, absolute: bool) -> Vector:
     with A.ctx.comm.collective_errors():
         if absolute or A.dtype.kind != "c":
             return Vector((row_totals(A).imag if absolute else row_totals(A).real).copy(), A.row_desc)
-        csr = _widened(A, absolute)
+        csr = DistributedCSR.of(A).csr.astype(widened(A.dtype))
         return Vector(csr @ A.backend.xp.ones(csr.shape[1]), A.row_desc)
 
 
 def column_sums(A: Blocks, absolute: bool) -> Vector:
     with A.ctx.comm.collective_errors():
-        sums = _widened(A, absolute).apply(A.backend.xp.ones(A.shape[0]), transpose="T")
-    own = Vector(sums[: A.shape[1]], A.col_desc)
-    A.halo.accumulate(sums[A.shape[1] :], own)
-    return own
+        own, ghosts = (sums_of_columns(block.as_csr(), absolute) for block in (A.held, A.offdiag))
+    sums = Vector(own, A.col_desc)
+    if A.ctx.size > 1:
+        A.halo.accumulate(ghosts, sums)
+    return sums
+
+
+def row_lengths(A: Blocks) -> NDArray[np.int64]:
+    """Return how many entries each of this rank's rows has, on the host. Not collective."""
+    owned, ghost = (np.diff(A.backend.to_host(block.as_csr().row_offsets)) for block in (A.held, A.offdiag))
+    lengths = owned.astype(np.int64)
+    lengths[A.backend.to_host(A.boundary_rows)] += ghost
+    return lengths
 
 
 def norm(A: Blocks, order: float | str) -> float:
@@ -46,9 +56,3 @@ def norm(A: Blocks, order: float | str) -> float:
     if order not in (1, math.inf):
         raise InputError(f"the order of a matrix's norm must be 1, math.inf or 'fro', not {order!r}")
     return (column_sums if order == 1 else row_sums)(A, absolute=True).norm(math.inf)
-
-
-def _widened(A: Blocks, absolute: bool) -> CSR:
-    csr = DistributedCSR.of(A).csr
-    values = reductions.magnitudes(csr.values) if absolute else csr.values.astype(widened(csr.dtype), copy=False)
-    return csr.with_values(values)

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd.context import Context
+from psbd.matrices.algebra.norms import row_lengths
 from psbd.matrices.algebra.rows import entries, local_rows
 from psbd.matrices.algebra.sums import copied
 from psbd.matrices.assembly import assemble
@@ -60,18 +61,11 @@ def _descriptor(A: Blocks, partition: str, axes: Axes | None) -> Descriptor:
     if partition == "block" or ctx.size == 1:
         return Descriptor.block(height, ctx)
     with ctx.comm.guard():
-        lengths = _row_lengths(A)
+        lengths = row_lengths(A)
         if partition == "nonzeros" or height < _FEWEST_FOR_METIS * ctx.size:
             return _by_nonzeros(lengths, A.row_desc)
         owners = _owners(A, _loads(lengths, ctx), axes)
     return A.row_desc.reassigned(owners)
-
-
-def _row_lengths(A: Blocks) -> Indices:
-    owned, ghost = (np.diff(A.backend.to_host(block.as_csr().row_offsets)) for block in (A.held, A.offdiag))
-    lengths = owned.astype(np.int64)
-    lengths[A.backend.to_host(A.boundary_rows)] += ghost
-    return lengths
 
 
 def _by_nonzeros(own_lengths: Indices, row_desc: Descriptor) -> Descriptor:
