@@ -246,7 +246,7 @@ def open_device(device: str) -> tuple[Context, Finding]:
 
 def examine_binding(places: Sequence[Place]) -> list[Finding]:
     """Look for ranks that must take turns on a core or on a GPU."""
-    warnings = [finding for finding in (_shared_cores(places), _shared_gpu(places)) if finding]
+    warnings = [finding for finding in (_shared_cores(places), _shared_gpu(places), _lone_core(places)) if finding]
     if warnings:
         return warnings
     resources = "a core and a GPU" if any(place.gpu for place in places) else "a core"
@@ -261,6 +261,15 @@ def _shared_cores(places: Sequence[Place]) -> Finding | None:
             remedy = "start fewer ranks on a node, or give each its own core with `mpiexec --bind-to core`"
             return Finding("binding", "warning", f"{ranks} ranks share {counted(len(cores), 'core')} on {host}", remedy)
     return None
+
+
+def _lone_core(places: Sequence[Place]) -> Finding | None:
+    """Between nodes, NCCL's transfers are driven by a thread of each rank, while the rank itself spins."""
+    lone = [place for place in places if place.gpu and len(place.cores) == 1]
+    if not lone or len({place.host for place in places}) == 1:
+        return None
+    detail = f"rank {lone[0].rank} has one core, which NCCL's network thread must share with it"
+    return Finding("binding", "warning", detail, "give each rank two, as with `srun --cpus-per-task=2`")
 
 
 def _shared_gpu(places: Sequence[Place]) -> Finding | None:

@@ -58,7 +58,9 @@ def test_an_exchange_that_sends_stale_numbers_is_noticed(ctx):
 @pytest.mark.parametrize(
     ("places", "expected"),
     [
-        ([("a", [0], "x"), ("a", [1], "y"), ("b", [0], "x")], ["a core and a GPU for each rank"]),
+        ([("a", [0], "x"), ("a", [1], "y")], ["a core and a GPU for each rank"]),
+        ([("a", [0, 1], "x"), ("a", [2, 3], "y"), ("b", [0, 1], "x")], ["a core and a GPU for each rank"]),
+        ([("a", [0, 1], "x"), ("b", [0], "x")], ["rank 1 has one core"]),
         ([("a", [0, 1], None), ("a", [0], None), ("a", [1], None)], ["3 ranks share 2 cores on a"]),
         ([("a", [3], "x"), ("a", [3], "x")], ["2 ranks share 1 core on a", "2 ranks share GPU x on a"]),
     ],
