@@ -1,5 +1,8 @@
 """The interface behind which device memory travels between ranks."""
 
+import math
+import os
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,9 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd.backend import Array, Backend, Launch, Step
+from psbd.backend.codegen.kernel import Cell
 from psbd.comm import Communicator, Parcels
+from psbd.utils.errors import InputError
 
 Runs: TypeAlias = Sequence[tuple[int, slice]]  # for each message its other rank, and its rows of an array
+
+_PROCESS = uuid.uuid4()
+_SECONDS_TO_START = 120
 
 
 class TransportUnavailable(Exception):
@@ -27,27 +35,43 @@ class Side(NamedTuple):
     def parcels(self) -> Parcels:
         return [(rank, self.array[run]) for rank, run in self.runs]
 
+    def extents(self) -> list[tuple[int, int, int]]:
+        """Return the rank, the first byte and the number of bytes of each message that is not empty."""
+        array = self.array
+        if not array.flags.c_contiguous:
+            raise ValueError("an array that travels between ranks must be contiguous, row after row")
+        length, row_bytes = array.shape[0], array.itemsize * math.prod(array.shape[1:])
+        bounds = [(rank, *run.indices(length)[:2]) for rank, run in self.runs if row_bytes]
+        return [(rank, start * row_bytes, (stop - start) * row_bytes) for rank, start, stop in bounds if stop > start]
+
+
+class Gather(NamedTuple):
+    """Entries to send: `source.data[positions]`, of the outgoing array's type and size. The source may be replaced."""
+
+    source: Cell
+    positions: Array
+
 
 class Transfer(ABC):
     """A set of messages that can be repeated. All of it happens on a branch, so the current stream goes on working.
 
-    Both calls are collective among the ranks that the messages join.
+    Both calls are collective among the ranks that the messages join, and all ranks begin their transfers and sums in
+    the same order. The arrays belong to the transfer from `begin` to `end`.
     """
-
-    capturable: ClassVar[bool]  # whether a graph can hold both calls
 
     def __init__(self, transport: "Transport", outgoing: Side) -> None:
         self._side_stream = transport.backend.side_stream()
-        self._traffic, self._sent = transport.comm.traffic, (len(outgoing.runs), outgoing.array.nbytes)
+        self.capturable = transport.capturable
+        sizes = [size for *_, size in outgoing.extents()]
+        self._traffic, self._sent = transport.comm.traffic, (len(sizes), sum(sizes))
 
     def begin(self, pack: Launch | None = None) -> None:
         """Send the outgoing array, once the kernels launched so far and `pack` have filled it."""
-        self._side_stream.fork()
-        with self._side_stream:
-            if pack:
-                pack()
-            self._send()
-        self._traffic.add(*self._sent)
+        self._begin(pack, self._send)
+
+    def gathering(self, gather: Gather) -> Launch | None:
+        """Return a `begin` that packs as it sends, and leaves the outgoing array alone, or None if there is none."""
+        return None
 
     def end(self, unpack: Launch | None = None) -> None:
         """Launch `unpack` behind the incoming array. Kernels launched from now on see both."""
@@ -56,6 +80,14 @@ class Transfer(ABC):
             if unpack:
                 unpack()
         self._side_stream.join()
+
+    def _begin(self, pack: Launch | None, send: Launch) -> None:
+        self._side_stream.fork()
+        with self._side_stream:
+            if pack:
+                pack()
+            send()
+        self._traffic.add(*self._sent)
 
     @abstractmethod
     def _send(self) -> None: ...
@@ -70,8 +102,10 @@ class Transport(ABC):
     Making one is collective, and raises `TransportUnavailable` on every rank unless all of them can use it.
     """
 
-    name: ClassVar[str]
+    name: str
     needs_gpu: ClassVar[bool] = False
+    capturable = False  # whether a graph can hold its transfers and sums
+    connects_lazily = False  # whether a first message to a rank does more than later ones, and so must precede a graph
 
     def __init__(self, comm: Communicator, backend: Backend) -> None:
         if self.needs_gpu and backend.name != "cuda":
@@ -86,6 +120,13 @@ class Transport(ABC):
     @abstractmethod
     def allreduce(self, local: Array, total: Array) -> Step:
         """Return the step that adds `local` over the ranks. It is out of place, so a repeat changes nothing."""
+
+    def accept(self) -> None:  # noqa: B027
+        """Note that it has passed its trial. A fault from now on ends the job."""
+
+    def give_up(self) -> bool:
+        """End its waits for good, from any thread, and return whether that is possible. Not collective."""
+        return False
 
     def alltoallv(self, data: Array, sent: NDArray[np.int64], received: NDArray[np.int64]) -> Array:
         """Send consecutive runs of `data` to the ranks in turn, and return the runs received, in rank order."""
@@ -109,6 +150,23 @@ def needed_on_all_ranks(comm: Communicator) -> Iterator[None]:
     reason = comm.first_obstacle(None if own is None else str(own))
     if reason is not None:
         raise TransportUnavailable(reason) from own
+
+
+def processes_of(comm: Communicator, backend: Backend) -> tuple[tuple[uuid.UUID, str], ...]:
+    """Return what identifies these processes, in this order and on these GPUs. Collective."""
+    return tuple(comm.allgather((_PROCESS, backend.card)))
+
+
+def seconds_to_start() -> float:
+    """Return how long a transport may take to start, or to answer in its trial, once all ranks are there."""
+    text = os.environ.get("PSBD_START_SECONDS", str(_SECONDS_TO_START))
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < 1e9:
+        raise InputError(f"PSBD_START_SECONDS must be a positive number, not {text!r}")
+    return seconds
 
 
 def runs_of(counts: NDArray[Any]) -> Runs:

@@ -27,7 +27,7 @@ class Context(Handle):
         number among those that the rank sees, and may differ between ranks. Without it a rank takes the GPU that the
         program has made current. If there is none, it takes the one whose number is its rank on the node, modulo the
         number of GPUs, and makes that current.
-    transport : {"auto", "nccl", "cuda-aware", "staged"}, default "auto"
+    transport : {"auto", "peer", "nccl", "cuda-aware", "staged"}, default "auto"
         How data travels between the devices. On several ranks `auto` takes the first that all of them can use.
 
     Attributes

@@ -21,6 +21,7 @@ WORLD = MPI.COMM_WORLD
 def pytest_addoption(parser):
     parser.addoption("--device", choices=["cpu", "cuda"], help="test only this device, and fail if it is missing")
     parser.addoption("--transport", default="auto", choices=TRANSPORTS, help="the transport of the GPU's contexts")
+    parser.addoption("--rounds", type=int, default=1000, help="of fresh values, in the long test of `peer`")
     parser.addoption("--no-pool", action="store_true", help="give each GPU array its own allocation, for memcheck")
 
 

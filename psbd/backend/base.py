@@ -30,7 +30,7 @@ class Staging:
         """Launch a copy of the array to `host`."""
 
     def upload(self) -> None:
-        """Copy `host` to the array, and wait for that."""
+        """Launch a copy of `host` to the array. Wait for it before `host` changes, or this object is dropped."""
 
 
 class SideStream:

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import weakref
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from itertools import groupby
@@ -15,15 +16,11 @@ from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from psbd.backend.base import Array, SideStream, Staging
-from psbd.backend.steps import Launch, Replay, Step, in_turn
+from psbd.backend.steps import Launch, Replay, Step, in_turn, pace
 from psbd.utils.dtypes import DType
 
-# A graph of about this many kernels is quick to capture, and takes longer to run than to launch.
-GRAPH_KERNELS = 12
-# Graphs launched before the host waits for the status. The kernels after a stop return at once.
-GRAPH_LAUNCHES = 8
-# Ranks differ in their numbers of kernels, but must all communicate equally often.
-COMMUNICATING_COPIES, COMMUNICATING_LAUNCHES = 4, 2
+_LEAST_PINNED, _PINNED_AT_ONCE = 1 << 8, 1 << 23  # bytes
+EARLY_IN_BRANCHES = True
 _USE_NODE_PRIORITY = 8  # CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY
 _DEPENDENT_LAUNCH_DRIVER = 12030  # the first whose graphs have kinds of edges
 _PROGRAMMATIC_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # a CUgraphEdgeData of that type, from the port of that name
@@ -40,10 +37,8 @@ class Graphs:
     def replay(self, steps: Sequence[Step]) -> Replay:
         if all(step.capturable for step in steps):
             if any(step.communicates for step in steps):
-                graph = self._graph(list(steps) * COMMUNICATING_COPIES)
-                return Replay(graph.run, COMMUNICATING_COPIES, COMMUNICATING_LAUNCHES)
-            copies = max(1, GRAPH_KERNELS // len(steps))
-            launches = max(1, GRAPH_LAUNCHES * GRAPH_KERNELS // (copies * len(steps)))
+                return Replay(self._graph(steps).run)  # more copies would need the other ranks' consent
+            copies, launches = pace(len(steps))
             return Replay(self._graph(list(steps) * copies).run, copies, launches, is_flexible=True)
         pieces: list[Step] = []
         for capturable, group in groupby(steps, key=lambda step: step.capturable):
@@ -52,17 +47,21 @@ class Graphs:
         return Replay(in_turn(pieces))
 
     def _graph(self, steps: Sequence[Step]) -> Step:
-        launch_all = in_turn(steps)
+        launch_all, has_branches = in_turn(steps), any(step.communicates for step in steps)
+        edges: list[tuple[int, int]] = []
         with self._capturing, self._stream as stream:
             stream.begin_capture()
             try:
-                launch_all()
+                if self._has_dependent_launch and has_branches and EARLY_IN_BRANCHES:
+                    edges = _capture_noting_edges(steps, stream.ptr)
+                else:
+                    launch_all()
             finally:
                 graph = runtime.streamEndCapture(stream.ptr)
         try:
             if self._has_dependent_launch and all(step.may_start_early for step in steps):
-                _start_kernels_early(graph, edges=len(steps) - 1)
-            has_branches = any(step.communicates for step in steps)
+                edges = _edges_of(graph, len(steps) - 1)
+            _start_kernels_early(graph, edges)
             executable = _with_priorities(graph) if has_branches else runtime.graphInstantiate(graph)
         finally:
             runtime.graphDestroy(graph)
@@ -82,14 +81,41 @@ def _with_priorities(graph: int) -> int:
     return executable.value or 0
 
 
-def _start_kernels_early(graph: int, edges: int) -> None:
-    """Let each kernel of a chain be launched before the one before it is complete. See `await_earlier_kernel`."""
+def _edges_of(graph: int, count: int) -> list[tuple[int, int]]:
+    if not count:
+        return []
+    earlier, later, size = (ctypes.c_void_p * count)(), (ctypes.c_void_p * count)(), ctypes.c_size_t(count)
+    _call_driver("cuGraphGetEdges_v2", ctypes.c_void_p(graph), earlier, later, None, ctypes.byref(size))
+    return list(zip(earlier, later, strict=True))
+
+
+def _capture_noting_edges(steps: Sequence[Step], stream: int) -> list[tuple[int, int]]:
+    """Run steps on a capturing stream. Return the edges between neighbours that may both start early.
+
+    So a kernel that waits for another rank never starts early, and neither does one behind it.
+    """
+    status, nodes, count = ctypes.c_int(), ctypes.POINTER(ctypes.c_void_p)(), ctypes.c_size_t()
+    query = ctypes.c_void_p(stream), ctypes.byref(status), None, None, ctypes.byref(nodes), ctypes.byref(count)
+    edges, earlier = [], None
+    for step in steps:
+        step.run()
+        later = None
+        if step.may_start_early:
+            _call_driver("cuStreamGetCaptureInfo_v2", *query)
+            later = nodes[0] if count.value == 1 else None
+        if earlier and later:
+            edges.append((earlier, later))
+        earlier = later
+    return edges
+
+
+def _start_kernels_early(graph: int, edges: Sequence[tuple[int, int]]) -> None:
+    """Let each edge's later kernel be launched before the earlier one is complete. See `await_earlier_kernel`."""
     if edges:
-        handle, count = ctypes.c_void_p(graph), ctypes.c_size_t(edges)
-        earlier, later = (ctypes.c_void_p * edges)(), (ctypes.c_void_p * edges)()
-        _call_driver("cuGraphGetEdges_v2", handle, earlier, later, None, ctypes.byref(count))
+        handle, count = ctypes.c_void_p(graph), ctypes.c_size_t(len(edges))
+        earlier, later = ((ctypes.c_void_p * len(edges))(*nodes) for nodes in zip(*edges, strict=True))
         _call_driver("cuGraphRemoveDependencies_v2", handle, earlier, later, None, count)
-        _call_driver("cuGraphAddDependencies_v2", handle, earlier, later, _PROGRAMMATIC_EDGE * edges, count)
+        _call_driver("cuGraphAddDependencies_v2", handle, earlier, later, _PROGRAMMATIC_EDGE * len(edges), count)
 
 
 def _call_driver(name: str, *arguments: Any) -> None:
@@ -131,14 +157,42 @@ def empty_pinned(shape: tuple[int, ...], dtype: DType) -> NDArray[Any]:
     return np.ndarray(shape, dtype, cupy.cuda.alloc_pinned_memory(math.prod(shape) * dtype.itemsize))
 
 
+class _PinnedBlocks:
+    """Cuts small blocks out of large ones. CuPy's pool pins each new block by itself, which is slow."""
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._free: dict[int, list[NDArray[np.uint8]]] = defaultdict(list)  # by size
+        self._rest = np.empty(0, np.uint8)
+
+    def lend(self, size: int, borrower: object) -> NDArray[np.uint8]:
+        """Return at least `size` bytes, which serve again once `borrower` is gone."""
+        size = max(_LEAST_PINNED, 1 << (size - 1).bit_length())
+        if size > _PINNED_AT_ONCE // 4:
+            return empty_pinned((size,), self._rest.dtype)
+        with self._lock:
+            free = self._free[size]
+            if not free:
+                if self._rest.size < size:
+                    self._rest = empty_pinned((_PINNED_AT_ONCE,), self._rest.dtype)
+                free.append(self._rest[:size])
+                self._rest = self._rest[size:]
+            block = free.pop()
+        weakref.finalize(borrower, free.append, block).atexit = False
+        return block
+
+
+_pinned_blocks = _PinnedBlocks()
+
+
 class PinnedStaging(Staging):
     def __init__(self, array: Array) -> None:
         self.device = array
-        self.host = empty_pinned(array.shape, array.dtype)
+        self.host = np.ndarray(array.shape, array.dtype, _pinned_blocks.lend(array.nbytes, self))
+        self._address = self.host.ctypes.data
 
     def download(self) -> None:
-        self.device.data.copy_to_host_async(self.host.ctypes.data, self.host.nbytes)
+        self.device.data.copy_to_host_async(self._address, self.host.nbytes)
 
     def upload(self) -> None:
-        self.device.data.copy_from_host_async(self.host.ctypes.data, self.host.nbytes)
-        cupy.cuda.get_current_stream().synchronize()  # the pinned memory may be freed next
+        self.device.data.copy_from_host_async(self._address, self.host.nbytes)

@@ -6,6 +6,11 @@ from typing import NamedTuple, TypeAlias
 
 Launch: TypeAlias = Callable[[], None]
 
+# A graph of about this many kernels is quick to capture, and takes longer to run than to launch.
+_GRAPH_KERNELS = 12
+# Graphs launched before the host waits for the status. The kernels after a stop return at once.
+_GRAPH_LAUNCHES = 8
+
 
 class Phase(StrEnum):
     ASSEMBLY = "assembly"
@@ -38,7 +43,13 @@ class Replay(NamedTuple):
     launch: Launch
     copies: int = 1  # of the steps, in one launch
     launches: int = 1  # between two waits of the host, if it cannot tell how many are needed
-    is_flexible: bool = False  # whether other numbers of launches can save time, and need no other rank's consent
+    is_flexible: bool = False  # whether other numbers of launches can save time
+
+
+def pace(steps: int) -> tuple[int, int]:
+    """Return the `copies` and the `launches` for a graph of so many steps."""
+    copies = max(1, _GRAPH_KERNELS // steps)
+    return copies, max(1, _GRAPH_LAUNCHES * _GRAPH_KERNELS // (copies * steps))
 
 
 def in_turn(steps: Sequence[Step]) -> Launch:

@@ -11,14 +11,11 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Literal, NamedTuple
-
-import numpy as np
 
 from psbd.backend import DEVICES, Device
 from psbd.backend.gpus import WHICH_CUPY, UnfitGpuError, are_gpus_hidden, has_cupy, has_nvidia_driver
@@ -26,7 +23,9 @@ from psbd.cli import arguments
 from psbd.cli.printing import byte_size, counted, say
 from psbd.comm import Communicator, Launcher, connect
 from psbd.context import Context
-from psbd.halo import TRANSPORTS, Side, Transport, open_transport
+from psbd.halo import TRANSPORTS, Transport, open_transport
+from psbd.halo.transport import TransportUnavailable
+from psbd.halo.trial import RING_BYTES, WrongNumbers, try_out
 from psbd.utils import checks
 from psbd.utils.errors import InputError
 
@@ -35,9 +34,6 @@ _MOST_PLACES = 16  # that are printed
 _TRIAL = "from mpi4py import MPI; print(f'<size {MPI.COMM_WORLD.allreduce(1)}>')"
 _TRIAL_SECONDS = 30
 _MOST_WORDS = 30  # that are quoted from a launcher's complaint
-
-_EXCHANGED = 1 << 17  # numbers in a trial of a transport
-_EXCHANGES = 4
 
 
 class Finding(NamedTuple):
@@ -312,7 +308,9 @@ def examine_transports(ctx: Context, wanted: str) -> Iterator[Finding]:
         try:
             link = open_transport(name, ctx.comm, ctx.backend)
         except InputError as error:
-            if wanted == "auto":
+            if isinstance(error.__cause__, WrongNumbers):
+                yield Finding("transport", "problem", str(error), "check the drivers and the links between the GPUs")
+            elif wanted == "auto":
                 yield Finding("transport", "warning", str(error))
             else:
                 yield Finding("transport", "problem", str(error), "mend that, or leave --transport out")
@@ -321,32 +319,13 @@ def examine_transports(ctx: Context, wanted: str) -> Iterator[Finding]:
 
 
 def try_exchange(link: Transport) -> Finding:
-    """Each rank sends fresh numbers to the next, several times, and checks what it gets. Collective."""
-    comm, backend, xp = link.comm, link.backend, link.backend.xp
-    after, before, whole = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size, slice(0, _EXCHANGED)
-    outgoing, incoming, own, total = (xp.zeros(size, np.float64) for size in (_EXCHANGED, _EXCHANGED, 1, 1))
-    transfer = link.transfer(Side(outgoing, [(after, whole)]), Side(incoming, [(before, whole)]))
-
-    def message(rank: int, turn: int) -> np.ndarray:
-        return np.arange(_EXCHANGED, dtype=np.float64) + (1 + rank * _EXCHANGES + turn) * _EXCHANGED
-
-    is_right, seconds = True, []
-    for turn in range(_EXCHANGES):
-        outgoing[:] = backend.asarray(message(comm.rank, turn))
-        backend.synchronize()
-        comm.sum(0)  # all start together
-        began = time.perf_counter()
-        transfer.begin()
-        transfer.end()
-        backend.synchronize()
-        seconds.append(comm.max(time.perf_counter() - began))
-        is_right &= np.array_equal(backend.to_host(incoming), message(before, turn))
-    own.fill(comm.rank + 1)
-    link.allreduce(own, total).run()
-    is_right &= float(backend.to_host(total)[0]) == comm.size * (comm.size + 1) / 2
-    if wrong := comm.sum(not is_right):
+    """Repeat a transport's trial, and give its times. Collective."""
+    try:
+        times = try_out(link)
+    except TransportUnavailable as obstacle:
         remedy = "test the MPI installation" if link.name == "staged" else "solve with `--transport staged`"
-        return Finding("transport", "problem", f"{link.name} gave wrong numbers on {wrong} of the ranks", remedy)
-    route = "round the ranks" if comm.size > 1 else "to the rank itself"
-    detail = f"{link.name} passed {byte_size(outgoing.nbytes)} {route} in {1e3 * min(seconds):.2f} ms, and a sum"
+        return Finding("transport", "problem", f"{link.name} is faulty: {obstacle}", remedy)
+    route = "round the ranks" if link.comm.size > 1 else "to the rank itself"
+    exchange, allreduce = (f"{1e3 * seconds:.3f} ms" for seconds in times)
+    detail = f"{link.name} passed {byte_size(RING_BYTES)} {route} in {exchange}, and took a sum in {allreduce}"
     return Finding("transport", "ok", detail)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from psbd.backend import Array
-from psbd.backend.steps import Replay
+from psbd.backend.steps import Replay, Step, pace
 from psbd.formats.elementwise import copied
 from psbd.fusion import Buffer, Input, Scaling, Value
 from psbd.krylov.forecast import Forecast
@@ -77,8 +77,11 @@ class Recurrence:
 
     def capture(self) -> None:
         """Prepare the replay of the iteration, before the first solve."""
-        program = self._work.program
-        self._replay = program.backend.replay(self._work.steps["iteration"])
+        program, steps = self._work.program, self._work.steps["iteration"]
+        if self._ctx.link.capturable and any(step.communicates for step in steps):
+            self._replay = self._agreed_replay(steps)
+        else:
+            self._replay = program.backend.replay(steps)
         if program.host_calls and program.backend.asynchronous:
             self._replay = self._replay._replace(launches=_WITH_HOST_CALLS)
 
@@ -150,6 +153,23 @@ class Recurrence:
                 self._step()
                 status, done = map(int, work.program.read(work.status, work.iterations))
             yield self._iterate(progress)
+
+    def _agreed_replay(self, steps: Sequence[Step]) -> Replay:
+        """Ranks differ in their kernels, but must all communicate equally often.
+
+        So they agree on the pace. The forecast then follows from it and from sums, which are the same on all ranks.
+        """
+        ctx = self._ctx
+        ctx.backend.await_kernels()
+        most, needs_host = ctx.comm.maxima(np.array([len(steps), not all(step.capturable for step in steps)], float))
+        if ctx.link.connects_lazily:
+            for step in steps:
+                if step.communicates:
+                    step.run()
+        if needs_host:
+            return ctx.backend.replay(steps)
+        copies, launches = pace(-(-int(most) // 2))  # a graph with branches takes longer to launch
+        return Replay(ctx.backend.replay(list(steps) * copies).launch, copies, launches, is_flexible=True)
 
     def _aim(self, progress: Progress, margin: float) -> None:
         """Set the scale, the weights and the targets of the next cycle."""

@@ -2,22 +2,32 @@
 
 The matrix is poisson3d:N with each face tied to the opposite one, so a rank has the messages and the boundary rows of
 one in the middle of a 3D process grid. Only the wire is missing.
+
+On several ranks it times an all-reduce of one number, and halos to both neighbours on a ring, with their packing. They
+run back to back, in a graph if the transport allows that. The times are the slowest rank's.
 """
 
 import argparse
 import json
+import statistics
+import time
+from collections.abc import Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from measuring import gpu_seconds, print_head, print_row, wall_seconds
 
 import psbd
+from psbd.backend import Step
+from psbd.cli.printing import byte_size
 from psbd.formats import CSR
-from psbd.halo import Plan
+from psbd.halo import Exchange, Plan
 from psbd.matrices.blocks import Blocks
 
 TIE = -0.5  # weaker than the grid's own coupling, so that the matrix stays definite
+HALO_BYTES = 1 << 13, 1 << 17, 1 << 19, 1 << 26  # to each side
 
 
 def wrapped_around(A: psbd.Matrix, n: int) -> psbd.Matrix:
@@ -30,7 +40,8 @@ def wrapped_around(A: psbd.Matrix, n: int) -> psbd.Matrix:
     )
     halo = psbd.Halo(A.col_desc, ghosts)
     halo.plan, halo.places = Plan(ctx.link, np.zeros_like(ghosts), ghosts), None
-    halo.plan.sends = halo.plan.receives = [(0, slice(face * n * n, (face + 1) * n * n)) for face in range(6)]
+    if ctx.transport != "peer":  # it sends to six ranks in one kernel, but to one rank six times in six
+        halo.plan.sends = halo.plan.receives = [(0, slice(face * n * n, (face + 1) * n * n)) for face in range(6)]
     boundary, compact = np.unique(rows, return_inverse=True)
     entries = map(backend.asarray, (compact, np.arange(ghosts.size), np.full(ghosts.size, TIE)))
     ghost = CSR.from_triplets(backend, (boundary.size, ghosts.size), *entries)
@@ -80,24 +91,91 @@ def measure(n: int, transport: str) -> dict[str, Any]:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[256, 128], metavar="N")
-    parser.add_argument("--transports", nargs="+", default=["nccl", "staged"])
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the times, in seconds")
-    options = parser.parse_args()
+def step_seconds(steps: Sequence[Step], ctx: psbd.Context, repeats: int) -> float:
+    """Return the time of one run of the steps: the median of 7 batches."""
+    launch = ctx.backend.replay(list(steps) * repeats).launch
+
+    def batch() -> float:
+        ctx.backend.synchronize()
+        ctx.comm.sum(0)
+        began = time.perf_counter()
+        for _ in range(5):
+            launch()
+        ctx.backend.synchronize()
+        return ctx.comm.max(time.perf_counter() - began) / (5 * repeats)
+
+    batch()
+    return statistics.median(batch() for _ in range(7))
+
+
+def halo_seconds(ctx: psbd.Context, size: int, repeats: int) -> float:
+    length, backend = size // 8, ctx.backend
+    ranks, halves = [(ctx.rank + shift) % ctx.size for shift in (1, -1)], (slice(0, length), slice(length, 2 * length))
+    sends, receives = (list(zip(others, halves, strict=True)) for others in (ranks, ranks[::-1]))
+    if ctx.size == 2:  # both sides are one neighbour, which gets one message
+        sends = receives = [(ranks[0], slice(0, 2 * length))]
+    positions = backend.asarray(np.arange(2 * length, dtype=np.int32))
+    plan: Any = SimpleNamespace(
+        transport=ctx.link, send_positions=positions, ghost_count=2 * length, sends=sends, receives=receives
+    )
+    program, exchange = ctx.program(), Exchange(plan, np.dtype(float))
+    x = program.buffer(backend.asarray(np.arange(2.0 * length) + ctx.rank / ctx.size))
+    with program.section() as steps:
+        program.add_step(exchange.record(x, program.constant(positions), lambda ghosts: None))
+    for step in steps:
+        step.run()
+    expected = np.arange(2.0 * length) + np.repeat(ranks[::-1], length) / ctx.size
+    if ctx.comm.sum(not np.array_equal(backend.to_host(exchange.ghosts), expected)):
+        raise SystemExit("the ghosts are wrong")
+    return step_seconds(steps, ctx, repeats)
+
+
+def latencies(ctx: psbd.Context) -> dict[str, Any]:
+    repeats = 200 if ctx.link.capturable else 10
+    add = ctx.link.allreduce(ctx.backend.xp.zeros(1), ctx.backend.xp.zeros(1))
+    halos = {size: halo_seconds(ctx, size, repeats if size < 1 << 20 else 1) for size in HALO_BYTES}
+    names = {"device": ctx.device_name, "ranks": ctx.size, "transport": ctx.transport}
+    return {**names, "allreduce": step_seconds([add], ctx, repeats), "halos": halos}
+
+
+def on_several_ranks(ctx: psbd.Context, transports: Sequence[str]) -> list[dict[str, Any]]:
+    rows = [latencies(psbd.Context(device=ctx.device, transport=transport)) for transport in transports]
+    if ctx.rank == 0:
+        print_head(ctx, "Transport", "All-reduce, µs", *(f"Halo of 2 x {byte_size(size)}" for size in HALO_BYTES))
+        for row in rows:
+            print_row(
+                row["transport"], *(f"{1e6 * seconds:.1f}" for seconds in (row["allreduce"], *row["halos"].values()))
+            )
+    return rows
+
+
+def on_one_rank(ctx: psbd.Context, transports: Sequence[str], sizes: Sequence[int]) -> list[dict[str, Any]]:
     pair = "with the exchange", "Ratio"
-    print_head(psbd.Context(device="cuda"), "Grid", "Transport", "Product, µs", *pair, "CG iteration, µs", *pair)
+    print_head(ctx, "Grid", "Transport", "Product, µs", *pair, "CG iteration, µs", *pair)
     rows = []
-    for n in options.sizes:
-        for transport in options.transports:
+    for n in sizes:
+        for transport in transports:
             rows.append(row := measure(n, transport))
             cells = []
             for name in ("product", "iteration"):
                 alone, both = row[name], row[f"{name}_with_exchange"]
                 cells += [f"{alone * 1e6:.0f}", f"{both * 1e6:.0f}", f"{both / alone:.3f}"]
             print_row(f"{n}³", transport, *cells)
-    if options.json:
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[256, 128], metavar="N")
+    parser.add_argument("--transports", nargs="+", metavar="NAME")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the times, in seconds")
+    options = parser.parse_args()
+    ctx = psbd.Context(device="cuda", transport="staged")
+    if ctx.size == 1:
+        rows = on_one_rank(ctx, options.transports or ["peer", "nccl", "staged"], options.sizes)
+    else:
+        rows = on_several_ranks(ctx, options.transports or ["auto", "staged"])
+    if options.json and ctx.rank == 0:
         options.json.write_text(json.dumps(rows, indent=1), encoding="utf-8")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 
@@ -51,7 +52,9 @@ def test_an_exchange_that_sends_stale_numbers_is_noticed(ctx):
         def transfer(self, outgoing, incoming):
             return super().transfer(outgoing._replace(array=outgoing.array.copy()), incoming)
 
-    assert doctor.try_exchange(ctx.link).status == "ok"
+    sound = doctor.try_exchange(ctx.link)
+    assert sound.status == "ok"
+    assert re.search(r"passed 1.* in [\d.]+ ms, and took a sum in [\d.]+ ms", sound.detail)
     assert doctor.try_exchange(Stale(ctx.comm, ctx.backend)).status == "problem"
 
 

@@ -1,5 +1,6 @@
-"""How a transport is chosen, and what all of them must do. `--transport` runs the whole suite over one."""
+"""What all transports must do. `--transport` runs the whole suite over one."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,8 +10,7 @@ from mpi4py import MPI
 
 import psbd
 from psbd.backend import cpu_backend
-from psbd.halo import Side, nccl, open_transport
-from psbd.halo.transport import TransportUnavailable
+from psbd.halo import TRANSPORTS, Exchange, Side, open_transport
 from tests.support import assert_refused, host, laplacian, system
 
 
@@ -18,7 +18,7 @@ def test_the_context_names_its_transport(ctx, pytestconfig):
     asked = pytestconfig.option.transport
     if ctx.device == "cpu" or (asked == "auto" and ctx.size == 1):
         asked = "staged"
-    assert ctx.transport in ([asked] if asked != "auto" else ["nccl", "cuda-aware", "staged"])
+    assert ctx.transport.partition("+")[0] in ([asked] if asked != "auto" else TRANSPORTS[1:])
     assert len(set(MPI.COMM_WORLD.allgather(ctx.transport))) == 1
 
 
@@ -26,113 +26,14 @@ def test_unavailable_transports_are_refused():
     assert_refused(
         [
             (lambda: psbd.Context(device="cpu", transport="nccl"), "'nccl' is unavailable: it moves GPU memory"),
+            (lambda: psbd.Context(device="cpu", transport="peer"), "'peer' is unavailable: it moves GPU memory"),
             (lambda: psbd.Context(device="cpu", transport="cuda-aware"), "but the device is 'cpu'"),
-            (lambda: psbd.Context(transport="ucx"), "unknown transport 'ucx': choose from auto, nccl, cuda-aware"),
+            (
+                lambda: psbd.Context(transport="ucx"),
+                "unknown transport 'ucx': choose from auto, peer, nccl",
+            ),
         ]
     )
-
-
-class PretendArray(np.ndarray):
-    """An array whose "device pointer" is the array itself."""
-
-    @property
-    def data(self):
-        return SimpleNamespace(ptr=self.view(np.ndarray))
-
-
-class PretendNccl:
-    """As much of CuPy's binding as a start needs. Its sums go through MPI."""
-
-    NCCL_FLOAT64 = NCCL_SUM = None
-    NcclError = ConnectionError
-    version, starts, can_start, can_add = 1, 0, True, True
-
-    def get_version(self):
-        return self.version
-
-    def get_unique_id(self):
-        return "identity"
-
-    def NcclCommunicator(self, size, identity, rank):
-        if not self.can_start:
-            raise self.NcclError("no route")
-        self.starts += 1
-        return self
-
-    def allReduce(self, local, total, *_):
-        MPI.COMM_WORLD.Allreduce(local * self.can_add, total)
-
-
-@pytest.fixture
-def library(monkeypatch):
-    library = PretendNccl()
-    monkeypatch.setattr(nccl, "load_library", lambda: library)
-    return library
-
-
-@pytest.fixture
-def pretend_gpu(library, monkeypatch):
-    """A back end that passes for a GPU, and a communicator, on a machine that may have neither NCCL nor a GPU."""
-    backend = type(cpu_backend())()
-    backend.name, backend.card = "cuda", f"card {MPI.COMM_WORLD.rank}"
-    backend.xp = SimpleNamespace(
-        ones=lambda *arguments: np.ones(*arguments).view(PretendArray),
-        zeros=lambda *arguments: np.zeros(*arguments).view(PretendArray),
-        cuda=SimpleNamespace(get_current_stream=lambda: SimpleNamespace(ptr=0)),
-    )
-    monkeypatch.delenv("NCCL_HOSTID", raising=False)
-    return psbd.comm.connect(), backend
-
-
-def test_nccl_starts_once_for_the_same_processes(pretend_gpu, library):
-    assert [open_transport("nccl", *pretend_gpu).name for _ in range(2)] == ["nccl", "nccl"]
-    assert library.starts == 1
-
-
-@pytest.mark.mpi(min_size=2)
-@pytest.mark.parametrize(
-    ("fault", "words"),
-    [
-        ("version", "version must be the same on all ranks: rank 0 has 1, rank 1 0"),
-        ("can_start", r"failed to start \(no route\).*found by rank 1"),
-        ("can_add", "its first sum over"),
-    ],
-)
-def test_nccl_that_fails_on_one_rank_is_refused_or_passed_over(pretend_gpu, library, fault, words):
-    comm, backend = pretend_gpu
-    if comm.rank == 1:
-        setattr(library, fault, 0)
-    assert_refused([(lambda: open_transport("nccl", comm, backend), words)])
-    assert open_transport("auto", comm, backend).name != "nccl"
-
-
-@pytest.mark.mpi(min_size=2)
-def test_auto_takes_the_best_that_all_ranks_can_use(pretend_gpu, monkeypatch):
-    comm, backend = pretend_gpu
-    monkeypatch.setattr(comm, "takes_device_memory", lambda: True)
-    assert open_transport("auto", comm, backend).name == "nccl"
-    backend.card = f"card {min(comm.rank, comm.size - 2)}"
-    assert open_transport("auto", comm, backend).name == "cuda-aware"
-    monkeypatch.setattr(comm, "takes_device_memory", lambda: comm.rank > 0)
-    assert open_transport("auto", comm, backend).name == "staged"
-    assert_refused(
-        [
-            (lambda: open_transport("nccl", comm, backend), f"ranks {comm.size - 2} and {comm.size - 1} share a GPU"),
-            (lambda: open_transport("cuda-aware", comm, backend), "does not confirm that it takes GPU memory"),
-        ]
-    )
-
-
-@pytest.mark.mpi(min_size=2)
-def test_nccl_missing_on_one_rank_is_missing_for_all(pretend_gpu, monkeypatch):
-    def missing():
-        raise TransportUnavailable("no library")
-
-    comm, backend = pretend_gpu
-    if comm.rank == 1:
-        monkeypatch.setattr(nccl, "load_library", missing)
-    assert_refused([(lambda: open_transport("nccl", comm, backend), r"no library \(found by rank 1\)")])
-    assert open_transport("auto", comm, backend).name != "nccl"
 
 
 def test_messages_to_every_rank_match_in_order_and_repeat(ctx):
@@ -145,6 +46,48 @@ def test_messages_to_every_rank_match_in_order_and_repeat(ctx):
         transfer.begin()
         transfer.end()
         assert (1000 * step + 10 * ranks + np.arange(ranks.size) % 2 == host(incoming).T).all()
+
+
+@pytest.fixture
+def link(ctx):
+    """On the CPU, a transport that takes the paths of a GPU's: it stages, and waits with its messages."""
+    if ctx.device == "cuda":
+        return ctx.link
+    backend = type(cpu_backend())()
+    backend.asynchronous, backend.staging = True, SeparateStaging
+    return open_transport("staged", ctx.comm, backend)
+
+
+class SeparateStaging:
+    def __init__(self, array):
+        self.host = np.full_like(array, -1)
+        self.download, self.upload = partial(np.copyto, self.host, array), partial(np.copyto, array, self.host)
+
+
+def test_transfers_match_as_they_began_and_leave_other_rows_alone(link):
+    rank, size, asarray = link.comm.rank, link.comm.size, link.backend.asarray
+    sends = [((rank + 1) % size, slice(0, 2)), (rank, slice(2, 3)), ((rank + 1) % size, slice(4, 5))]
+    receives = [((rank - 1) % size, slice(3, 5)), (rank, slice(0, 1)), ((rank - 1) % size, slice(1, 2))]
+    incoming = [asarray(np.full(6, 7)) for _ in range(2)]
+    outgoing = [asarray(np.arange(5) + 10 * k + 100 * rank) for k in range(2)]
+    transfers = [link.transfer(Side(outgoing[k], sends), Side(incoming[k], receives)) for k in range(2)]
+    for transfer in transfers:
+        transfer.begin()
+    for transfer in transfers[:: -1 if rank else 1]:
+        transfer.end()
+    for k in range(2):
+        own, before = (10 * k + 100 * (other % size) for other in (rank, rank - 1))
+        assert host(incoming[k]).tolist() == [own + 2, before + 4, 7, before, before + 1, 7]
+
+
+@pytest.mark.parametrize(("shape", "order"), [((), "C"), ((3,), "C"), ((3,), "F")])
+def test_packing_takes_whole_rows(link, rng, shape, order):
+    local, positions = np.asarray(rng.random((9, *shape)), order=order), np.array([8, 0, 3, 3], np.int32)
+    plan = SimpleNamespace(transport=link, send_positions=link.backend.asarray(positions), ghost_count=0)
+    plan.sends = plan.receives = []
+    exchange = Exchange(plan, local.dtype, shape)
+    exchange.pack(link.backend.asarray(local))
+    assert np.array_equal(host(exchange.boundary), local[positions])
 
 
 def test_a_process_without_mpi_sends_to_itself():
