@@ -20,6 +20,7 @@ from psbd.cli.printing import counted, say
 from psbd.cli.rehearsal import Rehearsal, rehearsals
 from psbd.comm import connect
 from psbd.context import Context
+from psbd.halo import channels
 from psbd.krylov import METHODS
 from psbd.precond import PRECONDITIONERS
 from psbd.utils import checks
@@ -66,6 +67,9 @@ def run(options: argparse.Namespace) -> int:
     device = ctx.device if ctx.gpu is None else f"cuda:{ctx.gpu}"
     on_node = comm.allgather(comm.node).count(comm.node)
     with comm.collective_errors():
+        if ctx.device == "cuda":  # the rehearsals' ranks are threads, which cannot take the transport `peer`
+            for kernel in channels.KERNELS:
+                ctx.backend.load(kernel, 0)
         if comm.size > 1:  # the launcher has given each rank its cores. Nodes may have folders of their own
             _rehearse(work[comm.node_rank :: on_node], device)
         else:
