@@ -12,6 +12,7 @@ from psbd.cli.printing import byte_size, counted, say
 from psbd.context import Context
 from psbd.matrices import assembly
 from psbd.matrices.algebra.norms import row_lengths
+from psbd.matrices.algebra.symmetry import Symmetry
 from psbd.matrices.matrix import Matrix
 from psbd.utils.dtypes import widened
 
@@ -35,11 +36,8 @@ def run(options: argparse.Namespace) -> int:
     A, b = arguments.load(options, ctx, "csr")
     profile = assembly.profile(A.blocks.diag.to_csr(), "cuda", ctx.comm)
     choices = {device: formats.choose(device, profile) for device in ("cuda", "cpu")}
-    symmetry = diagonal = None
-    if A.shape[0] == A.shape[1]:
-        quarter = (A if A.dtype == widened(A.dtype) else A.copy(dtype=widened(A.dtype))) * 0.25  # against overflow
-        symmetry, diagonal = _symmetry(A, quarter), _diagonal(A, quarter)
-        del quarter
+    is_square = A.shape[0] == A.shape[1]
+    tolerance = _ROUNDING * float(np.finfo(A.dtype).eps)
     report = {
         "matrix": options.matrix,
         "rows": A.shape[0],
@@ -51,8 +49,8 @@ def run(options: argparse.Namespace) -> int:
         "device": ctx.device,
         "partition": options.partition,
         "row_lengths": _row_lengths(A),
-        "symmetry": symmetry,
-        "diagonal": diagonal,
+        "symmetry": Symmetry.of(A.blocks, tolerance)._asdict() if is_square else None,
+        "diagonal": _diagonal(A, tolerance) if is_square else None,
         **_halo(A),
         **_storage(A),
         "format": choices[ctx.device].format,
@@ -130,38 +128,19 @@ def _row_lengths(A: Matrix) -> dict[str, Any]:
     return {"min": min(ends), "mean": A.nnz / max(1, A.shape[0]), "max": max(ends)}
 
 
-def _symmetry(A: Matrix, quarter: Matrix) -> dict[str, bool]:
-    """Compare each row with its column. They count as equal if they differ by rounding, against their own size."""
-    comm, mirror = A.ctx.comm, quarter.transpose(format="csr")
-    tolerance = _ROUNDING * float(np.finfo(A.dtype).eps)
-    allowed = _magnitudes(tolerance * quarter) + _magnitudes(tolerance * mirror)
-
-    def is_zero(difference: Matrix) -> bool:
-        return not comm.sum(not (_magnitudes(difference) <= allowed).all())
-
-    difference = quarter - mirror
-    symmetric, same_pattern = is_zero(difference), difference.nnz == A.nnz
-    del difference
-    skew, hermitian = is_zero(quarter + mirror), symmetric
-    del mirror
-    if A.dtype.kind == "c":
-        hermitian = is_zero(quarter - quarter.transpose(conjugate=True, format="csr"))
-    return {"symmetric": symmetric, "hermitian": hermitian, "skew_symmetric": skew, "pattern": same_pattern}
-
-
-def _diagonal(A: Matrix, quarter: Matrix) -> dict[str, Any]:
+def _diagonal(A: Matrix, tolerance: float) -> dict[str, Any]:
     """Count the diagonal's entries by sign, and the rows that it dominates. A missing entry is a zero."""
-    comm, totals = A.ctx.comm, _magnitudes(quarter)
+    comm, to_host, totals = A.ctx.comm, A.ctx.backend.to_host, A.row_sums(absolute=True).local
     with comm.collective_errors(), np.errstate(over="ignore", invalid="ignore"):
-        values = A.ctx.backend.to_host(A.diagonal().local).astype(quarter.dtype, copy=False)
+        values = to_host(A.diagonal().local).astype(widened(A.dtype), copy=False)
         sizes = abs(values)
-        rest = 4 * (totals - sizes / 4)
+        rest = to_host(totals) - sizes
         kinds = {
             "positive": (values.real > 0) & (values.imag == 0),
             "negative": (values.real < 0) & (values.imag == 0),
             "zero": values == 0,
             "complex": values.imag != 0,
-            "dominant_rows": (sizes > 0) & (sizes >= rest * (1 - _ROUNDING * float(np.finfo(A.dtype).eps))),
+            "dominant_rows": (sizes > 0) & (sizes >= rest * (1 - tolerance)),
         }
     return {
         **{kind: comm.sum(int(found.sum())) for kind, found in kinds.items()},
@@ -205,8 +184,3 @@ def _halo(A: Matrix) -> dict[str, Any]:
         },
         "imbalance": most * comm.size / A.nnz if A.nnz else 1.0,
     }
-
-
-def _magnitudes(A: Matrix) -> Any:
-    """Return the sum of the magnitudes in each of this rank's rows, on the host."""
-    return A.ctx.backend.to_host(A.row_sums(absolute=True).local)
