@@ -1,4 +1,4 @@
-"""Run a solve on each of a list of rank counts, and write its times and efficiency as JSON and as a plot.
+"""Run a set-up and a solve on each of a list of rank counts, and write the times and efficiency as JSON and as a plot.
 
 Strong scaling keeps the problem. Weak scaling grows a built-in one with the ranks, from its size at the first count.
 Options that are not listed here go to scaling_run.py, which says what is measured.
@@ -16,6 +16,14 @@ from pathlib import Path
 from typing import Any
 
 import scaling_run
+
+# Each with the time that it compares. The first is what a user waits for.
+EFFICIENCIES = {
+    "efficiency": "total_seconds",
+    "setup_efficiency": "setup_seconds",
+    "solve_efficiency": "solve_seconds",
+    "iteration_efficiency": "iteration_seconds",
+}
 
 
 def print_row(*cells: object) -> None:
@@ -70,10 +78,13 @@ def plot(study: dict[str, Any], path: Path) -> None:
     ranks, figure = [run["ranks"] for run in runs], Figure(figsize=(9, 4), layout="constrained")
     times, shares = figure.subplots(1, 2)
     for axes, key, label in [
+        (times, "total_seconds", "set-up and solve"),
         (times, "solve_seconds", "solve"),
         (times, "setup_seconds", "set-up"),
         (times, "assembly_seconds", "assembly"),
-        (shares, "efficiency", "of the solve"),
+        (shares, "efficiency", "of set-up and solve"),
+        (shares, "solve_efficiency", "of the solve"),
+        (shares, "setup_efficiency", "of the set-up"),
         (shares, "iteration_efficiency", "of one iteration"),
     ]:
         axes.plot(ranks, [run[key] for run in runs], marker="o", label=label)
@@ -118,14 +129,16 @@ def main() -> None:
     options, passed_on = parse()
     runs: list[dict[str, Any]] = []
     study = {"mode": options.mode, "problem": options.problem, "launcher": options.launcher, "runs": runs}
-    titles = "Ranks", "Problem", "Transport", "Iterations", "Solve, s", "Efficiency", "Of an iteration", "Remarks"
+    titles = ["Ranks", "Problem", "Transport", "Iterations", "Set-up, s", "Solve, s"]
+    titles += ["Efficiency", "Of the set-up", "Of the solve", "Of an iteration", "Remarks"]
     print_row(*titles)
     print_row(*["---"] * len(titles))
     for ranks in options.ranks:
         runs.append(run := launch(options, ranks, passed_on))
-        run["efficiency"] = efficiency(run, runs[0], "solve_seconds")
-        run["iteration_efficiency"] = efficiency(run, runs[0], "iteration_seconds")
-        figures = f"{run['solve_seconds']:.4f}", f"{run['efficiency']:.2f}", f"{run['iteration_efficiency']:.2f}"
+        run["total_seconds"] = run["setup_seconds"] + run["solve_seconds"]
+        run.update({name: efficiency(run, runs[0], seconds) for name, seconds in EFFICIENCIES.items()})
+        figures = [f"{run[key]:.4f}" for key in ("setup_seconds", "solve_seconds")]
+        figures += [f"{run[name]:.2f}" for name in EFFICIENCIES]
         print_row(ranks, run["problem"], run["transport"], run["iterations"], *figures, ", ".join(remarks(run)))
         # After every job, so that a later failure or the end of an allocation loses nothing.
         Path(f"{options.output}.json").write_text(json.dumps(study, indent=1), encoding="utf-8")

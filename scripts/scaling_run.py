@@ -1,6 +1,7 @@
 """One job of scaling.py. After a pass that compiles the kernels, it times assembly, set-up and solves.
 
-Each time is the slowest rank's, and that of the solve is the median. A last solve is profiled.
+Each repeat sets a new solver up and solves once, as a user does. Each time is the slowest rank's, and the median of the
+repeats. An iteration is timed in a second solve, which has nothing to record. A last set-up and solve are profiled.
 """
 
 import argparse
@@ -24,13 +25,14 @@ T = TypeVar("T")
 def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="scaling_run.py", description=__doc__, allow_abbrev=False)
     parser.add_argument("problem")
-    for option in ("device", "transport", "format", "method", "preconditioner"):
+    for option in ("device", "transport", "format", "method"):
         parser.add_argument(f"--{option}", default="auto")
+    parser.add_argument("--preconditioner", help="default: amg for a built-in problem, and auto for a file")
     parser.add_argument("--partition", help="default: grid for a built-in problem, and metis for a file")
     parser.add_argument("--dtype")
     parser.add_argument("--rtol", type=float)
     parser.add_argument("--maxiter", type=int)
-    parser.add_argument("--repeats", type=int, default=3, help="timed solves (default: 3)")
+    parser.add_argument("--repeats", type=int, default=3, help="timed set-ups and solves (default: 3)")
     return parser
 
 
@@ -68,12 +70,23 @@ def measure(options: argparse.Namespace, ctx: psbd.Context) -> dict[str, Any]:
         A = psbd.read_matrix(name, ctx, options.format, partition, options.dtype)
         return A, psbd.Vector.from_local(np.ones(A.row_desc.local_size), A.row_desc, A.dtype)
 
-    settings = options.method, options.preconditioner, options.rtol
-    psbd.solve(*load(), *settings, maxiter=2, check=False)
+    def repeat() -> tuple[float, float, float]:
+        fresh = A.copy()  # without what an earlier solver has found out about it
+        solver, seconds = timed(lambda: psbd.Solver(fresh, *settings, options.maxiter))
+        first, second = (timed(lambda: solver.solve(b, check=False))[1] for _ in range(2))
+        return seconds, first, second
+
+    preconditioner: str = options.preconditioner or ("amg" if is_built_in(name) else "auto")
+    settings = options.method, preconditioner, options.rtol
+    load()
     (A, b), assembly_seconds = timed(load)
-    solver, setup_seconds = timed(lambda: psbd.Solver(A, *settings, options.maxiter))
-    times = [timed(lambda: solver.solve(b, check=False))[1] for _ in range(max(1, options.repeats))]
+    psbd.solve(A, b, *settings, maxiter=2, check=False)
+    times = [repeat() for _ in range(max(1, options.repeats))]
+    setup_seconds, solve_seconds, again_seconds = map(statistics.median, zip(*times, strict=True))
     with ctx.profile() as profile:
+        before = comm.communications
+        solver = psbd.Solver(A, *settings, options.maxiter)
+        setup_communications = comm.communications - before
         result = solver.solve(b, check=False)
     cards = comm.allgather((comm.node, frozenset([ctx.backend.card])))
     return {
@@ -95,10 +108,12 @@ def measure(options: argparse.Namespace, ctx: psbd.Context) -> dict[str, Any]:
         "converged": result.converged,
         "iterations": result.iterations,
         "relative_residual": result.relative_residual,
+        "levels": [level.rows for level in result.hierarchy.levels] if result.hierarchy else [],
         "assembly_seconds": assembly_seconds,
         "setup_seconds": setup_seconds,
-        "solve_seconds": statistics.median(times),
-        "iteration_seconds": statistics.median(times) / max(1, result.iterations),
+        "solve_seconds": solve_seconds,
+        "iteration_seconds": again_seconds / max(1, result.iterations),
+        "setup_communications": setup_communications,
         "profile": profile.phases,
     }
 
