@@ -1,18 +1,84 @@
-"""Measure how assembly's memory and the halo depend on the division of the rows. Launch it on 16 ranks, on the CPU.
+"""Measure what the division of the rows costs, on the CPU. Every matrix is first put in a random order.
 
-Neither figure is a time, so the ranks may share cores.
+    python scripts/benchmarks/bench_distribution.py halos [PROBLEM ...] [--ranks N ...]
+    mpiexec -n 16 python scripts/benchmarks/bench_distribution.py memory
+
+`halos` compares the partitions with serial METIS on the whole graph. Its ranks are threads, and a problem is one of
+diffusion.py or a Matrix Market file. `memory` finds the largest peak of any rank. The ranks may share cores.
 """
 
+import argparse
+import tempfile
+import time
 import tracemalloc
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
+import diffusion
 import numpy as np
+import pymetis
+import scipy.io
 import scipy.sparse
 from measuring import print_row
 from mpi4py import MPI
 
 import psbd
+from psbd.comm import Communicator
+from psbd.comm.threads import run_on_threads
 
 WORLD = MPI.COMM_WORLD
+MESHES = ["poisson2d:512", "poisson3d:64", "tets:50", "graded:50", "quadratic:24"]
+
+
+def shuffled(S: Any, points: Any) -> tuple[Any, Any]:
+    order = np.random.default_rng(0).permutation(S.shape[0])
+    return scipy.sparse.csr_array(S)[order][:, order].sorted_indices(), None if points is None else points[order]
+
+
+def ghosts(S: Any, owners: Any, ranks: int) -> int:
+    readers = np.repeat(owners, np.diff(S.indptr))
+    return np.unique((S.indices.astype(np.int64) * ranks + readers)[readers != owners[S.indices]]).size
+
+
+def serial_metis(S: Any, ranks: int) -> Any:
+    upper = scipy.sparse.triu(S.astype(bool) + S.T.astype(bool), 1)
+    graph = scipy.sparse.csr_array(upper + upper.T)
+    adjacency = pymetis.CSRAdjacency(graph.indptr.astype(np.int64), graph.indices.astype(np.int64))
+    return np.array(pymetis.part_graph(ranks, adjacency, vweights=np.diff(S.indptr) + 1, recursive=False).vertex_part)
+
+
+def partitioned(S: Any, ranks: int, partition: str, points: Any) -> Any:
+    """Return the owner of each row."""
+
+    def work(comm: Communicator) -> Any:
+        ctx = psbd.Context(comm, "cpu")
+        return psbd.Matrix.from_global(S, ctx, "csr", partition, coordinates=points).row_desc.owned
+
+    owners = np.empty(S.shape[0], np.int64)
+    for rank, owned in enumerate(run_on_threads(ranks, work)):
+        owners[owned] = rank
+    return owners
+
+
+def compare_halos(names: list[str], counts: list[int]) -> None:
+    titles = ["Problem", "Rows", "Ranks", "Ghosts with METIS", "`block`", "`metis`", "`rcb`", "Heaviest part"]
+    print_row(*titles)
+    print_row(*["---"] * len(titles))
+    for name in names:
+        if Path(name).exists():
+            S, points = shuffled(scipy.io.mmread(name), None)
+        else:
+            S, points = shuffled(diffusion.generated(name)[0], diffusion.coordinates(name))
+        for ranks in counts:
+            reference, ratios, heaviest = ghosts(S, serial_metis(S, ranks), ranks), [], 0.0
+            for partition in ("block", "metis", "rcb")[: 2 if points is None else 3]:
+                owners = partitioned(S, ranks, partition, points if partition == "rcb" else None)
+                ratios.append(f"{ghosts(S, owners, ranks) / reference:.2f}")
+                loads = np.bincount(owners, np.diff(S.indptr) + 1, ranks)
+                heaviest = heaviest if partition == "block" else max(heaviest, loads.max() / loads.mean())
+            cells = [*ratios, ""][:3]
+            print_row(Path(name).name, f"{S.shape[0]:,}", ranks, f"{reference:,}", *cells, f"{heaviest:.3f}")
 
 
 def assembly_peak(ctx: psbd.Context, side: int, layers: int, shifted: bool) -> float:
@@ -35,33 +101,57 @@ def assembly_peak(ctx: psbd.Context, side: int, layers: int, shifted: bool) -> f
     return ctx.comm.max(peak) / desc.local_size
 
 
-def memory(ctx: psbd.Context) -> list[str]:
+def peak_of(work: Callable[[], object], A: psbd.Matrix) -> float:
+    """Return the largest peak of any rank beyond the matrix that it has, in bytes a row."""
+    work()
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return A.ctx.comm.max(peak) / A.row_desc.local_size
+
+
+def peaks(ctx: psbd.Context, folder: Path) -> list[float]:
+    """Each rank has 100,000 rows of a 7-point grid."""
     assembly_peak(ctx, 4, 4, shifted=True)  # imports whatever it needs
-    return [f"{assembly_peak(ctx, 50, 40, shifted):.0f}" for shifted in (False, True)]
+    found = [assembly_peak(ctx, 50, 40, shifted) for shifted in (False, True)]
+    S = points = None
+    if ctx.rank == 0:
+        name = f"poisson3d:{round((100_000 * ctx.size) ** (1 / 3))}"
+        S, points = shuffled(diffusion.generated(name)[0], diffusion.coordinates(name))
+    A = psbd.Matrix.from_global(S, ctx, "csr")
+    own = psbd.MultiVector.from_global(points, A.row_desc).local
+    found += [peak_of(lambda: A.redistribute("metis"), A), peak_of(lambda: A.redistribute("rcb", None, own), A)]
+    return [*found, peak_of(lambda: psbd.write_matrix(folder / "A.petsc", A), A)]
 
 
-def halos(ctx: psbd.Context, side: int = 48) -> list[int]:
-    """Return the ghosts of all ranks, in blocks and after METIS, for a 7-point mesh in random order."""
-    line = scipy.sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
-    order = np.random.default_rng(0).permutation(side**3)
-    mesh = scipy.sparse.kronsum(scipy.sparse.kronsum(line, line), line, format="csr")[order][:, order]
-    matrices = (psbd.Matrix.from_global(mesh, ctx, partition=partition) for partition in ("block", "metis"))
-    return [ctx.comm.sum(A.halo.indices.size) for A in matrices]
-
-
-def main() -> None:
+def compare_memory() -> None:
     if WORLD.rank == 0:
-        peaks = "Peak bytes a row: own rows", "another rank's rows"
-        print_row("Ranks", *peaks, "Ghosts: blocks", "METIS", "Ratio")
+        print_row("Ranks", "Assembly of own rows", "Of another rank's", "`metis`", "`rcb`", "`write_matrix`")
         print_row(*["---"] * 6)
     for ranks in (2**power for power in range(1, WORLD.size.bit_length())):
         comm = WORLD.Split(0 if WORLD.rank < ranks else MPI.UNDEFINED)
         if comm != MPI.COMM_NULL:
-            ctx = psbd.Context(comm, "cpu")
-            peak, (in_blocks, cut) = memory(ctx), halos(ctx)
-            if ctx.rank == 0:
-                print_row(ranks, *peak, f"{in_blocks:,}", f"{cut:,}", f"{in_blocks / cut:.0f}")
+            with tempfile.TemporaryDirectory() as folder:
+                found = peaks(psbd.Context(comm, "cpu"), Path(folder))
+            if WORLD.rank == 0:
+                print_row(ranks, *(f"{peak:.0f}" for peak in found))
             comm.Free()
+        request = WORLD.Ibarrier()
+        while not request.Test():  # the others sleep, since MPI's own wait would take the cores
+            time.sleep(0.1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("table", nargs="?", choices=["halos", "memory"], help="default: memory on several ranks")
+    parser.add_argument("problems", nargs="*", default=MESHES)
+    parser.add_argument("--ranks", type=int, nargs="+", default=[2, 3, 4, 8, 16])
+    options = parser.parse_args()
+    if options.table == "memory" or (options.table is None and WORLD.size > 1):
+        compare_memory()
+    elif WORLD.rank == 0:
+        compare_halos(options.problems, options.ranks)
 
 
 if __name__ == "__main__":

@@ -38,6 +38,7 @@ SUITE = {
     "spe10:85": (26, 20),
     "berea:400": (152, 78),
 }
+_STRETCH = 3.0
 
 
 def poisson2d(n: int) -> System:
@@ -55,7 +56,7 @@ def tets(n: int) -> System:
 
 def graded(n: int) -> System:
     """The same, with layers that get thinner towards one side."""
-    return _finite_elements(n, order=1, stretch=3.0)
+    return _finite_elements(n, order=1, stretch=_STRETCH)
 
 
 def quadratic(n: int) -> System:
@@ -89,8 +90,7 @@ def spe10(layers: int) -> System:
 
 def berea(n: int) -> System:
     """Diffusion through the largest cluster of pores in a cube of sandstone, of at most 400."""
-    labels, _ = scipy.ndimage.label(_field("berea.npz")["pore"][:n, :n, :n])
-    pore = labels == 1 + np.bincount(labels.ravel())[1:].argmax()
+    pore = _pores(n)
     inside, number, layer = pore.ravel(), np.cumsum(pore) - 1, np.nonzero(pore)[0]
     low, high = map(np.concatenate, zip(*(_faces(pore.shape, axis) for axis in range(3)), strict=True))
     is_open = inside[low] & inside[high]
@@ -110,12 +110,12 @@ def problem(name: str, ctx: psbd.Context) -> tuple[psbd.Matrix, psbd.Vector]:
     with ctx.comm.collective_errors():
         if ctx.rank == 0:
             saved = Path(os.environ.get("PSBD_PROBLEMS", "."), f"{name}.npz")
-            S, b = (sp.load_npz(saved), np.load(saved.with_suffix(".npy"))) if saved.exists() else _generated(name)
+            S, b = (sp.load_npz(saved), np.load(saved.with_suffix(".npy"))) if saved.exists() else generated(name)
     A = psbd.Matrix.from_global(S, ctx)
     return A, psbd.Vector.from_global(b, A.row_desc)
 
 
-def _generated(name: str) -> System:
+def generated(name: str) -> System:
     kind, size = name.split(":")
     A, b = _PROBLEMS[kind](int(size))
     A = sp.csr_matrix(A)
@@ -124,9 +124,21 @@ def _generated(name: str) -> System:
     return A, b
 
 
+def coordinates(name: str) -> Any:
+    """Return the point of each row, or None for the problems of which this does not know them."""
+    kind, size = name.split(":")
+    if kind in ("tets", "graded", "quadratic"):
+        basis = _basis(int(size), 2 if kind == "quadratic" else 1, _STRETCH if kind == "graded" else 1.0)
+        return basis.doflocs.T[basis.complement_dofs(basis.get_dofs())]
+    if kind == "berea":
+        return np.argwhere(_pores(int(size)))
+    dimensions = {"poisson2d": 2, "rotated": 2, "poisson3d": 3, "lognormal": 3}.get(kind)
+    return np.argwhere(np.ones([int(size)] * dimensions)) if dimensions else None
+
+
 def _save(folder: Path, name: str) -> None:
     try:
-        A, b = _generated(name)
+        A, b = generated(name)
     except FileNotFoundError as error:
         print(f"{name} is left out: {error}")
         return
@@ -136,6 +148,11 @@ def _save(folder: Path, name: str) -> None:
 
 def _field(name: str) -> Any:
     return np.load(Path(os.environ.get("PSBD_FIELDS", "."), name))
+
+
+def _pores(n: int) -> Any:
+    labels, _ = scipy.ndimage.label(_field("berea.npz")["pore"][:n, :n, :n])
+    return labels == 1 + np.bincount(labels.ravel())[1:].argmax()
 
 
 def _with_noise(A: Any) -> System:
@@ -174,13 +191,19 @@ def _finite_elements(n: int, order: int, stretch: float = 1.0) -> System:
     import skfem
     from skfem.models.poisson import laplace
 
+    basis = _basis(n, order, stretch)
+    return _with_noise(skfem.condense(laplace.assemble(basis), D=basis.get_dofs(), expand=False))
+
+
+def _basis(n: int, order: int, stretch: float) -> Any:
+    import skfem
+
     grid = skfem.MeshTet.init_tensor(*[np.linspace(0, 1, n + 1)] * 3)
     points, inner = grid.p.copy(), grid.interior_nodes()
     points[:, inner] += 0.2 / n * np.random.default_rng(0).uniform(-1, 1, (3, inner.size))
     points[2] **= stretch
     element = skfem.ElementTetP1() if order == 1 else skfem.ElementTetP2()
-    basis = skfem.Basis(skfem.MeshTet(points, grid.t), element, intorder=order)
-    return _with_noise(skfem.condense(laplace.assemble(basis), D=basis.get_dofs(), expand=False))
+    return skfem.Basis(skfem.MeshTet(points, grid.t), element, intorder=order)
 
 
 if __name__ == "__main__":
