@@ -4,13 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd.context import Context
+from psbd.formats.runs import index_type
 from psbd.matrices.algebra.norms import row_lengths
 from psbd.matrices.algebra.rows import entries, local_rows
 from psbd.matrices.algebra.sums import copied
-from psbd.matrices.assembly import assemble
+from psbd.matrices.assembly import Triplets, assemble
 from psbd.matrices.blocks import Blocks
 from psbd.matrices.partitioning import methods
-from psbd.matrices.partitioning.graph import Graph
+from psbd.matrices.partitioning.graph import Delivery, Graph
 from psbd.utils import checks
 from psbd.utils.errors import InputError
 from psbd.vectors.bisection import Axes, bisected
@@ -49,9 +50,23 @@ def redistributed(
         col_desc = row_desc if A.col_desc.size == row_desc.size else Descriptor.block(A.col_desc.size, A.ctx)
     if (row_desc, col_desc) == (A.row_desc, A.col_desc):
         return copied(A, format, A.dtype)
-    with A.ctx.comm.collective_errors():
-        own = entries(A)
+    with A.ctx.comm.guard():
+        own = _moved_rows(A, row_desc) if partition in ("metis", "rcb") and A.ctx.size > 1 else entries(A)
     return assemble(own, row_desc, col_desc, format)
+
+
+def _moved_rows(A: Blocks, row_desc: Descriptor) -> Triplets:
+    """Return the entries of this rank's new rows. Where most rows move, whole ones travel faster than entries do."""
+    comm, (owners, _) = A.ctx.comm, row_desc.map.locate(A.row_desc.owned)
+    delivery, own = Delivery(comm, owners), local_rows(A)
+    lengths = np.diff(own.indptr).astype(np.int64)
+    sent = np.bincount(owners, lengths, comm.size).astype(np.int64)
+    own, received = own[delivery.order], comm.alltoall(sent)
+    columns = comm.alltoallv(own.indices.astype(index_type(A.col_desc.size), copy=False), sent, received)
+    values = comm.alltoallv(own.data, sent, received)
+    del own
+    rows = np.repeat(delivery.forth(A.row_desc.owned), delivery.forth(lengths))
+    return Triplets(*map(A.backend.asarray, (rows, columns.astype(np.int64), values)))
 
 
 def _descriptor(A: Blocks, partition: str, axes: Axes | None) -> Descriptor:

@@ -28,7 +28,7 @@ class Contraction(NamedTuple):
 def coarsened(graph: Graph, limit: int) -> tuple[Graph, Contraction]:
     """Contract stars of vertices, in pieces whose load is within `limit`, on the ranks of their roots. Collective."""
     comm, labels = graph.comm, _stars(graph)
-    delivery = Delivery(comm, graph.starts, labels)
+    delivery = Delivery.to_owners(comm, graph.starts, labels)
     arrived, loads = delivery.forth(labels) - graph.first, delivery.forth(graph.loads)
     clusters = run(host.pack, graph.size, limit, arrived, loads, np.empty(loads.size, np.int64))
     loads = np.bincount(clusters, loads).astype(np.int64)

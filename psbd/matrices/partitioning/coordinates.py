@@ -59,7 +59,7 @@ def of_nodes(axes: Axes, node_desc: Descriptor, row_desc: Descriptor) -> Axes:
     if node_desc == row_desc:
         return axes
     comm, nodes = row_desc.ctx.comm, row_desc.owned // (row_desc.size // node_desc.size)
-    delivery, result = Delivery(comm, node_desc.map.offsets, nodes), np.empty((len(axes), nodes.size))
+    delivery, result = Delivery.to_owners(comm, node_desc.map.offsets, nodes), np.empty((len(axes), nodes.size))
     asked = delivery.forth(nodes) - node_desc.map.offsets[comm.rank]
     for axis, out in zip(axes, result, strict=True):
         delivery.back(axis.take(asked), out)

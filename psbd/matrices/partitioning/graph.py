@@ -18,11 +18,15 @@ from psbd.vectors.index_maps import Indices
 class Delivery:
     """A way from each of a rank's items to a given rank, and back. Making and using one is collective."""
 
-    def __init__(self, comm: Communicator, starts: Indices, vertices: NDArray[Any]) -> None:
-        """Each item goes to the owner of its vertex."""
-        owners = (np.searchsorted(starts, vertices, side="right") - 1).astype(np.min_scalar_type(comm.size))
-        self.comm, self.order, self.sent = comm, np.argsort(owners, kind="stable"), np.bincount(owners, None, comm.size)
+    def __init__(self, comm: Communicator, ranks: NDArray[Any]) -> None:
+        ranks = ranks.astype(np.min_scalar_type(comm.size))  # short keys sort fastest
+        self.comm, self.order, self.sent = comm, np.argsort(ranks, kind="stable"), np.bincount(ranks, None, comm.size)
         self.received = comm.alltoall(self.sent)
+
+    @classmethod
+    def to_owners(cls, comm: Communicator, starts: Indices, vertices: NDArray[Any]) -> "Delivery":
+        """`starts` has each rank's first vertex."""
+        return cls(comm, np.searchsorted(starts, vertices, side="right") - 1)
 
     def forth(self, values: NDArray[Any]) -> NDArray[Any]:
         return self.comm.alltoallv(values.take(self.order), self.sent, self.received)
@@ -89,7 +93,7 @@ class Graph:
             array.resize(self.offsets[-1], refcheck=False)  # in place
         self.neighbours, self.weights = neighbours, weights
 
-        asking = Delivery(comm, starts, self.ghosts)
+        asking = Delivery.to_owners(comm, starts, self.ghosts)
         sources = asking.forth(self.ghosts).astype(np.int64) - self.first
         self.update = GhostUpdate(comm, sources, asking.received, asking.order + self.size, asking.sent)
         self.total_edges, self.total_load = comm.sum(neighbours.size), comm.sum(loads.sum())
@@ -105,7 +109,7 @@ class Graph:
         run(host.measure_asymmetry, first, offsets, columns, sums)
         comm.allreduce(sums, totals)
         if totals.any():
-            mirror = Delivery(comm, starts, columns)
+            mirror = Delivery.to_owners(comm, starts, columns)
             images = mirror.forth(np.repeat((rows + first).astype(columns.dtype), np.diff(offsets)))
             rows = np.concatenate((rows, mirror.forth(columns) - first))
             del mirror
