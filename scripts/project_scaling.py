@@ -21,7 +21,7 @@ ASSUMED = {
     "network-gb-s": 40.0,  # from one GPU to other nodes
     "node-us": 10.0,  # the latency of a message, and of an all-reduce, inside a node
     "network-us": 10.0,  # what a hop between nodes adds
-    "iterations-per-doubling": 0.5,  # what twice the rows add
+    "iterations-per-doubling": 0.25,  # what twice the rows add
 }
 
 

@@ -61,24 +61,33 @@ def partitioned(S: Any, ranks: int, partition: str, points: Any) -> Any:
     return owners
 
 
+def timed(work: Callable[..., Any], *arguments: Any) -> tuple[Any, str]:
+    """Return the result, and the CPU seconds of all threads."""
+    began = time.process_time()
+    return work(*arguments), f"{time.process_time() - began:.1f}"
+
+
 def compare_halos(names: list[str], counts: list[int]) -> None:
     titles = ["Problem", "Rows", "Ranks", "Ghosts with METIS", "`block`", "`metis`", "`rcb`", "Heaviest part"]
-    print_row(*titles)
-    print_row(*["---"] * len(titles))
+    print_row(*titles, "CPU seconds of the four")
+    print_row(*["---"] * (len(titles) + 1))
     for name in names:
         if Path(name).exists():
             S, points = shuffled(scipy.io.mmread(name), None)
         else:
             S, points = shuffled(diffusion.generated(name)[0], diffusion.coordinates(name))
         for ranks in counts:
-            reference, ratios, heaviest = ghosts(S, serial_metis(S, ranks), ranks), [], 0.0
-            for partition in ("block", "metis", "rcb")[: 2 if points is None else 3]:
-                owners = partitioned(S, ranks, partition, points if partition == "rcb" else None)
-                ratios.append(f"{ghosts(S, owners, ranks) / reference:.2f}")
-                loads = np.bincount(owners, np.diff(S.indptr) + 1, ranks)
-                heaviest = heaviest if partition == "block" else max(heaviest, loads.max() / loads.mean())
-            cells = [*ratios, ""][:3]
-            print_row(Path(name).name, f"{S.shape[0]:,}", ranks, f"{reference:,}", *cells, f"{heaviest:.3f}")
+            found = [timed(serial_metis, S, ranks)]
+            found += [timed(partitioned, S, ranks, partition, None) for partition in ("block", "metis")]
+            if points is not None:
+                found.append(timed(partitioned, S, ranks, "rcb", points))
+            reference, *others = (ghosts(S, owners, ranks) for owners, _ in found)
+            ratios = [f"{count / reference:.2f}" for count in others]
+            if points is None:
+                ratios.append("")
+            loads = np.array([np.bincount(owners, np.diff(S.indptr) + 1, ranks) for owners, _ in found[2:]])
+            figures = f"{loads.max() / loads.mean():.3f}", ", ".join(seconds for _, seconds in found)
+            print_row(Path(name).name, f"{S.shape[0]:,}", ranks, f"{reference:,}", *ratios, *figures)
 
 
 def assembly_peak(ctx: psbd.Context, side: int, layers: int, shifted: bool) -> float:

@@ -85,3 +85,13 @@ def test_the_picture_has_the_partition_on_several_ranks(ctx, command, folder):
     texts = test_command.svg_texts(folder / "a.svg")
     assert texts >= {"poisson3d:4", "64 x 64, 352 nonzeros"}
     assert any(f"block, {ctx.size} ranks" in text for text in texts) == (ctx.size > 1)
+
+
+def test_a_file_of_coordinates_divides_a_shuffled_line_into_pieces(ctx, info, command, folder, rng):
+    order = rng.permutation(90)
+    if ctx.rank == 0:
+        np.save(folder / "x.npy", order)
+    options = "--partition", "rcb", "--coordinates", folder / "x.npy"
+    assert info(laplacian(90)[order][:, order], "--json", *options)["halo_entries"] == 2 * (ctx.size - 1)
+    status, _, err = command("poisson3d:3", *options, name="info")
+    assert (status, "has its own" in err) == (2, True)

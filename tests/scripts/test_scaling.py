@@ -130,7 +130,10 @@ def test_the_projection_of_a_study_that_can_be_worked_out_on_paper(tmp_path):
     two = {"ranks": 2, "setup_seconds": 0.147, "solve_seconds": 0.042, "setup_communications": 100, "profile": profile}
     for name, runs in (("both", [one, two]), ("one", [one])):
         (tmp_path / name).write_text(json.dumps({"runs": [{**alike, **run} for run in runs]}))
-    script, options = ROOT / "scripts" / "project_scaling.py", ("--ranks", 1, 8, "--gpus-per-node", 4)
+    script, options = (
+        ROOT / "scripts" / "project_scaling.py",
+        ("--ranks", 1, 8, "--gpus-per-node", 4, "--iterations-per-doubling", 0.5),
+    )
     table = launch(script, "both", *options, cwd=tmp_path).stdout.splitlines()
     assert table[2:] == ["| 1 | 0 | 90 + 30 | 100% |", "| 8 | 1 | 201 + 69 | 44% |"]
     assert "on 1 and 2 ranks" in launch(script, "one", cwd=tmp_path).stderr
