@@ -1,5 +1,7 @@
 """The partitions `metis` and `rcb`, against serial METIS. Most ranks here are threads."""
 
+import sys
+
 import numpy as np
 import pymetis
 import pytest
@@ -180,3 +182,11 @@ def test_unfit_coordinates_are_refused(ctx, folder):
             (lambda: psbd.Descriptor.from_coordinates([1, 2], ctx, [1, 0 if last else 1]), "must be positive"),
         ]
     )
+
+
+@pytest.mark.mpi(min_size=2)
+def test_all_ranks_learn_that_metis_is_missing_and_rcb_does_without(ctx, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pymetis", None)
+    assert_refused([(lambda: psbd.Matrix.from_global(laplacian(200), ctx, "csr", "metis"), "pip install pymetis")])
+    A = psbd.Matrix.from_global(laplacian(200), ctx, "csr", "rcb", coordinates=np.arange(200))
+    assert A.halo.indices.size in (1, 2)
