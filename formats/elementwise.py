@@ -33,6 +33,8 @@ def cast(array: Array, dtype: Any, copy: bool = False) -> Array:
     """Return a contiguous array of `dtype`. Without `copy` it may be `array` itself."""
     if array.dtype == dtype and array.flags.c_contiguous:
         return copied(array) if copy else array
+    if not array.size:
+        return backend_of(array).xp.empty(array.shape, dtype)
     if not _suits_a_kernel(array) or np.dtype(dtype).char not in _KERNEL_TYPES:
         with np.errstate(over="ignore"):  # callers that need finite values look for the infinities
             return array.astype(dtype, order="C")
@@ -56,6 +58,8 @@ def assign(target: Array, source: Array) -> None:
 
 def take(array: Array, places: Array) -> Array:
     """Return `array[places]`, for places that are not negative."""
+    if not places.size and array.ndim == 1:
+        return backend_of(array).xp.empty(0, array.dtype)
     if not (_suits_a_kernel(array) and _suits_a_kernel(places)):
         return array.take(places) if array.ndim == 1 and isinstance(array, np.ndarray) else array[places]
     backend = backend_of(array)
@@ -64,12 +68,26 @@ def take(array: Array, places: Array) -> Array:
     return out
 
 
+def take_into(out: Array, array: Array, places: Array) -> None:
+    """`take` without any allocation, for contiguous arrays of a kernel's types."""
+    if out.size:
+        _take(backend_of(out), out.size, 1, array, places, out)
+
+
 def put(target: Array, places: Array, values: Array) -> None:
     """Store values at distinct places that are not negative."""
     if _suits_a_kernel(values) and _suits_a_kernel(places):
         _put(backend_of(target), values.size, 1, values, places, target)
-    else:
+    elif places.size:
         target[places] = values
+
+
+def shifted(indices: Array, shift: int) -> Array:
+    """Return contiguous integers plus a number, in their type."""
+    backend = backend_of(indices)
+    out = backend.xp.empty(indices.size, indices.dtype)
+    _shift(backend, out.size, 1, indices, shift, out)
+    return out
 
 
 def conjugated(values: Array) -> Array:
@@ -98,8 +116,12 @@ def counting(backend: Backend, first: int, size: int, dtype: Any = np.int64) -> 
 
 
 def ones(backend: Backend, size: int) -> Array:
-    out = backend.xp.empty(size)
-    _fill(backend, size, 1, 1.0, out)
+    return filled(backend, size, 1.0, np.float64)
+
+
+def filled(backend: Backend, size: int, value: float, dtype: Any) -> Array:
+    out = backend.xp.empty(size, dtype)
+    _fill(backend, size, 1, float(value), out)
     return out
 
 
@@ -140,6 +162,11 @@ def _take(k: int, array: Array, places: Array, out: Array) -> None:
 @RowKernel
 def _put(k: int, values: Array, places: Array, target: Array) -> None:
     target[places[k]] = values[k]
+
+
+@RowKernel
+def _shift(k: int, indices: Array, shift: int, out: Array) -> None:
+    out[k] = indices[k] + shift
 
 
 @RowKernel

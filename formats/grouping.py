@@ -8,7 +8,7 @@ from psbd.backend import Array, Backend
 from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.formats.elementwise import read, take
-from psbd.formats.runs import lanes_for, narrowed, positions_of
+from psbd.formats.runs import lanes_for, narrowed, runs_of_equal
 from psbd.fusion import Buffer, Routines, Rows
 from psbd.utils.errors import InputError
 
@@ -37,9 +37,8 @@ class Grouping:
         if count < 2 or _ascend(backend, keys):
             return keys, cls(backend, count, None, None)
         order = narrowed(argsort() if argsort else xp.argsort(keys, kind="stable"), count)
-        keys, is_start = take(keys, order), xp.empty(count + 1, np.int32)
-        _mark_start(backend, count + 1, 1, keys, count, is_start)
-        starts = positions_of(backend, is_start)
+        keys = take(keys, order)
+        starts = runs_of_equal(backend, keys)
         if starts.size > count:
             return keys, cls(backend, count, order, None)
         keys = take(keys, starts[:-1])
@@ -87,8 +86,3 @@ def _ascend(backend: Backend, keys: Array) -> bool:
 def _find_descent(k: int, keys: Array, found: Array) -> None:
     if keys[k + 1] <= keys[k] and not found[0]:
         found[0] = 1
-
-
-@RowKernel
-def _mark_start(k: int, keys: Array, count: int, is_start: Array) -> None:
-    is_start[k] = 1 if k == 0 or k == count or keys[k] != keys[k - 1] else 0

@@ -5,7 +5,7 @@ import numpy as np
 from psbd.backend import Array, Backend
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share
-from psbd.formats.elementwise import cast
+from psbd.formats.elementwise import cast, take
 from psbd.formats.scan import offsets_of
 
 LARGEST_NARROW_INDEX = 2**31 - 1  # beyond it, offsets and places take 64 bits
@@ -19,6 +19,13 @@ def run_of_each(backend: Backend, offsets: Array) -> Array:
     runs = backend.xp.empty(int(offsets[-1]), np.int64)
     _note_runs(backend, -(-runs.size // STRETCH), 32, cast(offsets, offsets.dtype), offsets.size - 1, runs)
     return runs
+
+
+def lengths_of(backend: Backend, offsets: Array) -> Array:
+    """Return the lengths of runs that are shorter than 2³¹."""
+    lengths = backend.xp.empty(offsets.size - 1, np.int32)
+    _note_length(backend, lengths.size, 1, offsets, lengths)
+    return lengths
 
 
 def run_at(offsets: Array, runs: int, run: int, position: int) -> int:
@@ -78,17 +85,27 @@ def runs_and_places(backend: Backend, offsets: Array) -> tuple[Array, Array]:
     return runs, backend.xp.arange(runs.size) - offsets[runs]
 
 
-def starts_of_runs(backend: Backend, keys: Array) -> Array:
-    """Return the positions at which sorted keys take a new value."""
-    is_new = backend.xp.ones(keys.size, bool)
-    is_new[1:] = keys[1:] != keys[:-1]
-    return backend.xp.flatnonzero(is_new)
+def runs_of_equal(backend: Backend, keys: Array) -> Array:
+    """Return the positions at which sorted keys take a new value, and last their number."""
+    if not keys.size:
+        return backend.xp.zeros(1, np.int64)
+    is_start = backend.xp.empty(keys.size + 1, np.int32)
+    _mark_start(backend, is_start.size, 1, keys, keys.size, is_start)
+    return positions_of(backend, is_start)
 
 
 def distinct(backend: Backend, keys: Array) -> Array:
-    """Return each key once, ascending."""
-    keys = backend.xp.sort(keys)
-    return keys[starts_of_runs(backend, keys)]
+    """Return each key once, ascending. `keys` are sorted in place."""
+    if keys.size > 1:
+        keys.sort()
+    return take(keys, runs_of_equal(backend, keys)[:-1])
+
+
+def lower_bounds(backend: Backend, items: Array, wanted: Array) -> Array:
+    """Return how many of the ascending items are below each wanted one."""
+    places = backend.xp.empty(wanted.size, np.int64)
+    _find_lower_bound(backend, places.size, 1, items, items.size, wanted, places)
+    return places
 
 
 def spread(backend: Backend, items: Array, positions: Array, size: int, padding: int = 0) -> Array:
@@ -156,6 +173,21 @@ def _note_runs(t: int, offsets: Array, count: int, runs: Array) -> None:
     for position in share(t * STRETCH, min(t * STRETCH + STRETCH, offsets[count])):
         run = run_at(offsets, count, run, position)
         runs[position] = run
+
+
+@RowKernel
+def _note_length(k: int, offsets: Array, lengths: Array) -> None:
+    lengths[k] = offsets[k + 1] - offsets[k]
+
+
+@RowKernel
+def _mark_start(k: int, keys: Array, count: int, is_start: Array) -> None:
+    is_start[k] = 1 if k == 0 or k == count or keys[k] != keys[k - 1] else 0
+
+
+@RowKernel
+def _find_lower_bound(k: int, items: Array, count: int, wanted: Array, places: Array) -> None:
+    places[k] = lower_bound(items, 0, count, wanted[k])
 
 
 @RowKernel

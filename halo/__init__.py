@@ -2,7 +2,7 @@
 
 from psbd.halo.choice import TRANSPORTS, open_transport
 from psbd.halo.exchange import Exchange
-from psbd.halo.plan import Plan
-from psbd.halo.transport import Side, Transport, runs_of
+from psbd.halo.plan import Plan, Route
+from psbd.halo.transport import Side, Transport
 
-__all__ = ["TRANSPORTS", "Exchange", "Plan", "Side", "Transport", "open_transport", "runs_of"]
+__all__ = ["TRANSPORTS", "Exchange", "Plan", "Route", "Side", "Transport", "open_transport"]

@@ -4,8 +4,8 @@ from collections import deque
 
 from psbd.backend import Array, Backend, Phase, Step
 from psbd.backend.base import Staging
-from psbd.comm import Communicator, Parcels
-from psbd.halo.transport import Runs, Side, Transfer, Transport, TransportUnavailable, needed_on_all_ranks
+from psbd.comm import Communicator, Parcels, Runs
+from psbd.halo.transport import Side, Transfer, Transport, TransportUnavailable, needed_on_all_ranks
 
 
 class Staged(Transport):

@@ -1,27 +1,55 @@
-"""Who sends which entries to whom."""
+"""Who sends which entries to whom. Nothing here grows with the global size or the number of ranks."""
 
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+from psbd.backend import Array
+from psbd.comm import Runs, runs_of
+from psbd.halo.transport import Side, Transport
 
-from psbd.halo.transport import Transport, runs_of
+
+class Route(NamedTuple):
+    """Messages that take consecutive runs of an array to some ranks. They arrive in the order of the senders."""
+
+    transport: Transport
+    sends: Runs
+    receives: Runs
+
+    @classmethod
+    def to(cls, transport: Transport, sends: Runs) -> "Route":
+        """Return the route of these sends. Each rank learns from its senders alone what it receives. Collective."""
+        told = transport.comm.tell({rank: run.stop - run.start for rank, run in sends})
+        return cls(transport, sends, runs_of(told))
+
+    @property
+    def arrivals(self) -> int:
+        return self.receives[-1][1].stop if self.receives else 0
+
+    def reversed(self) -> "Route":
+        return Route(self.transport, self.receives, self.sends)
+
+    def carry(self, *arrays: Array) -> list[Array]:
+        """Send contiguous device arrays, side by side, and return what arrives of each. Collective."""
+        transport = self.transport
+        results = [transport.backend.xp.empty(self.arrivals, array.dtype) for array in arrays]
+        pairs = zip(arrays, results, strict=True) if self.sends or self.receives else ()
+        transfers = [transport.transfer(Side(array, self.sends), Side(out, self.receives)) for array, out in pairs]
+        transport.comm.checkpoint()
+        for transfer in transfers:
+            transfer.begin()
+        for transfer in transfers:
+            transfer.end()
+        return results
 
 
 class Plan:
-    """The pattern of a halo exchange. Its arrays grow with the halo, never with the global size. Collective.
+    """The pattern of a halo exchange: a route for a rank's entries at `send_positions`, which arrive as ghosts."""
 
-    Ghost k is entry `positions[k]` of rank `owners[k]`. `owners` is sorted, so each message lands in place.
-    """
+    def __init__(self, route: Route, send_positions: Array) -> None:
+        self.route, self.send_positions, self.ghost_count = route, send_positions, route.arrivals
+        self.transport, self.sends, self.receives = route
 
-    def __init__(self, transport: Transport, owners: NDArray[Any], positions: NDArray[Any]) -> None:
-        comm = transport.comm
-        self.transport = transport
-        self.received = np.bincount(owners, minlength=comm.size)  # entries from each rank
-        self.sent = comm.alltoall(self.received)
-        self.ghost_count = owners.size
-        self.send_positions = transport.backend.asarray(
-            comm.alltoallv(positions.astype(np.int32), self.received, self.sent)
-        )
-        self.sends = runs_of(self.sent)  # of `send_positions`
-        self.receives = runs_of(self.received)  # of the ghosts
+    @classmethod
+    def asking(cls, transport: Transport, receives: Runs, positions: Array) -> "Plan":
+        """Return the plan in which ghost k is entry `positions[k]`, an int32, of its run's rank. Collective."""
+        requests = Route.to(transport, receives)
+        return cls(requests.reversed(), requests.carry(positions)[0] if transport.comm.size > 1 else positions)

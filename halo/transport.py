@@ -4,19 +4,14 @@ import math
 import os
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, NamedTuple, TypeAlias
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import ClassVar, NamedTuple
 
 from psbd.backend import Array, Backend, Launch, Step
 from psbd.backend.codegen.kernel import Cell
-from psbd.comm import Communicator, Parcels
+from psbd.comm import Communicator, Parcels, Runs
 from psbd.utils.errors import InputError
-
-Runs: TypeAlias = Sequence[tuple[int, slice]]  # for each message its other rank, and its rows of an array
 
 _PROCESS = uuid.uuid4()
 _SECONDS_TO_START = 120
@@ -128,15 +123,6 @@ class Transport(ABC):
         """End its waits for good, from any thread, and return whether that is possible. Not collective."""
         return False
 
-    def alltoallv(self, data: Array, sent: NDArray[np.int64], received: NDArray[np.int64]) -> Array:
-        """Send consecutive runs of `data` to the ranks in turn, and return the runs received, in rank order."""
-        result = self.backend.xp.empty(int(received.sum()), data.dtype)
-        transfer = self.transfer(Side(data, runs_of(sent)), Side(result, runs_of(received)))
-        self.comm.checkpoint()
-        transfer.begin()
-        transfer.end()
-        return result
-
 
 @contextmanager
 def needed_on_all_ranks(comm: Communicator) -> Iterator[None]:
@@ -167,9 +153,3 @@ def seconds_to_start() -> float:
     if not 0 < seconds < 1e9:
         raise InputError(f"PSBD_START_SECONDS must be a positive number, not {text!r}")
     return seconds
-
-
-def runs_of(counts: NDArray[Any]) -> Runs:
-    """Return the messages of an array that holds `counts[rank]` rows for each rank in turn."""
-    stops = np.cumsum(counts)
-    return [(int(rank), slice(int(stops[rank] - counts[rank]), int(stops[rank]))) for rank in np.flatnonzero(counts)]

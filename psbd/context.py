@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable
+from functools import cached_property
 
 from psbd.backend import Backend, Device, GpuObstacle, cpu_backend, open_backend, required_backend, start_cuda
 from psbd.backend.current import CURRENT
@@ -97,6 +98,11 @@ class Context(Handle):
             It has the times and the traffic once the block has ended, and prints them as a table.
         """
         return PhaseProfile(self.comm, self.backend)
+
+    @cached_property
+    def alone(self) -> "Context":
+        """This rank as a group of its own, on the same device. Not collective."""
+        return Alone(self.backend)
 
     def new_routines(self) -> Routines:
         """Return an empty store of routines whose sums run over these ranks. Not collective."""

@@ -4,6 +4,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -24,6 +25,7 @@ from psbd.utils.errors import InputError, PerformanceWarning
 from psbd.vectors.vector import Vector
 
 _LARGE, _SMALL = 36, 10  # points along a grid's side. On the first, `auto` takes multigrid and converts the matrix
+_SPREAD = 500  # rows a rank
 
 
 class Rehearsal(NamedTuple):
@@ -52,7 +54,10 @@ class Rehearsal(NamedTuple):
             for A in matrices:
                 b = Vector(ctx.backend.asarray(np.ones(A.row_desc.local_size, A.dtype)), A.row_desc)
                 with suppress(InputError):  # not every choice suits every matrix
-                    solve(A, b, method, M, rtol=1e-2, maxiter=50, check=False)
+                    result = solve(A, b, method, M, rtol=1e-2, maxiter=50, check=False)
+                    if result.hierarchy and ctx.size > 1:  # as in a large problem, a coarse level stays distributed
+                        spread = replace(M if isinstance(M, AMG) else AMG(), rows_per_rank=_SPREAD)
+                        solve(A, b, result.method, spread, rtol=1e-2, maxiter=50, check=False)
 
 
 def rehearsals(dtypes: Sequence[str], methods: Sequence[Any], preconditioners: Sequence[Any]) -> list[Rehearsal]:

@@ -1,7 +1,7 @@
 """The operations that psbd needs of a group of ranks."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
@@ -15,6 +15,9 @@ from psbd.utils.errors import InputError
 
 T = TypeVar("T")
 Parcels: TypeAlias = Sequence[tuple[int, Any]]  # each a rank, and the buffer that goes to it or comes from it
+Runs: TypeAlias = Sequence[tuple[int, slice]]  # for each message its other rank, and its rows of an array
+
+_RIDERS = 7  # maxima that travel with the ranks' word on whether they have failed
 
 
 class Messages(Protocol):
@@ -66,17 +69,41 @@ class Communicator:
     def allreduce(self, local: NDArray[Any], total: NDArray[Any]) -> None:
         total[:] = local
 
+    def largest(self, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The message behind `maxima` and `checkpoint`. It may overwrite the numbers."""
+        return numbers
+
+    def tell(self, numbers: Mapping[int, int]) -> dict[int, int]:
+        """Send a number to each of some ranks. Return those received, by ascending rank.
+
+        A rank need not know who tells it something, and its cost does not grow with the ranks that do not.
+        """
+        return dict(numbers)
+
+    def messages(self, sends: Parcels, receives: Parcels) -> Messages:
+        """Prepare persistent messages of contiguous buffers. Those between two ranks match in order. Not collective."""
+        return _Copies(sends, receives)
+
     def alltoall(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
         """Given how much this rank sends to each rank, return how much it receives from each."""
-        return counts
+        told = self.tell({int(rank): int(counts[rank]) for rank in np.flatnonzero(counts)})
+        received = np.zeros_like(counts)
+        received[list(told)] = list(told.values())
+        return received
 
     def alltoallv(self, data: NDArray[Any], sent: NDArray[np.int64], received: NDArray[np.int64]) -> NDArray[Any]:
         """Send consecutive runs of `data` to the ranks in turn, and return the runs received, in rank order."""
-        return data.copy()
-
-    def messages(self, sends: Parcels, receives: Parcels) -> Messages:
-        """Prepare persistent messages. Those between two ranks match in order. Not collective."""
-        return _Copies(sends, receives)
+        if self.size == 1:
+            return data.copy()
+        data, result = np.ascontiguousarray(data).ravel(), np.empty(received.sum(), data.dtype)
+        sends = [(rank, data[run]) for rank, run in runs_of(sent)]
+        messages = self.messages(sends, [(rank, result[run]) for rank, run in runs_of(received)])
+        self.checkpoint()
+        messages.start()
+        messages.wait()
+        to_others = [parcel.nbytes for rank, parcel in sends if rank != self.rank]
+        self.traffic.add(len(to_others), sum(to_others))
+        return result
 
     def max(self, number: float) -> float:
         """Return the largest of the ranks' numbers, or NaN if there is one."""
@@ -86,7 +113,12 @@ class Communicator:
 
     def maxima(self, numbers: NDArray[np.float64]) -> list[float]:
         """Return the largest of the ranks' numbers in each place. None of them may be NaN."""
-        return numbers.tolist()
+        if self.size == 1:
+            return numbers.tolist()
+        if numbers.size <= _RIDERS:
+            return self._agree(None, numbers)
+        self.checkpoint()
+        return self.largest(numbers.copy()).tolist()
 
     def sum(self, count: int) -> int:
         if self.size == 1:
@@ -164,6 +196,16 @@ class Communicator:
                     deadline.enter_context(aborting_if_stuck(error))
                 raise
 
+    @contextmanager
+    def in_step(self) -> Iterator[None]:
+        """One `checkpoint` for all the enclosed communications. That code must not allocate or compile."""
+        self.checkpoint()
+        before, self._is_guarded = self._is_guarded, False
+        try:
+            yield
+        finally:
+            self._is_guarded = before
+
     def checkpoint(self) -> None:
         """Under a `guard`, raise if another rank has failed. Call it after the allocations for a communication.
 
@@ -173,21 +215,58 @@ class Communicator:
             self._agree(None)
         self.communications += 1
 
-    def _agree(self, failure: Exception | None) -> None:
-        """Raise the exception of the first rank that has failed, if any has."""
+    def _agree(self, failure: Exception | None, riders: NDArray[np.float64] | None = None) -> list[float]:
+        """Raise the exception of the first rank that has failed, if any has. Else return the maxima of `riders`.
+
+        The message always has one length, so a rank that has failed matches it without knowing what the others ask.
+        """
         if self.size == 1:
-            return
+            return []
+        numbers, count = np.zeros(1 + _RIDERS), 0 if riders is None else riders.size
+        numbers[0], numbers[1 : 1 + count] = failure is not None, () if riders is None else riders
+        self.communications += 1
+        has_failed, *maxima = self.largest(numbers).tolist()
+        if not has_failed:
+            return maxima[:count]
         before, self._is_guarded = self._is_guarded, False
-        own = None if failure is None else PortableError.of(failure)
-        reports = self.allgather(own) if self.sum(own is not None) else []
+        reports = self.allgather(None if failure is None else PortableError.of(failure))
         self._is_guarded = before
-        for rank, report in enumerate(reports):
-            if report:
-                error: Any = report.rebuilt(_origin(rank, reports), failure)
-                error.is_agreed = True
-                if failure is not None and error is not failure:
-                    error.__cause__ = failure
-                raise error
+        rank, report = next((rank, report) for rank, report in enumerate(reports) if report)
+        error: Any = report.rebuilt(_origin(rank, reports), failure)
+        error.is_agreed = True
+        if failure is not None and error is not failure:
+            error.__cause__ = failure
+        raise error
+
+
+class Deferred:
+    """Holds back the first exception of its `with` blocks, so that a rank stays `in_step` until it can raise that."""
+
+    def __init__(self) -> None:
+        self._failure: Exception | None = None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Exception):
+            self._failure = self._failure or error
+        return isinstance(error, Exception)
+
+    def raise_any(self) -> None:
+        if self._failure:
+            raise self._failure
+
+
+def runs_of(counts: NDArray[Any] | Mapping[int, int]) -> Runs:
+    """Return the messages of an array that holds `counts[rank]` rows for each rank in turn."""
+    if not isinstance(counts, Mapping):
+        counts = {int(rank): int(counts[rank]) for rank in np.flatnonzero(counts)}
+    runs, start = [], 0
+    for rank, count in counts.items():
+        if count:
+            runs.append((rank, slice(start, start := start + count)))
+    return runs
 
 
 def _origin(rank: int, reports: Sequence[object]) -> str:

@@ -1,7 +1,11 @@
 """The communicator over MPI. Importing this module starts MPI."""
 
 import ctypes
+import itertools
+import os
+import pickle
 import weakref
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +17,8 @@ from psbd.comm.communicator import Communicator, Messages, Parcels
 from psbd.utils.errors import InputError
 
 T = TypeVar("T")
+
+_LONGEST_MESSAGE = 2**30  # bytes. Open MPI 5 counts in 32 bits
 
 
 class MpiCommunicator(Communicator):
@@ -27,6 +33,7 @@ class MpiCommunicator(Communicator):
         self.node_rank = node.Get_rank()
         self.node = node.bcast(self.rank)
         node.Free()
+        self._tags = itertools.cycle((2, 3))  # of `tell`. Messages have 0, and farewells 1
         self._farewell = farewells.Farewell(self._comm, lambda: self.communications) if self.size > 1 else None
         if self._farewell and MPI.Query_thread() == MPI.THREAD_MULTIPLE:
             farewells.start_watching()
@@ -65,8 +72,15 @@ class MpiCommunicator(Communicator):
         return self._comm.allgather(item) if self.size > 1 else [item]
 
     def broadcast(self, item: T, root: int = 0) -> T:
+        if self.size == 1:
+            return item
+        content = pickle.dumps(item, pickle.HIGHEST_PROTOCOL) if self.rank == root else b""
         self.checkpoint()
-        return self._comm.bcast(item, root) if self.size > 1 else item
+        size = self._comm.bcast(len(content), root)
+        buffer = np.frombuffer(content, np.uint8) if self.rank == root else np.empty(size, np.uint8)
+        for piece in _pieces(buffer):
+            self._comm.Bcast(piece, root)
+        return item if self.rank == root else pickle.loads(buffer.data)
 
     def allreduce(self, local: NDArray[Any], total: NDArray[Any]) -> None:
         self.checkpoint()
@@ -74,33 +88,51 @@ class MpiCommunicator(Communicator):
         if self.size > 1:
             self.traffic.add(1, local.nbytes)
 
-    def maxima(self, numbers: NDArray[np.float64]) -> list[float]:
-        largest = numbers.copy()
-        self.checkpoint()
-        self._comm.Allreduce(MPI.IN_PLACE, largest, MPI.MAX)
-        return largest.tolist()
+    def largest(self, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+        self._comm.Allreduce(MPI.IN_PLACE, numbers, MPI.MAX)
+        self.traffic.add(1, numbers.nbytes)
+        return numbers
 
-    def alltoall(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
-        received = np.empty_like(counts)
-        self.checkpoint()
-        self._comm.Alltoall(counts, received)
-        return received
+    def tell(self, numbers: Mapping[int, int]) -> dict[int, int]:
+        """The non-blocking consensus of Hoefler, Siebert and Lumsdaine (2010).
 
-    def alltoallv(self, data: NDArray[Any], sent: NDArray[np.int64], received: NDArray[np.int64]) -> NDArray[Any]:
+        A rank enters a barrier once its numbers have been received, and takes numbers until all have entered it. It
+        may then begin the next round while others still look for this one's, so rounds take two tags in turn.
+        """
         if self.size == 1:
-            return super().alltoallv(data, sent, received)
-        result = np.empty(received.sum(), data.dtype)
+            return dict(numbers)
+        outgoing, incoming, told = np.array(list(numbers.values()), np.int64), np.empty(1, np.int64), {}
         self.checkpoint()
-        self._comm.Alltoallv((data, sent.tolist()), (result, received.tolist()))
-        to_others = np.delete(sent, self.rank)
-        self.traffic.add(int(np.count_nonzero(to_others)), int(to_others.sum()) * data.itemsize)
-        return result
+        comm, tag, status = self._comm, next(self._tags), MPI.Status()
+        requests = [comm.Issend(outgoing[k : k + 1], rank, tag) for k, rank in enumerate(numbers)]
+        for is_barrier in (False, True):
+            while not MPI.Request.Testall(requests):
+                if comm.Iprobe(MPI.ANY_SOURCE, tag, status):
+                    comm.Recv(incoming, status.source, tag)
+                    told[status.source] = incoming.item()
+                else:
+                    os.sched_yield()
+            requests = [] if is_barrier else [comm.Ibarrier()]
+        self.traffic.add(1 + len(numbers), outgoing.nbytes)
+        return dict(sorted(told.items()))
 
     def messages(self, sends: Parcels, receives: Parcels) -> Messages:
         return _PersistentRequests(
-            [self._comm.Recv_init(buffer, rank, tag=0) for rank, buffer in receives]
-            + [self._comm.Send_init(buffer, rank, tag=0) for rank, buffer in sends]
+            [
+                prepare(piece, rank, tag=0)
+                for prepare, parcels in ((self._comm.Recv_init, receives), (self._comm.Send_init, sends))
+                for rank, buffer in parcels
+                for piece in _pieces(buffer)
+            ]
         )
+
+
+def _pieces(buffer: Any) -> list[Any]:
+    """Cut a contiguous array, on either device, into messages whose sizes every MPI library can count."""
+    if buffer.nbytes <= _LONGEST_MESSAGE:
+        return [buffer]
+    flat, step = buffer.reshape(-1), _LONGEST_MESSAGE // buffer.itemsize
+    return [flat[start : start + step] for start in range(0, flat.size, step)]
 
 
 class _PersistentRequests:

@@ -1,8 +1,7 @@
 """Ranks that are threads of one process. They run the code of several ranks without MPI or a launcher."""
 
-import math
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -66,34 +65,30 @@ class _ThreadCommunicator(Communicator):
         self._collective, self._direct = collective, direct
 
     def allgather(self, item: T) -> list[T]:
+        self.checkpoint()
         return [pickle.loads(copy) for copy in self._swap([pickle.dumps(item)] * self.size)]
 
     def broadcast(self, item: T, root: int = 0) -> T:
         return self.allgather(item)[root]
 
     def allreduce(self, local: NDArray[Any], total: NDArray[Any]) -> None:
+        self.checkpoint()
         with np.errstate(all="ignore"):
             total[:] = sum(self._swap([local.copy()] * self.size))
 
-    def max(self, number: float) -> float:
-        numbers = self._swap([number] * self.size)
-        return math.nan if any(map(math.isnan, numbers)) else float(max(numbers))
+    def largest(self, numbers: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.max(self._swap([numbers] * self.size), axis=0)
 
-    def maxima(self, numbers: NDArray[np.float64]) -> list[float]:
-        return np.max(self._swap([numbers.copy()] * self.size), axis=0).tolist()
-
-    def alltoall(self, counts: NDArray[np.int64]) -> NDArray[np.int64]:
-        return np.array(self._swap(counts.tolist()), counts.dtype)
-
-    def alltoallv(self, data: NDArray[Any], sent: NDArray[np.int64], received: NDArray[np.int64]) -> NDArray[Any]:
-        return np.concatenate(self._swap(np.split(data.flatten(), np.cumsum(sent))[:-1]))
+    def tell(self, numbers: Mapping[int, int]) -> dict[int, int]:
+        self.checkpoint()
+        told = self._swap([numbers.get(rank) for rank in range(self.size)])
+        return {rank: number for rank, number in enumerate(told) if number is not None}
 
     def messages(self, sends: Parcels, receives: Parcels) -> Messages:
         return _Messages(self.rank, self._direct, sends, receives)
 
     def _swap(self, items: list[Any]) -> list[Any]:
         """Send an item to each rank, and return one from each."""
-        self.checkpoint()
         for other, item in enumerate(items):
             self._collective.send(self.rank, other, item)
         return [self._collective.receive(other, self.rank) for other in range(self.size)]

@@ -1,4 +1,4 @@
-"""Turns entries with global indices into each rank's blocks. It runs on the device; only the halo visits the host."""
+"""Turns entries with global indices into each rank's blocks. Only those for other ranks visit the host."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,15 +12,15 @@ from psbd.backend import Array, Backend, Phase
 from psbd.comm import Communicator
 from psbd.context import Context
 from psbd.formats import CSR, Format, Grouping, Sorting, Survey
-from psbd.formats.elementwise import concatenated, put, take
-from psbd.formats.runs import positions_by_sign
+from psbd.formats.elementwise import cast, concatenated, copied, put, take
+from psbd.formats.runs import distinct, lower_bounds, positions_by_sign
 from psbd.matrices.blocks import Blocks
+from psbd.matrices.columns import Columns
 from psbd.utils import checks
 from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.ghosts import Halo
-from psbd.vectors.index_maps import Indices
 from psbd.vectors.vector import Vector
 
 DUPLICATES = ("add", "overwrite", "raise")
@@ -112,7 +112,7 @@ class GhostBlock(NamedTuple):
     """A rank's entries in other ranks' columns, numbered as `Blocks` numbers them."""
 
     csr: CSR
-    boundary_rows: Indices
+    boundary_rows: Array
     halo: Halo
 
     @classmethod
@@ -120,16 +120,15 @@ class GhostBlock(NamedTuple):
         """Make it of entries with local rows and global columns. Collective."""
         backend, comm = row_desc.ctx.backend, row_desc.ctx.comm
         if comm.size == 1:
-            none = np.empty(0, np.int64)
             pattern = backend.xp.zeros(1, np.int32), backend.xp.empty(0, np.int32)
-            return cls(CSR(backend, (0, 0), *pattern, outside.values), none, Halo.by_owner(col_desc, none)[0])
-        with comm.collective_errors():
-            ghost_columns, ghost_of_entry = np.unique(backend.to_host(outside.columns), return_inverse=True)
-            boundary_rows, row_of_entry = np.unique(backend.to_host(outside.rows), return_inverse=True)
-        halo, places = Halo.by_owner(col_desc, ghost_columns)
-        with comm.collective_errors():
-            pattern = backend.asarray(row_of_entry), backend.asarray(places[ghost_of_entry])
-            shape = boundary_rows.size, ghost_columns.size
+            return cls(CSR(backend, (0, 0), *pattern, outside.values), pattern[1], Columns.owned(col_desc).halo())
+        with comm.guard():
+            indices = cast(outside.columns, np.int64)
+            columns = Columns.beside(col_desc, copied(indices))
+            halo, rows = columns.halo(), cast(outside.rows, np.int64)
+            boundary_rows = distinct(backend, copied(rows))
+            pattern = lower_bounds(backend, boundary_rows, rows), columns.among_ghosts(indices)
+            shape = boundary_rows.size, columns.ghosts.size
             sorting = Sorting(backend, shape, *pattern, keep_last=duplicates == "overwrite")
             if duplicates == "raise" and (twice := sorting.sort_values.repeated()):
                 refuse_duplicate(row_desc.map.to_global(outside.rows[twice]), outside.columns[twice])

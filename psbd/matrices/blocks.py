@@ -10,16 +10,13 @@ import numpy as np
 from psbd.backend import Array
 from psbd.formats import Format, build
 from psbd.formats.elementwise import first_non_finite
-from psbd.formats.runs import round_up
 from psbd.formats.several import SeveralAtOnce
-from psbd.fusion import Buffer, Late, Program, Several, Value, as_argument
-from psbd.halo import Exchange
+from psbd.fusion import Buffer, Several, Value
 from psbd.matrices.columns import Columns
-from psbd.utils.dtypes import DType
+from psbd.matrices.ghost_terms import GhostTerms, places_of_rows
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.ghosts import Halo
-from psbd.vectors.index_maps import Indices
 from psbd.vectors.multivector import MultiVector
 
 _CONVERTING = Lock()
@@ -54,7 +51,7 @@ class Blocks(SeveralAtOnce):
         self,
         diag: Format,
         offdiag: Format,
-        boundary_rows: Indices,
+        boundary_rows: Array,
         row_desc: Descriptor,
         halo: Halo,
         format: str,
@@ -62,14 +59,12 @@ class Blocks(SeveralAtOnce):
     ) -> None:
         super().__init__(diag.backend, diag.shape, diag.dtype)
         self.ctx, self.row_desc, self.col_desc = row_desc.ctx, row_desc, halo.desc
-        self.columns = Columns(halo.desc, halo.indices, halo)
+        self.columns = Columns.of(halo)
         self.held, self.offdiag, self.halo, self.format = diag, offdiag, halo, format
         self.defers_format = defers_format
-        self.boundary_rows = self.backend.asarray(boundary_rows.astype(np.int32))
-        self._has_neighbours = bool(halo.plan.sends or halo.plan.receives)
-        self._marks = self.backend.asarray(_marks(boundary_rows, self.shape[0])) if self._has_neighbours else None
+        self._ghost_terms = GhostTerms(halo.plan, boundary_rows, self.shape[0])
+        self.boundary_rows = self._ghost_terms.rows
         self.near_nullspace: NearNullSpace | None = None  # the near null space, if the user has given it
-        self._exchanges: dict[tuple[DType, int], Exchange] = {}  # by the type and the number of vectors
         self.wants_contiguous_vectors = diag.wants_contiguous_vectors
 
     @property
@@ -94,7 +89,7 @@ class Blocks(SeveralAtOnce):
         other = copy(self)
         SeveralAtOnce.__init__(other, diag.backend, diag.shape, diag.dtype)
         other.held, other.offdiag, other.format, other.defers_format = diag, offdiag, format, False
-        other.near_nullspace, other._exchanges = None, {}
+        other.near_nullspace, other._ghost_terms = None, self._ghost_terms.anew()
         other.wants_contiguous_vectors = diag.wants_contiguous_vectors
         return other
 
@@ -103,7 +98,7 @@ class Blocks(SeveralAtOnce):
 
         Statements behind the product are fused into both.
         """
-        self.diag.record(x, out, alpha, plus, self._record_ghost_terms(x, out))
+        self.diag.record(x, out, alpha, plus, self._ghost_terms.record(self.offdiag, x, out))
 
     def layout(self, block: Format) -> Layout:
         rows, columns, places = block.layout()
@@ -132,37 +127,14 @@ class Blocks(SeveralAtOnce):
             f"in {values.dtype}: NaN and infinity are not allowed"
         )
 
-    def _record_ghost_terms(self, x: Buffer | Several, out: Buffer) -> Late | None:
-        """Record the halo exchange and the product of `offdiag` with the ghosts, which every kind of product shares.
-
-        With several vectors, each row's terms lie side by side.
-        """
-        if not self._has_neighbours:
-            return None
-        program, count = out.program, x.vectors if isinstance(x, Several) else 1
-        if (x.dtype, count) not in self._exchanges:
-            self._exchanges[x.dtype, count] = Exchange(self.halo.plan, x.dtype, (count,))
-        terms = program.empty(self.offdiag.shape[0] * count, np.result_type(self.dtype, x.dtype, out.dtype))
-
-        def multiply(ghosts: Buffer) -> None:
-            side_by_side = [as_argument(step) for step in (count, 1, count, 1)]
-            self.offdiag.record(Several(ghosts, count, side_by_side) if isinstance(x, Several) else ghosts, terms)
-
-        if isinstance(x, Several):
-            source, places = x.buffer, _places(program, self.halo.plan.send_positions, count, *x.steps[:2])
-        else:
-            source, places = x, program.constant(self.halo.plan.send_positions)
-        arrival = self._exchanges[x.dtype, count].record(source, places, multiply)
-        return Late(self.boundary_rows, self._marks, terms.cell.data, arrival)
-
     def _record_apply(self, x: Buffer | Several, out: Buffer, alpha: Value, beta: Value | None) -> None:
         """With nothing behind the product, the owned block's kernel need not look for boundary rows."""
-        program, late = out.program, self._record_ghost_terms(x, out)
+        program, late = out.program, self._ghost_terms.record(self.offdiag, x, out)
         self.diag.record(x, out, alpha, None if beta is None else beta * out)
         if late is None:
             return
         if isinstance(x, Several):
-            places = _places(program, late.rows, x.vectors, *x.steps[2:])
+            places = places_of_rows(program, late.rows, x.vectors, *x.steps[2:])
         else:
             places = program.constant(late.rows)
         program.add_step(late.arrival)
@@ -180,26 +152,9 @@ class Blocks(SeveralAtOnce):
         routine(*arguments)
 
 
-def _places(program: Program, rows: Array, vectors: int, row_step: Value, vector_step: Value) -> Value:
-    """Return where some rows of several vectors lie in their buffer, row after row."""
-    xp = program.backend.xp
-    entries = xp.arange(rows.size * vectors)
-    each_row, each_vector = rows[entries // vectors], (entries % vectors).astype(np.int32)
-    return program.constant(each_row) * row_step + program.constant(each_vector) * vector_step
-
-
 def require_square(row_desc: Descriptor, col_desc: Descriptor, what: str) -> None:
     """Refuse rows and columns that are not the same indices on the same ranks. `what` needs them to be."""
     if row_desc.size != col_desc.size:
         raise InputError(f"{what} needs a square matrix, but this one is {row_desc.size} x {col_desc.size}")
     if row_desc != col_desc:
         raise InputError(f"{what} needs a matrix whose rows and columns are divided among the ranks alike")
-
-
-def _marks(rows: Indices, size: int) -> Any:
-    """Return for every 32 rows a word with a bit for each of `rows`, and how many of them come before."""
-    words = round_up(size, 32) // 32
-    marks = np.zeros((words, 2), np.uint32)
-    np.bitwise_or.at(marks[:, 0], rows // 32, np.uint32(1) << (rows % 32).astype(np.uint32))
-    marks[:, 1] = np.searchsorted(rows, 32 * np.arange(words))
-    return marks.ravel()

@@ -82,8 +82,8 @@ def is_elliptic(A: Blocks, traits: Traits) -> bool:
 
 def _summed(desc: Descriptor, record: Callable[..., list[Variable]], *arrays: Array) -> list[Any]:
     routine = desc.ctx.routines.prepare(record, *arrays)
-    desc.ctx.comm.checkpoint()
-    return routine(*arrays)
+    with desc.ctx.comm.in_step():
+        return routine(*arrays)
 
 
 def _weights(sizes: Buffer | None) -> Value:

@@ -3,23 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from psbd.matrices.blocks import Blocks
-
 
 @dataclass(frozen=True)
 class LevelSummary:
     rows: int
     nonzeros: int
     ranks: int  # that hold rows
-    format: str  # on the first of them
+    format: str  # on one of them
     solver: str  # the smoother, or on the last level the coarse solver
-
-    @classmethod
-    def of(cls, A: Blocks, solver: str) -> "LevelSummary":
-        """Collective."""
-        comm, holders = A.ctx.comm, [rank for rank, count in enumerate(A.row_desc.counts) if count]
-        format = comm.broadcast(A.diag.name, min(holders, default=0))
-        return cls(A.row_desc.size, comm.sum(A.diag.nnz + A.offdiag.nnz), len(holders), format, solver)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from psbd.backend.steps import in_turn
-from psbd.fusion import Buffer, LinearMap, Value, dot, norm, select
+from psbd.fusion import Buffer, LinearMap, Value, dot, select, sqrt, squared_norm
 from psbd.utils.dtypes import FLOAT64, DType
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.vector import hashed_random
@@ -26,9 +26,9 @@ class Spectrum(NamedTuple):
 class Lanczos:
     """A few steps of Lanczos's process, recorded for a map whose values may change. Making one is not collective.
 
-    The map should be nearly Hermitian, with a diagonal near 1. A step is two kernels, since the vector u is not
-    normalised in place. Only the one with the product is recorded for each map. A table has the latest step's scalars,
-    and then those of each.
+    The map should be nearly Hermitian, with a diagonal near 1. A step is two kernels and one reduction, since the
+    vector u is normalised only after its product. Only the kernel with the product is recorded for each map. A table
+    has the latest step's sums, and then the scalars of each step.
     """
 
     def __init__(self, A: LinearMap, desc: Descriptor, dtype: DType) -> None:
@@ -36,10 +36,9 @@ class Lanczos:
         u, earlier, w = (program.empty(desc.local_size, dtype) for _ in range(3))
         table = program.empty(3 * (1 + _STEPS), FLOAT64)
         with program.section() as product:
-            scale = _inverse(table[_BETA])
-            A.record(u, w, scale, -table[_BETA] * earlier)
-            alpha, defect = dot(scale * u, w).real, dot(earlier, w).real  # the second is zero for a Hermitian matrix
-            table[_ALPHA], table[_DEFECT] = alpha, defect
+            A.record(u, w)
+            sums = dot(u, w).real, squared_norm(u), dot(earlier, w).real
+            table[_ALPHA], table[_BETA], table[_DEFECT] = sums
         self.A, self._desc, self._ctx, self._multiply = A, desc, desc.ctx, in_turn(product)
         self._arrays = [buffer.cell.data for buffer in (table, u, earlier, w)]
 
@@ -53,10 +52,7 @@ class Lanczos:
         If the bound `may_be_tight`, it looks whether the first steps have reached it, and then takes no more.
         """
         count = _FIRST_STEPS if may_be_tight else _STEPS
-        arrays = hashed_random(self._desc, 0), *self._arrays[:3]
-        start = self._ctx.routines.prepare(_record_start, *arrays)
-        self._ctx.comm.checkpoint()
-        start(*arrays)
+        self._ctx.routines.run(_record_start, hashed_random(self._desc, 0), *self._arrays[1:3])
         self._take_steps(0, count)
 
         def end() -> Spectrum:
@@ -70,17 +66,17 @@ class Lanczos:
 
     def _take_steps(self, first: int, stop: int) -> None:
         finish = self._ctx.routines.prepare(_record_step, np.int64(0), *self._arrays)
-        self._ctx.comm.checkpoint()
-        for step in range(first, stop):
-            self._multiply()
-            finish(np.int64(3 * (1 + step)), *self._arrays)
+        with self._ctx.comm.in_step():
+            for step in range(first, stop):
+                self._multiply()
+                finish(np.int64(3 * (1 + step)), *self._arrays)
 
     def _read(self, count: int, bound: float) -> Spectrum:
         table = self._ctx.backend.peek(self._arrays[0]).reshape(-1, 3)[1 : 1 + count].T
         if not np.isfinite(table).all():
             return Spectrum(bound)
-        diagonal, beside, defects = table
-        ends = np.flatnonzero(beside <= 1e-5 * abs(diagonal))  # of an invariant subspace, past which all is noise
+        diagonal, beside, defects = table[_ALPHA], table[_BETA, 1:], table[_DEFECT]
+        ends = np.flatnonzero(beside <= 1e-5 * abs(diagonal[:-1]))  # of an invariant subspace, past which all is noise
         size = ends[0] + 1 if ends.size else count
         ritz_values = np.linalg.eigvalsh(np.diag(diagonal[:size]) + np.diag(beside[: size - 1], -1))
         radius = (_SAFETY if count == _STEPS else _FIRST_SAFETY) * float(abs(ritz_values).max())
@@ -92,15 +88,21 @@ def _inverse(size: Value) -> Value:
     return select(size > 0.0, 1 / size, 0.0)
 
 
-def _record_start(random: Buffer, table: Buffer, u: Buffer, earlier: Buffer) -> None:
+def _record_start(random: Buffer, u: Buffer, earlier: Buffer) -> None:
     u[:] = random
     earlier[:] = 0
-    table[_BETA] = norm(u)
 
 
 def _record_step(place: Value, table: Buffer, u: Buffer, earlier: Buffer, w: Buffer) -> None:
-    earlier[:] = _inverse(table[_BETA]) * u
-    u[:] = w - table[_ALPHA] * earlier
-    table[_BETA] = norm(u)
-    for scalar in (_ALPHA, _BETA, _DEFECT):
-        table[place + scalar] = table[scalar]
+    """The defect is zero for a Hermitian map."""
+
+    def scalars() -> tuple[Value, Value, Value]:
+        beta = sqrt(table[_BETA])
+        return table[_ALPHA] * _inverse(table[_BETA]), beta, table[_DEFECT] * _inverse(beta) - beta
+
+    alpha, beta, _ = scalars()
+    w[:] = _inverse(beta) * (w - alpha * u) - beta * earlier
+    earlier[:] = _inverse(beta) * u
+    u[:] = w
+    for scalar, value in enumerate([table.program.let(value) for value in scalars()]):
+        table[place + scalar] = value

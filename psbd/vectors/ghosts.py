@@ -9,7 +9,7 @@ import numpy as np
 
 from psbd.backend import Array, Backend, Phase
 from psbd.formats import Grouping
-from psbd.formats.elementwise import copied
+from psbd.formats.elementwise import cast, copied, counting, put, take
 from psbd.halo import Exchange, Plan
 from psbd.utils import checks
 from psbd.utils.copying import Handle
@@ -71,26 +71,38 @@ class Halo(Handle):
     """
 
     def __init__(self, desc: Descriptor, indices: Any) -> None:
-        with checks.instance(desc, Descriptor, "desc").ctx.comm.collective_errors():
-            indices = desc.ctx.backend.to_host(checks.index_list(indices, desc.size, "ghost index"))
-        owners, order = self._analyse(desc, indices)
-        self.indices, self.owners = read_only(indices), read_only(owners)
-        self.places: Array = desc.ctx.backend.asarray(_inverse(order))  # of the ghosts in the plan, or None if alike
+        backend = checks.instance(desc, Descriptor, "desc").ctx.backend
+        with desc.ctx.comm.guard():
+            ghosts = cast(backend.asarray(checks.index_list(indices, desc.size, "ghost index")), np.int64, copy=True)
+            joined = desc.map.to_joined(ghosts)
+            order = backend.xp.argsort(joined, kind="stable") if joined.size else joined
+            self._make_plan(desc, ghosts, joined, take(joined, order))
+            self.places: Array = backend.xp.empty(order.size, np.int64)  # of the ghosts in the plan, or None if alike
+            put(self.places, order, counting(backend, 0, order.size))
 
     @classmethod
-    def by_owner(cls, desc: Descriptor, indices: Indices) -> tuple["Halo", Indices]:
-        """Return the halo of valid indices in the order in which they arrive, and the place of each index in it."""
+    def in_order(cls, desc: Descriptor, ghosts: Array, joined: Array) -> "Halo":
+        """Return the halo of valid indices on the device whose `to_joined` places ascend, so they arrive in turn."""
         halo = cls.__new__(cls)
-        owners, order = halo._analyse(desc, indices)
-        halo.indices, halo.owners, halo.places = read_only(indices[order]), read_only(owners[order]), None
-        return halo, _inverse(order)
+        halo._make_plan(desc, ghosts, joined, joined)
+        halo.places = None
+        return halo
+
+    @cached_property
+    def indices(self) -> Indices:
+        return read_only(self.desc.ctx.backend.to_host(self.ghosts).view())
+
+    @cached_property
+    def owners(self) -> Indices:
+        return read_only(self.desc.map.owners_of_joined(self.desc.ctx.backend.to_host(self.joined)))
 
     @cached_property
     def boundary(self) -> Indices:
         """This rank's global indices of which other ranks have ghosts, ascending."""
         ctx, plan = self.desc.ctx, self.plan
         indices = ctx.backend.to_host(self.desc.map.to_global(plan.send_positions))
-        return read_only(np.unique(indices[np.repeat(np.arange(ctx.size), plan.sent) != ctx.rank]))
+        to_others = [indices[run] for rank, run in plan.sends if rank != ctx.rank]
+        return read_only(np.unique(np.concatenate([indices[:0], *to_others])))
 
     @property
     def neighbours(self) -> list[int]:
@@ -190,7 +202,7 @@ class Halo(Handle):
         ctx = self.desc.ctx
         with ctx.comm.collective_errors():
             x = one_or_several(x, self.desc, "x", "the halo's vectors", may_copy=False)
-            ghosts, shape = checks.value_array(ghosts, x.dtype), (self.indices.size, *x.local.shape[1:])
+            ghosts, shape = checks.value_array(ghosts, x.dtype), (self.ghosts.size, *x.local.shape[1:])
             if ghosts.shape != shape:
                 raise InputError(f"the ghosts of rank {ctx.rank} must have shape {shape}, not {ghosts.shape}")
             ghosts = ctx.backend.asarray(ghosts)
@@ -212,15 +224,12 @@ class Halo(Handle):
         return self._begin(exchange, lambda: copied(exchange.ghosts) if places is None else exchange.ghosts[places])
 
     def __repr__(self) -> str:
-        return f"<psbd.Halo: {self.indices.size} ghosts on rank {self.desc.ctx.rank}, neighbours {self.neighbours}>"
+        return f"<psbd.Halo: {self.ghosts.size} ghosts on rank {self.desc.ctx.rank}, neighbours {self.neighbours}>"
 
-    def _analyse(self, desc: Descriptor, indices: Indices) -> tuple[Indices, Indices]:
-        """Make the plan. Return the ghosts' owners, and the ghosts in the plan's order."""
-        owners, positions = desc.map.locate(indices)
-        order = np.argsort(owners << 32 | positions, kind="stable")
-        self.desc, self.plan = desc, Plan(desc.ctx.link, owners[order], positions[order])
+    def _make_plan(self, desc: Descriptor, ghosts: Array, joined: Array, ascending: Array) -> None:
+        self.desc, self.ghosts, self.joined = desc, ghosts, joined
+        self.plan = Plan.asking(desc.ctx.link, *desc.map.by_owner(ascending))
         self._idle: dict[tuple[DType, tuple[int, ...], bool], list[Exchange]] = defaultdict(list)
-        return owners, order
 
     @cached_property
     def _sums(self) -> tuple[Array, Grouping]:
@@ -245,9 +254,3 @@ class Halo(Handle):
             return use()
 
         return Pending(finish, backend)
-
-
-def _inverse(order: Indices) -> Indices:
-    places = np.empty_like(order)
-    places[order] = np.arange(order.size)
-    return places

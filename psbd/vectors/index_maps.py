@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_compare_and_swap
+from psbd.comm import Runs, runs_of
 from psbd.context import Context
-from psbd.formats.elementwise import cast, copied, counting, take
+from psbd.formats.elementwise import backend_of, cast, copied, counting, read, take
+from psbd.formats.runs import lower_bound, lower_bounds
 from psbd.utils import checks
 from psbd.utils.errors import InputError
 
@@ -59,10 +61,34 @@ class Ranges:
         """Return the local positions of global indices, on the device, with -1 for another rank's. Not collective."""
         return self._mapped(_range_to_local, indices, np.int32, self._first, self.local_size)
 
+    def to_joined(self, indices: Array) -> Array:
+        """Return where global indices, in int64, stand when the ranks' lists are joined. Collective.
+
+        The result is on the device that holds them.
+        """
+        return indices
+
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
         """Return the owner of each global index and its position there, on the host. Collective."""
-        owners = np.searchsorted(self.offsets, indices, side="right") - 1
-        return owners, indices - self.offsets[owners]
+        joined = self.to_joined(indices)
+        owners = self.owners_of_joined(joined)
+        return owners, joined - self.offsets[owners]
+
+    def owners_of_joined(self, joined: Indices) -> Indices:
+        """On the host. Not collective."""
+        return np.searchsorted(self.offsets, joined, side="right") - 1
+
+    def by_owner(self, joined: Array) -> tuple[Runs, Array]:
+        """Return which rank owns which run of ascending `to_joined` places, and their positions there.
+
+        Not collective.
+        """
+        backend, positions = self.ctx.backend, self.ctx.backend.xp.empty(joined.size, np.int32)
+        if not joined.size:
+            return [], positions
+        offsets = backend.asarray(self.offsets)
+        _position_at_owner(backend, joined.size, 1, joined, offsets, offsets.size, positions)
+        return runs_of(np.diff(read(lower_bounds(backend, joined, offsets)))), positions
 
     def _mapped(self, kernel: RowKernel, indices: Array, dtype: type, *others: Any) -> Array:
         backend = self.ctx.backend
@@ -116,13 +142,14 @@ class Lists(Ranges):
             _enter(backend, self.local_size, 1, self._listed, table, table.size - 1)
         return table
 
-    def locate(self, indices: Indices) -> tuple[Indices, Indices]:
-        comm = self.ctx.comm
+    def to_joined(self, indices: Array) -> Array:
+        """The directory is on the hosts."""
+        comm, backend, indices = self.ctx.comm, backend_of(indices), self.ctx.backend.to_host(indices)
         keepers, slots = self._ranges.locate(indices)
         slots, askers = comm.route(keepers, [slots, np.full(indices.size, comm.rank)])
         places = np.empty_like(indices)
         (places[np.argsort(keepers, kind="stable")],) = comm.route(askers, [self._places[slots]])
-        return super().locate(places)
+        return backend.asarray(places)
 
 
 class Boxes(Ranges):
@@ -150,14 +177,12 @@ class Boxes(Ranges):
     def to_local(self, indices: Array) -> Array:
         return self._mapped(_box_to_local, indices, np.int32, *self._extent)
 
-    def locate(self, indices: Indices) -> tuple[Indices, Indices]:
-        owners, positions = np.zeros_like(indices), np.zeros_like(indices)
-        for axis, cuts in reversed(list(enumerate(map(np.array, self._cuts)))):
-            coordinate = indices // self._n**axis % self._n
-            part = np.searchsorted(cuts, coordinate, side="right") - 1
-            owners = owners * (cuts.size - 1) + part
-            positions = positions * (cuts[part + 1] - cuts[part]) + coordinate - cuts[part]
-        return owners, positions
+    def to_joined(self, indices: Array) -> Array:
+        backend = backend_of(indices)
+        joined, parts = backend.xp.empty(indices.shape, np.int64), [len(cuts) - 1 for cuts in self._cuts]
+        if joined.size:
+            _box_to_joined(backend, joined.size, 1, cast(indices, np.int64).ravel(), joined.ravel(), self._n, *parts)
+        return joined
 
 
 def process_grid(ranks: int) -> tuple[int, int, int]:
@@ -230,3 +255,23 @@ def _box_to_local(
     line = indices[k] // n
     x, y, z = indices[k] % n - x0, line % n - y0, line // n - z0
     out[k] = x + nx * (y + ny * z) if min(x, y, z) >= 0 and x < nx and y < ny and z < nz else -1
+
+
+@RowKernel
+def _box_to_joined(k: int, indices: Array, out: Array, n: int, along_x: int, along_y: int, along_z: int) -> None:
+    """Before a point stand the layers of boxes below its own, the rows of boxes in that, and the boxes in its row."""
+    line = indices[k] // n
+    x, y, z = indices[k] % n, line % n, line // n
+    x0, y0, z0 = _cut(x, n, along_x, 0), _cut(y, n, along_y, 0), _cut(z, n, along_z, 0)
+    nx, ny, nz = _cut(x, n, along_x, 1) - x0, _cut(y, n, along_y, 1) - y0, _cut(z, n, along_z, 1) - z0
+    out[k] = n * n * z0 + nz * (n * y0 + ny * x0) + x - x0 + nx * (y - y0 + ny * (z - z0))
+
+
+def _cut(coordinate: int, n: int, parts: int, side: int) -> int:
+    """For row kernels: return the start, or for `side` 1 the end, of the part that holds a coordinate."""
+    return n * (((coordinate + 1) * parts - 1) // n + side) // parts
+
+
+@RowKernel
+def _position_at_owner(k: int, joined: Array, offsets: Array, count: int, out: Array) -> None:
+    out[k] = joined[k] - offsets[lower_bound(offsets, 0, count, joined[k] + 1) - 1]

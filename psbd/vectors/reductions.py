@@ -64,8 +64,8 @@ def magnitudes(x: Array) -> Array:
 
 def _summed(ctx: Context, record: Callable[..., list[Variable]], *arrays: Array) -> list[Any]:
     routine = ctx.routines.prepare(record, *arrays)
-    ctx.comm.checkpoint()
-    return routine(*arrays)
+    with ctx.comm.in_step():
+        return routine(*arrays)
 
 
 @RowKernel

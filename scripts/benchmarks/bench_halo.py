@@ -23,7 +23,7 @@ import psbd
 from psbd.backend import Step
 from psbd.cli.printing import byte_size
 from psbd.formats import CSR
-from psbd.halo import Exchange, Plan
+from psbd.halo import Exchange, Plan, Route
 from psbd.matrices.blocks import Blocks
 
 TIE = -0.5  # weaker than the grid's own coupling, so that the matrix stays definite
@@ -39,13 +39,13 @@ def wrapped_around(A: psbd.Matrix, n: int) -> psbd.Matrix:
         for ends in ((0, -1), (-1, 0))
     )
     halo = psbd.Halo(A.col_desc, ghosts)
-    halo.plan, halo.places = Plan(ctx.link, np.zeros_like(ghosts), ghosts), None
-    if ctx.transport != "peer":  # it sends to six ranks in one kernel, but to one rank six times in six
-        halo.plan.sends = halo.plan.receives = [(0, slice(face * n * n, (face + 1) * n * n)) for face in range(6)]
+    size = ghosts.size if ctx.transport == "peer" else n * n  # it serves six ranks in one kernel, but one rank in six
+    runs = [(0, slice(start, start + size)) for start in range(0, ghosts.size, size)]
+    halo.plan, halo.places = Plan(Route(ctx.link, runs, runs), backend.asarray(ghosts.astype(np.int32))), None
     boundary, compact = np.unique(rows, return_inverse=True)
     entries = map(backend.asarray, (compact, np.arange(ghosts.size), np.full(ghosts.size, TIE)))
     ghost = CSR.from_triplets(backend, (boundary.size, ghosts.size), *entries)
-    return psbd.Matrix(Blocks(A.blocks.diag, ghost, boundary, A.row_desc, halo, A.format))
+    return psbd.Matrix(Blocks(A.blocks.diag, ghost, backend.asarray(boundary), A.row_desc, halo, A.format))
 
 
 def check_product(plain: psbd.Matrix, wrapped: psbd.Matrix, x: psbd.Vector, n: int) -> None:

@@ -184,7 +184,7 @@ def test_a_transport_that_connects_lazily_exchanges_before_a_capture(monkeypatch
     monkeypatch.setattr(CpuBackend, "await_kernels", noting(await_kernels))
     monkeypatch.setattr(CpuBackend, "replay", noting(replay))
     x = psbd.solve(A, b, "cg", "none").x
-    assert sent[-1] - sent[-2] == 2 + len(A.blocks.halo.plan.sends)  # one iteration's sums and halo
+    assert sent[-1] - sent[-2] == 3 + len(A.blocks.halo.plan.sends)  # the pace, and an iteration's sums and halo
     assert laplacian(20) @ whole(x) == pytest.approx(np.ones(20))
 
 

@@ -10,7 +10,7 @@ from mpi4py import MPI
 
 import psbd
 from psbd.backend import cpu_backend
-from psbd.halo import TRANSPORTS, Exchange, Side, open_transport
+from psbd.halo import TRANSPORTS, Exchange, Route, Side, open_transport
 from tests.support import assert_refused, host, laplacian, system
 
 
@@ -92,7 +92,7 @@ def test_packing_takes_whole_rows(link, rng, shape, order):
 
 def test_a_process_without_mpi_sends_to_itself():
     transport = open_transport("auto", psbd.comm.Communicator(), cpu_backend())
-    assert transport.alltoallv(np.arange(3), np.array([3]), np.array([3])).tolist() == [0, 1, 2]
+    assert Route.to(transport, [(0, slice(0, 3))]).carry(np.arange(3))[0].tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("choices", [("cg", "jacobi"), ("bicgstab", "ilu"), ("gmres", "schwarz")], ids="-".join)

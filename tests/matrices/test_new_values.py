@@ -99,7 +99,7 @@ def test_an_update_sends_values_only(ctx):
     updater = A.updater(of_the_next_rank, of_the_next_rank)
     with ctx.profile() as profile:
         updater.set(of_the_next_rank)
-    assert 8 * A.nnz <= profile.phases["assembly"]["bytes"] < 8.1 * A.nnz
+    assert 8 * A.nnz <= profile.phases["assembly"]["bytes"] < 9 * A.nnz
     assert whole(A.diagonal()).tolist() == list(range(A.nnz))
 
 

@@ -40,21 +40,24 @@ def solved(ctx, S, b=None, method="cg", rtol=1e-8, **options):
     return result
 
 
+def of_each_level(M, function):
+    """Only one rank may have the last levels. The function is collective among the ranks of a level."""
+    return max(M.ctx.comm.allgather([function(level) for level in M.linear_map.levels]), key=len)
+
+
+def dense(blocks):
+    return blocks and psbd.Matrix(blocks).rows(np.arange(blocks.row_desc.size)).toarray()
+
+
 def dense_levels(M):
-    """Each level's scaled matrix, its factors and its prolongator."""
+    """Each level's scaled matrix, its factors, its prolongator and its smoother's steps."""
 
-    def dense(blocks):
-        return blocks and whole(psbd.Matrix(blocks)).toarray()
+    def parts(level):
+        factors = psbd.Vector(level.right, level.A.row_desc).gather(root=None)
+        steps = level.smoothing and M.ctx.backend.to_host(level.smoothing.weights)
+        return dense(level.A), factors, dense(level.P), steps
 
-    return [
-        (
-            dense(level.A),
-            whole(psbd.Vector(level.right, level.A.row_desc)),
-            dense(level.P),
-            level.smoothing and level.smoothing.weights,
-        )
-        for level in M.linear_map.levels
-    ]
+    return of_each_level(M, parts)
 
 
 @pytest.mark.parametrize(
@@ -325,8 +328,9 @@ def test_the_last_level_is_solved_exactly_or_else_coarsened(ctx, rng):
     complex_shift = sp.csr_array(convection(30, 0.3) + 0.01j * sp.eye_array(900))
     for S in (regular, complex_shift):
         M = psbd.AMG(precision="double", coarsest=500).set_up(psbd.Matrix.from_global(S, ctx, "csr"))
-        level = M.linear_map.levels[-1]
-        B, inverse = (whole(psbd.Matrix(blocks)).toarray() for blocks in (level.A, level.coarse_solver))
+        B, inverse = of_each_level(
+            M, lambda level: level.coarse_solver and (dense(level.A), dense(level.coarse_solver))
+        )[-1]
         assert len(B) > 100
         np.testing.assert_allclose(inverse @ B, np.eye(len(B)), atol=1e-10)
 
@@ -351,7 +355,7 @@ def test_levels_gather_onto_fewer_ranks_and_print_as_a_table(ctx):
     levels, (head, *rows, summary) = M.hierarchy.levels, str(M).splitlines()
     assert [level.ranks for level in levels[-2:]] == [1, 1]
     assert levels[1].ranks == ctx.size or ctx.size > 3
-    assert [level.nonzeros for level in levels] == [psbd.Matrix(level.A).nnz for level in M.linear_map.levels]
+    assert [level.nonzeros for level in levels] == of_each_level(M, lambda level: psbd.Matrix(level.A).nnz)
     assert (head.split()[:3], rows[0].split()[:3]) == (["level", "rows", "nonzeros"], ["0", "2,500", "12,300"])
     assert f"operator complexity {sum(level.nonzeros for level in levels) / 12300:.2f}" in summary
 

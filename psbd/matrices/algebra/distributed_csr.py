@@ -9,7 +9,8 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, team_sum
 from psbd.context import Context
 from psbd.formats import CSR
-from psbd.formats.runs import spread
+from psbd.formats.elementwise import put, take
+from psbd.formats.runs import index_type, lengths_of, positions_of
 from psbd.formats.scan import offsets_of
 from psbd.matrices.blocks import Blocks
 from psbd.matrices.columns import Columns, checked_width
@@ -33,9 +34,9 @@ class DistributedCSR(NamedTuple):
         cls, offsets: Array, indices: Array, values: Array, row_desc: Descriptor, col_desc: Descriptor
     ) -> "DistributedCSR":
         """Make one of compressed rows with global columns. Collective."""
-        columns = Columns.holding(col_desc, indices)
+        columns, numbers = Columns.holding(col_desc, indices)
         shape = row_desc.local_size, columns.size
-        return cls(CSR(row_desc.ctx.backend, shape, offsets, columns.to_local(indices), values), row_desc, columns)
+        return cls(CSR(row_desc.ctx.backend, shape, offsets, numbers, values), row_desc, columns)
 
     @property
     def ctx(self) -> Context:
@@ -54,14 +55,38 @@ class DistributedCSR(NamedTuple):
         if not self.columns.ghosts.size:
             none = xp.empty(0, np.int32)
             return C, CSR(backend, (0, 0), xp.zeros(1, np.int32), none, xp.empty(0, C.dtype)), none
-        lengths = xp.empty(C.shape[0], np.int32)
-        C.each_row(_count_ghosts, width, lengths)
-        rows, starts = xp.flatnonzero(lengths), offsets_of(backend, lengths)
-        owned = _unfilled(C, (C.shape[0], width), C.row_offsets - starts)
-        ghost = _unfilled(C, (rows.size, self.columns.ghosts.size), xp.concatenate((starts[rows], starts[-1:])))
-        arrays = C.row_offsets, C.columns, C.values, owned.columns, owned.values, ghost.columns, ghost.values
-        _part(backend, C.shape[0], 1, width, starts, *arrays)
+        lengths, is_boundary = (xp.empty(C.shape[0], np.int32) for _ in range(2))
+        C.each_row(_count_ghosts, width, lengths, is_boundary)
+        starts, rows = offsets_of(backend, lengths), positions_of(backend, is_boundary)
+        offsets = offsets_of(backend, take(lengths, rows))
+        ghost = _unfilled(C, (rows.size, self.columns.ghosts.size), offsets, int(offsets[-1]))
+        owned = _unfilled(C, (C.shape[0], width), None, C.nnz - ghost.nnz)
+        parts = owned.row_offsets, owned.columns, owned.values, ghost.columns, ghost.values
+        C.each_row(_part, C.values, width, starts, *parts)
+        if "longest_row" in vars(C):
+            owned.longest_row = C.longest_row  # at most
         return owned, ghost, rows
+
+
+class Pruning:
+    """Drops the ghosts that no entry uses, in place. A later call takes the same pattern. Not collective."""
+
+    def __init__(self) -> None:
+        self._known: tuple[Columns, Array] | None = None  # the columns left, and how many ghosts are before each
+
+    def __call__(self, A: DistributedCSR) -> DistributedCSR:
+        C, backend, width = A.csr, A.ctx.backend, A.columns.desc.local_size
+        if not A.columns.ghosts.size:
+            return A
+        if self._known is None:
+            is_used = backend.xp.zeros(A.columns.ghosts.size, np.int32)
+            _note_ghost(backend, C.nnz, 1, C.columns, width, is_used)
+            self._known = A.columns.keeping(positions_of(backend, is_used)), offsets_of(backend, is_used)
+        columns, before = self._known
+        if 0 < columns.ghosts.size < A.columns.ghosts.size:
+            _close_up(backend, C.nnz, 1, C.columns, width, before)
+        pruned = CSR(backend, (C.shape[0], columns.size), C.row_offsets, C.columns, C.values)
+        return DistributedCSR(pruned, A.row_desc, columns)
 
 
 def beside(left: CSR, right: CSR, rows: Array) -> CSR:
@@ -69,40 +94,51 @@ def beside(left: CSR, right: CSR, rows: Array) -> CSR:
     backend, shape = left.backend, (left.shape[0], checked_width(left.shape[1] + right.shape[1]))
     if not right.nnz:
         return CSR(backend, shape, left.row_offsets, left.columns, left.values)
-    starts = offsets_of(backend, spread(backend, right.row_lengths, rows, shape[0]))
-    C = _unfilled(left, shape, left.row_offsets + starts)
-    arrays = C.row_offsets, C.columns, C.values, left.columns, left.values, right.columns, right.values
-    _join(backend, shape[0], 1, left.shape[1], starts, *arrays)
+    lengths = backend.xp.zeros(shape[0], np.int32)
+    put(lengths, rows, lengths_of(backend, right.row_offsets))
+    C = _unfilled(left, shape, None, left.nnz + right.nnz)
+    ghosts = offsets_of(backend, lengths), right.columns, right.values
+    left.each_row(_join, left.values, left.shape[1], *ghosts, C.row_offsets, C.columns, C.values)
     return C
 
 
-def _unfilled(like: CSR, shape: tuple[int, int], offsets: Array) -> CSR:
-    xp, size = like.backend.xp, int(offsets[-1])
+def _unfilled(like: CSR, shape: tuple[int, int], offsets: Array, size: int) -> CSR:
+    """Without `offsets`, they start as zeros."""
+    xp = like.backend.xp
+    offsets = xp.zeros(shape[0] + 1, index_type(size)) if offsets is None else offsets
     return CSR(like.backend, shape, offsets, xp.empty(size, np.int32), xp.empty(size, like.dtype))
 
 
 @RowKernel
-def _count_ghosts(i: int, offsets: Array, columns: Array, width: int, lengths: Array) -> None:
+def _count_ghosts(i: int, offsets: Array, columns: Array, width: int, lengths: Array, is_boundary: Array) -> None:
     length = 0
     for k in share(offsets[i], offsets[i + 1]):
         length += 1 if columns[k] >= width else 0
-    lengths[i] = team_sum(length)
+    length = team_sum(length)
+    lengths[i], is_boundary[i] = length, min(length, 1)
 
 
 @RowKernel
 def _part(
     i: int,
-    width: int,
-    starts: Array,
     offsets: Array,
     columns: Array,
     values: Array,
+    width: int,
+    starts: Array,
+    owned_offsets: Array,
     owned_columns: Array,
     owned_values: Array,
     ghost_columns: Array,
     ghost_values: Array,
 ) -> None:
+    """A row may be unsorted, so one with ghosts is not shared among the team."""
     ghosts = starts[i]
+    owned_offsets[i + 1] = offsets[i + 1] - starts[i + 1]
+    if ghosts == starts[i + 1]:
+        for k in share(offsets[i], offsets[i + 1]):
+            owned_columns[k - ghosts], owned_values[k - ghosts] = columns[k], values[k]
+        return
     for k in range(offsets[i], offsets[i + 1]):
         if columns[k] < width:
             owned_columns[k - ghosts], owned_values[k - ghosts] = columns[k], values[k]
@@ -114,18 +150,32 @@ def _part(
 @RowKernel
 def _join(
     i: int,
+    owned_offsets: Array,
+    owned_columns: Array,
+    owned_values: Array,
     width: int,
     starts: Array,
+    ghost_columns: Array,
+    ghost_values: Array,
     offsets: Array,
     columns: Array,
     values: Array,
-    owned_columns: Array,
-    owned_values: Array,
-    ghost_columns: Array,
-    ghost_values: Array,
 ) -> None:
-    before, owned_end = starts[i], offsets[i + 1] - starts[i + 1]
-    for k in range(offsets[i] - before, owned_end):
+    before, owned_end = starts[i], owned_offsets[i + 1]
+    offsets[i + 1] = owned_end + starts[i + 1]
+    for k in share(owned_offsets[i], owned_end):
         columns[k + before], values[k + before] = owned_columns[k], owned_values[k]
-    for k in range(before, starts[i + 1]):
+    for k in share(before, starts[i + 1]):
         columns[k + owned_end], values[k + owned_end] = ghost_columns[k] + width, ghost_values[k]
+
+
+@RowKernel
+def _note_ghost(k: int, columns: Array, width: int, is_used: Array) -> None:
+    if columns[k] >= width:
+        is_used[columns[k] - width] = 1
+
+
+@RowKernel
+def _close_up(k: int, columns: Array, width: int, before: Array) -> None:
+    if columns[k] >= width:
+        columns[k] = width + before[columns[k] - width]

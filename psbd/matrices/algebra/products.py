@@ -32,7 +32,7 @@ def product(A: Blocks, B: Blocks, format: str) -> Blocks:
         owned, ghost, rows = result.parted()
         outside = Triplets.joined(A.backend, [], owned.dtype)
         if ghost.nnz:
-            indices = take(A.backend.asarray(result.columns.ghosts), ghost.columns)
+            indices = take(result.columns.ghosts, ghost.columns)
             outside = Triplets(take(rows, run_of_each(A.backend, ghost.row_offsets)), indices, ghost.values)
         return GhostBlock.of(outside, A.row_desc, B.col_desc).completed(owned, A.row_desc, format, may_defer=True)
 
@@ -47,5 +47,5 @@ def _transposed_ghosts(A: Blocks, conjugate: bool) -> Triplets:
         return Triplets.joined(A.backend, [], A.dtype)
     plan, T = A.halo.plan, A.offdiag.transposed(conjugate)
     outgoing = GlobalRows(T.row_offsets, A.row_desc.map.to_global(take(A.boundary_rows, T.columns)), T.values)
-    offsets, columns, values = send(A.ctx.link, outgoing, plan.received, plan.sent)
+    (offsets, columns, values), _ = send(plan.route.reversed(), outgoing)
     return Triplets(take(plan.send_positions, run_of_each(A.backend, offsets)), columns, values)

@@ -7,16 +7,19 @@ import numpy as np
 from psbd.backend import Array, cpu_backend
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share
-from psbd.formats.elementwise import put, take
-from psbd.formats.runs import index_type, lanes_for, lower_bound
+from psbd.comm import runs_of
+from psbd.formats import CSR
+from psbd.formats.elementwise import cast, concatenated, put, read, take
+from psbd.formats.loose import LooseRows
+from psbd.formats.runs import index_type, lanes_for, lengths_of, lower_bound
 from psbd.formats.scan import offsets_of
-from psbd.halo import Transport
+from psbd.halo import Plan, Route
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.assembly import Triplets
 from psbd.matrices.blocks import Blocks
+from psbd.matrices.columns import Columns
 from psbd.utils import checks
 from psbd.vectors.ghosts import Halo
-from psbd.vectors.index_maps import Indices
 
 
 class GlobalRows(NamedTuple):
@@ -40,7 +43,7 @@ def entries(A: Blocks) -> Triplets:
 def outside(A: Blocks) -> Triplets:
     """Return a copy of the ghost block's entries, with local rows and global columns. Not collective."""
     rows, columns, values = A.offdiag.triplets()
-    return Triplets(take(A.boundary_rows, rows), take(A.backend.asarray(A.halo.indices), columns), values)
+    return Triplets(take(A.boundary_rows, rows), take(A.halo.ghosts, columns), values)
 
 
 def local_rows(A: Blocks) -> Any:
@@ -70,23 +73,56 @@ def gathered(A: Blocks) -> Any:
 
 def fetch(A: DistributedCSR, halo: Halo) -> GlobalRows:
     """Return the rows that are a halo's ghosts, in the order of its plan. Collective."""
-    plan, own = halo.plan, A.csr
-    with A.ctx.comm.collective_errors():
-        offsets, taken = own.places_of_rows(plan.send_positions)
-        outgoing = GlobalRows(offsets, A.columns.to_global(own.columns[taken]), own.values[taken])
-    return send(plan.transport, outgoing, plan.sent, plan.received)
+    with A.ctx.comm.guard():
+        wanted = LooseRows.of(A.csr).taken(halo.plan.send_positions)
+        return send(
+            halo.plan.route, GlobalRows(wanted.row_offsets, A.columns.to_global(wanted.columns), wanted.values)
+        )[0]
 
 
-def send(transport: Transport, rows: GlobalRows, sent: Indices, received: Indices) -> GlobalRows:
-    """Send consecutive runs of rows to the ranks in turn, and return those received, in rank order. Collective."""
-    backend = transport.backend
-    offsets = offsets_of(backend, transport.alltoallv(rows.offsets[1:] - rows.offsets[:-1], sent, received))
+def send(route: Route, rows: GlobalRows) -> tuple[GlobalRows, Route]:
+    """Send rows along a route. Return those received, and the route of their entries. Collective."""
+    backend = route.transport.backend
+    offsets = offsets_of(backend, route.carry(lengths_of(backend, rows.offsets))[0])
+    ends = [
+        take(cast(each, np.int64), backend.asarray(np.array([0, *(run.stop for _, run in runs)])))
+        for each, runs in ((rows.offsets, route.sends), (offsets, route.receives))
+    ]
+    counts = iter(np.diff(read(concatenated(ends))).tolist())
+    sends = runs_of({rank: next(counts) for rank, _ in route.sends})
+    next(counts)  # between the two lists
+    of_entries = Route(route.transport, sends, runs_of({rank: next(counts) for rank, _ in route.receives}))
+    return GlobalRows(offsets, *of_entries.carry(rows.columns, rows.values)), of_entries
 
-    def entries_by_rank(offsets: Array, counts: Indices) -> Indices:
-        return np.diff(backend.to_host(offsets[backend.asarray(np.r_[0, counts.cumsum()])]))
 
-    counts = entries_by_rank(rows.offsets, sent), entries_by_rank(offsets, received)
-    return GlobalRows(offsets, transport.alltoallv(rows.columns, *counts), transport.alltoallv(rows.values, *counts))
+class RowFetch:
+    """Puts the rows that a plan brings below a rank's own. A later call has the same pattern, and sends only values."""
+
+    def __init__(self) -> None:
+        self._known: tuple[Route, CSR, Columns] | None = None  # of the fetched entries, and of all columns
+        self._numbers: Array = None  # the new columns of the earlier ghosts, if further ones stand between them
+
+    def __call__(self, plan: Plan, own: LooseRows, columns: Columns, may_share: bool) -> tuple[LooseRows, Columns]:
+        """Return all rows, and their columns. With `may_share`, `own` is used up. Collective."""
+        backend, wanted = own.backend, own.taken(plan.send_positions)
+        if self._known:
+            (values,) = self._known[0].carry(wanted.values)
+        else:
+            outgoing = GlobalRows(wanted.row_offsets, columns.to_global(wanted.columns), wanted.values)
+            (offsets, indices, values), route = send(plan.route, outgoing)
+            wider, numbers = Columns.holding(columns.desc, indices, columns.ghosts)
+            self._known = (
+                route,
+                CSR(backend, (plan.ghost_count, wider.size), offsets, numbers, backend.xp.empty(0)),
+                wider,
+            )
+            self._numbers = wider.to_local(columns.ghosts) if 0 < columns.ghosts.size < wider.ghosts.size else None
+        _, pattern, wider = self._known
+        both = own.above(pattern.with_values(values), may_share)
+        if self._numbers is not None:
+            lanes, width = lanes_for(own.nnz, own.shape[0]), columns.desc.local_size
+            _renumber(backend, own.shape[0], lanes, both.bounds, width, self._numbers, both.columns)
+        return both, wider
 
 
 def wanted_rows(A: Blocks, indices: Any) -> Any:
@@ -106,7 +142,7 @@ def _on_host(A: Blocks) -> GlobalRows:
     owned, ghost = (block.as_csr() for block in (A.held, A.offdiag))
     lengths, size = xp.zeros(A.shape[0], np.int32), owned.nnz + ghost.nnz
     put(lengths, A.boundary_rows, ghost.row_lengths)
-    ghosts = offsets_of(backend, lengths), take(backend.asarray(A.halo.indices), ghost.columns), ghost.values
+    ghosts = offsets_of(backend, lengths), take(A.halo.ghosts, ghost.columns), ghost.values
     if columns_map.is_consecutive:
         first, columns = int(columns_map.offsets[A.ctx.rank]), owned.columns
     else:
@@ -126,6 +162,13 @@ def _scipy_rows(A: Blocks, offsets: Array, columns: Array, values: Array) -> Any
     import scipy.sparse  # slow to import, and a solve does not need it
 
     return scipy.sparse.csr_array((values, columns, offsets), (offsets.size - 1, A.col_desc.size))
+
+
+@RowKernel
+def _renumber(i: int, bounds: Array, width: int, ghosts: Array, columns: Array) -> None:
+    for k in share(bounds[2 * i], bounds[2 * i + 1]):
+        if columns[k] >= width:
+            columns[k] = ghosts[columns[k] - width]
 
 
 @RowKernel

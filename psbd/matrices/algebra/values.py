@@ -9,10 +9,11 @@ import numpy as np
 
 from psbd.backend import Array, Phase
 from psbd.backend.codegen.rowwise import RowKernel
+from psbd.comm import runs_of
 from psbd.formats import Format, Grouping, checked, sums
 from psbd.formats.elementwise import concatenated, first_non_finite, put, take
 from psbd.formats.runs import lower_bound, narrowed, positions_by_sign
-from psbd.halo import Side, runs_of
+from psbd.halo import Route, Side
 from psbd.matrices.assembly import DUPLICATES, refuse_duplicate
 from psbd.matrices.blocks import Blocks
 from psbd.utils import checks
@@ -55,26 +56,26 @@ class Updater(Distributed):
             is_foreign = A.row_desc.map.to_local(rows) < 0
         comm.same(duplicates, "the rule for duplicates")
         owners = A.row_desc.map.locate(backend.to_host(rows[is_foreign]))[0]
-        sent = np.bincount(owners, minlength=comm.size)
-        received = comm.alltoall(sent)
+        route = Route.to(link, runs_of(np.bincount(owners)))
         self._A, self._count = A, rows.size
         self._leaving = xp.flatnonzero(is_foreign)[backend.asarray(np.argsort(owners, kind="stable"))]
-        arrived = [link.alltoallv(array[self._leaving], sent, received) for array in (rows, columns)]
+        arrived = route.carry(rows[self._leaving], columns[self._leaving])
 
         with comm.collective_errors():
             # Values will stand as this rank's, followed by those that arrive. They count in the order of the ranks.
-            before, after = xp.split(xp.arange(rows.size, rows.size + received.sum()), [received[: comm.rank].sum()])
+            from_lower_ranks = sum(run.stop - run.start for rank, run in route.receives if rank < comm.rank)
+            before, after = xp.split(xp.arange(rows.size, rows.size + route.arrivals), [from_lower_ranks])
             sources = xp.concatenate((before, xp.flatnonzero(~is_foreign), after))
             rows, columns = (xp.concatenate(pair)[sources] for pair in zip((rows, columns), arrived, strict=True))
             places, grouping = Grouping.of(backend, _places(A, rows, columns), duplicates == "overwrite")
             if duplicates == "raise" and (twice := grouping.repeated()):
                 refuse_duplicate(rows[twice], columns[twice])
-            self._grouping = grouping.taking(sources, self._count + int(received.sum()))
+            self._grouping = grouping.taking(sources, self._count + route.arrivals)
             size = A.diag.values.size
             self._in_owned = int((places < size).sum())
             self._places = narrowed(places[: self._in_owned], size), places[self._in_owned :] - size
-            self._outgoing, self._incoming = (xp.empty(int(counts.sum()), A.dtype) for counts in (sent, received))
-            self._transfer = link.transfer(Side(self._outgoing, runs_of(sent)), Side(self._incoming, runs_of(received)))
+            self._outgoing, self._incoming = xp.empty(owners.size, A.dtype), xp.empty(route.arrivals, A.dtype)
+            self._transfer = link.transfer(Side(self._outgoing, route.sends), Side(self._incoming, route.receives))
 
     def set(self, values: Any) -> None:
         """Give the entries new values, in place. Other entries keep theirs. Collective.
@@ -178,7 +179,7 @@ def _places(A: Blocks, rows: Array, columns: Array) -> Array:
     _, foreign = positions_by_sign(backend, own_columns)
     if foreign.size:
         ghost_rows = find(A.ctx, A.boundary_rows, own_rows[foreign])
-        found = _looked_up(A.offdiag, ghost_rows, find(A.ctx, backend.asarray(A.halo.indices), columns[foreign]))
+        found = _looked_up(A.offdiag, ghost_rows, A.columns.among_ghosts(columns[foreign]))
         places[foreign] = xp.where(found < 0, -1, A.diag.values.size + found)
     if (missing := positions_by_sign(backend, places)[1]).size:
         first = int(missing[0])

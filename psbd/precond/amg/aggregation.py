@@ -4,7 +4,6 @@ Dalton and Olson, 2012).
 Aggregates cross the ranks' boundaries, so they are as good on any partition. All is collective.
 """
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +11,12 @@ import numpy as np
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, team_max, team_sum
+from psbd.comm import Deferred
 from psbd.formats.elementwise import read
 from psbd.formats.runs import index_type, lanes_for
 from psbd.formats.scan import offsets_of
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
+from psbd.matrices.columns import Extended
 from psbd.vectors.vector import hashed_random
 
 _OUT, _ROOT = -1, 2**30  # between them lie the priorities of the undecided
@@ -70,18 +71,28 @@ def _roots(A: DistributedCSR, strength: Strength) -> Array:
     """
     backend, xp, csr, size = A.ctx.backend, A.ctx.backend.xp, A.csr, A.csr.shape[0]
     graph = offsets_of(backend, strength.counts, csr.row_offsets.dtype), xp.empty(csr.nnz, np.int32)
-    states, near, is_root = (xp.empty(size, np.int32) for _ in range(3))
+    states, near, is_root = Extended(A.columns, np.int32), Extended(A.columns, np.int32), xp.empty(size, np.int32)
     arrays = csr.row_offsets, csr.columns, strength.of_entries, hashed_random(A.row_desc, 0)
-    _start(backend, size, 1, *arrays, *graph, states, near, is_root)
+    _start(backend, size, 1, *arrays, *graph, states.array, near.array, is_root)
     del arrays
-    lanes, pending = lanes_for(csr.nnz // 5, size), xp.zeros(1, np.int64)
-    for turn in itertools.count(1):
-        _best_neighbour(backend, size, lanes, *graph, A.columns.extended(states), near)
-        _decide(backend, size, lanes, *graph, A.columns.extended(near), turn, pending, states, is_root)
-        is_look_due = turn >= _FIRST_LOOK and (turn - _FIRST_LOOK) % _BETWEEN_LOOKS == 0
-        if is_look_due and not A.ctx.comm.max(read(pending)[0] == turn):
-            break
-    return is_root
+    lanes, pending, deferred = lanes_for(csr.nnz // 5, size), xp.zeros(1, np.int64), Deferred()
+    turns = range(1, 1 + _FIRST_LOOK)
+    states.pack()
+    while True:
+        with A.ctx.comm.in_step():
+            for turn in turns:
+                states.exchange()
+                with deferred:
+                    _best_neighbour(backend, size, lanes, *graph, states.array, near.array)
+                    near.pack()
+                near.exchange()
+                with deferred:
+                    _decide(backend, size, lanes, *graph, near.array, turn, pending, states.array, is_root)
+                    states.pack()
+        deferred.raise_any()
+        if not A.ctx.comm.max(read(pending)[0] == turns[-1]):
+            return is_root
+        turns = range(turns.stop, turns.stop + _BETWEEN_LOOKS)
 
 
 @RowKernel

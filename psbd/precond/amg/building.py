@@ -4,16 +4,20 @@ import numpy as np
 
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.blocks import Blocks
+from psbd.matrices.columns import Columns
 from psbd.precond.amg import coarsest, near_nullspace
 from psbd.precond.amg.coarsening import Coarsener, Coarsening, LevelProblem
 from psbd.precond.amg.cycle import Cycle, Level
 from psbd.precond.amg.scaling import NO_ENERGY, UnitDiagonal
-from psbd.precond.amg.smoothers import LevelMatrix, Smoother, set_up_on_level
-from psbd.precond.amg.storage import finest_to_storage, to_storage, vector_to_storage
+from psbd.precond.amg.smoothers import LevelMatrix, PreconditionerSmoother, Smoother, set_up_on_level
+from psbd.precond.amg.storage import finest_to_storage, restriction_to_storage, to_storage, vector_to_storage
 from psbd.precond.base import Inverse, Preconditioner
+from psbd.precond.hierarchy import Hierarchy, LevelSummary
 from psbd.precond.spectrum import Lanczos, Spectrum
 from psbd.utils.dtypes import DType, is_single, real_type, single_type, widened
 from psbd.utils.errors import InputError
+from psbd.vectors.descriptor import Descriptor
+from psbd.vectors.index_maps import Ranges
 
 # Single precision needs a diagonal between the first two, and eigenvalues above the third once that is scaled to 1.
 _SMALL, _LARGE, _LEAST_EIGENVALUE = 1e-14, 1e14, 1e-8
@@ -53,6 +57,9 @@ class HierarchyBuilder:
         self._coarsening, self._smoother, self._coarse_solver = coarsening, smoother, coarse_solver
         self._kind, self._coarsest, self._definite = cycle, coarsest, definite
         self._most_inverted = most_inverted
+        # Another preconditioner may record sums, which a solver's program takes over all ranks.
+        self._has_own_set_ups = bool(coarse_solver) or isinstance(smoother, PreconditionerSmoother)
+        self._may_go_alone = coarsening.needs_only_the_matrix and not self._has_own_set_ups
         self._may_be_single = may_be_single and A.row_desc.size > coarsest
         self._noise = max(2e-14, float(np.finfo(A.dtype).eps) / 4)  # what rounding makes of an eigenvalue of zero
 
@@ -92,12 +99,37 @@ class HierarchyBuilder:
         self._is_singular = False
         levels: list[Level] = []
         problem = LevelProblem(DistributedCSR.of(self._A, widened(dtype)))
-        while not levels or levels[-1].P:
-            level, is_new = self._next_level(problem, dtype, earlier.levels[problem.depth] if earlier else None)
+        earlier = self._add_levels(levels, problem, dtype, earlier)
+        if levels[-1].P:
+            earlier = self._add_levels_alone(levels, problem, dtype, earlier)
+        return earlier if earlier and not self._has_own_set_ups else Cycle(levels, _summarised(levels, self._kind))
+
+    def _add_levels(self, levels: list[Level], problem: LevelProblem, dtype: DType, old: Cycle | None) -> Cycle | None:
+        """Go on to the last level, or to one that a single rank can go on from. Return `old` if it still holds."""
+        while True:
+            level, is_new = self._next_level(problem, dtype, old.levels[problem.depth] if old else None)
             levels.append(level)
-            earlier = None if is_new else earlier
-        has_own_set_ups = self._coarse_solver or any(level.smoothing and level.smoothing.inverse for level in levels)
-        return earlier if earlier and not has_own_set_ups else Cycle(levels, self._kind)
+            old, desc = None if is_new else old, problem.A.row_desc
+            if not level.P or (self._may_go_alone and desc.ctx.size > 1 and max(desc.counts) == desc.size):
+                return old
+
+    def _add_levels_alone(
+        self, levels: list[Level], problem: LevelProblem, dtype: DType, old: Cycle | None
+    ) -> Cycle | None:
+        """The rank that holds the problem adds the remaining levels without a message. The others wait for its word."""
+        ctx, csr, needs_double = problem.A.ctx, problem.A.csr, False
+        if csr.shape[0]:
+            desc = Descriptor(Ranges(csr.shape[:1], ctx.alone))
+            problem.A = DistributedCSR(csr, desc, Columns.owned(desc))
+            del csr
+            try:
+                old = self._add_levels(levels, problem, dtype, old)
+            except _NeedsDoubleError:
+                needs_double = True
+        word = ctx.comm.maxima(np.array([needs_double, old is None, self._is_singular], np.float64))
+        needs_double, is_new, self._is_singular = map(bool, word)
+        _require_safe(dtype, not needs_double)
+        return None if is_new else old
 
     def _next_level(self, problem: LevelProblem, dtype: DType, old: Level | None) -> tuple[Level, bool]:
         """Return the problem's level, and whether its transfers have new patterns. Make the problem the next one's."""
@@ -125,8 +157,7 @@ class HierarchyBuilder:
             R = coarsener.galerkin_product(problem, transfers)
             level = _bare_level(A or finest_to_storage(self._A, scaling, dtype, None), scaling, depth, old)
             level.P = to_storage(transfers.P, dtype, old.P if old else None)
-            level.R = to_storage(R, dtype, old.R if old else None)
-            level.is_R_the_adjoint = transfers.R is None
+            level.R = restriction_to_storage(R, dtype, old.R if old else None)
             level.overcorrection = coarsener.overcorrection if self._definite and self._kind == "V" else 1.0
         matrix = LevelMatrix(level.A, spectrum, self._definite)
         level.smoothing = self._smoother.set_up(matrix, old.smoothing if old else None)
@@ -223,6 +254,23 @@ def _bare_level(A: Blocks, scaling: UnitDiagonal, depth: int, old: Level | None)
     real = real_type(A.dtype)
     left = vector_to_storage(scaling.left, real if depth else A.dtype, old.left if old else None)
     return Level(A, left, vector_to_storage(scaling.right, real, old.right if old else None))
+
+
+def _summarised(levels: list[Level], kind: str) -> Hierarchy:
+    """A rank that has rows of the last level knows all levels, and tells the others. Collective."""
+    ctx = levels[0].A.ctx
+    shared = [level for level in levels if level.A.ctx is ctx]
+    own = np.array([level.A.diag.nnz + level.A.offdiag.nnz for level in levels], np.int64)
+    nonzeros = own.copy()
+    ctx.comm.allreduce(own[: len(shared)], nonzeros[: len(shared)])
+    summaries = []
+    for level, count in zip(levels, nonzeros.tolist(), strict=True):
+        desc = level.A.row_desc
+        ranks = len(desc.counts) - desc.counts.count(0)
+        summaries.append(LevelSummary(desc.size, count, ranks, level.A.diag.name, level.solver_name))
+    hierarchy = Hierarchy.of(summaries, kind, levels[0].A.dtype.name, levels[-1].coarse_solver is not None)
+    last = shared[-1].P.col_desc if shared[-1].P else shared[-1].A.row_desc
+    return ctx.comm.broadcast(hierarchy, int(np.argmax(last.counts)))
 
 
 def _require_safe(dtype: DType, is_single_enough: bool) -> None:

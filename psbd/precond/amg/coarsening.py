@@ -7,13 +7,12 @@ from typing import NamedTuple
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, team_sum
+from psbd.formats import CSR
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.algebra.spgemm import SpGEMM
-from psbd.matrices.algebra.transposition import Transposition
+from psbd.matrices.algebra.transposition import Transposed, TransposedSpGEMM, Transposition
 from psbd.precond.amg.scaling import UnitDiagonal
 from psbd.utils.dtypes import DType
-
-_LAYERS = 3  # of ghosts, which the rows of R reach
 
 
 @dataclass
@@ -38,25 +37,29 @@ class Transfers(NamedTuple):
 class GalerkinProduct:
     """R A P by two SpGEMMs, for any values on the same patterns. `width` is that of `SpGEMM`, for P."""
 
-    def __init__(self, width: int = 1) -> None:
-        self._AP, self._RAP = SpGEMM(sort=False, width=width), SpGEMM(width=width)
+    def __init__(self, width: int = 1, has_own_restriction: bool = False) -> None:
+        self._AP = SpGEMM(sort=has_own_restriction, width=width)  # whose rows then travel, and must keep their order
+        self._RAP, self._PAP = SpGEMM(width=width), TransposedSpGEMM(width)
         self._transposition: Transposition | None = None
 
-    def __call__(self, problem: LevelProblem, transfers: Transfers) -> DistributedCSR:
+    def __call__(self, problem: LevelProblem, transfers: Transfers) -> DistributedCSR | Transposed:
         """Make the problem that of the next level, and return R. Each matrix is freed as soon as it has been used."""
         P, R, problem.near_nullspace = transfers
-        problem.scaling = None
-        columns = problem.A.columns
-        product = self._AP.loose(problem.A, P, spare_rows=_LAYERS * columns.ghosts.size)
-        del problem.A
-        if R is None:
-            self._transposition = self._transposition or Transposition(P, columns)
-            R = self._transposition(P.csr.values)
-        problem.mass = _coarse_masses(R, problem.mass)
-        product = self._RAP.loose(R, product)
-        problem.A, problem.depth = product.packed(), problem.depth + 1
+        problem.scaling, problem.depth, mass = None, problem.depth + 1, problem.mass
         problem.block_size = 1 if problem.near_nullspace is None else problem.near_nullspace.shape[1]
-        return R
+        product = self._AP.loose(problem.A, P)
+        del problem.A
+        if R is not None:
+            problem.mass = _coarse_masses(R.csr, None if mass is None else R.columns.extended(mass))
+            problem.A = self._RAP(R, product.packed())
+            return R
+        self._transposition = self._transposition or Transposition(P)
+        T = self._transposition(P.csr.values)
+        problem.mass = T.totals(_coarse_masses(T.csr, mass))
+        del mass
+        product = self._PAP.loose(T, product)
+        problem.A = self._PAP.summed(T, product)
+        return T
 
 
 class Coarsener(ABC):
@@ -78,15 +81,17 @@ class Coarsener(ABC):
 class Coarsening(ABC):
     """A way to choose multigrid's next level."""
 
+    needs_only_the_matrix = False  # so that a rank which holds a whole level can go on alone
+
     @abstractmethod
     def analyse(self, problem: LevelProblem) -> Coarsener | None:
         """Look at a matrix with a unit diagonal. Return None if it will not coarsen."""
 
 
-def _coarse_masses(R: DistributedCSR, mass: Array) -> Array:
-    xp = R.ctx.backend.xp
-    finer, result = xp.empty(0) if mass is None else R.columns.extended(mass), xp.empty(R.csr.shape[0])
-    R.csr.each_row(_masses, R.csr.values, finer.size, finer, result)
+def _coarse_masses(R: CSR, mass: Array) -> Array:
+    xp = R.backend.xp
+    finer, result = xp.empty(0) if mass is None else mass, xp.empty(R.shape[0])
+    R.each_row(_masses, R.values, finer.size, finer, result)
     return result
 
 

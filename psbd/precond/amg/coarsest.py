@@ -25,7 +25,7 @@ def inverse_on_device(A: DistributedCSR, mass: Array, least_eigenvalue: float) -
     if ctx.size == 1:
         return A._replace(csr=csr)
     own = CSR(ctx.backend, (desc.local_size,) * 2, csr.row_offsets, csr.columns, csr.values)
-    return DistributedCSR(own, desc, Columns(desc, np.empty(0, np.int64)))
+    return DistributedCSR(own, desc, Columns.owned(desc))
 
 
 def inverse(A: DistributedCSR, mass: Array, noise: float, definite: bool) -> tuple[DistributedCSR, float, bool]:
@@ -36,9 +36,9 @@ def inverse(A: DistributedCSR, mass: Array, noise: float, definite: bool) -> tup
     """
     ctx, desc, result, least, is_singular = A.ctx, A.row_desc, None, 1.0, False
     backend, size, owned = ctx.backend, desc.size, desc.owned
-    offsets, columns, values = map(backend.to_host, (A.csr.row_offsets, A.csr.columns, A.csr.values))
+    offsets, values = map(backend.to_host, (A.csr.row_offsets, A.csr.values))
     mass = np.ones(owned.size) if mass is None else backend.to_host(mass)
-    parts = np.repeat(owned, np.diff(offsets)), np.concatenate((owned, A.columns.ghosts))[columns], values, owned, mass
+    parts = np.repeat(owned, np.diff(offsets)), backend.to_host(A.columns.to_global(A.csr.columns)), values, owned, mass
     rows, columns, values, order, mass = (ctx.comm.gatherv(part) for part in parts)
     if ctx.rank == 0:
         weights, dense = np.empty(size), np.zeros((size, size), values.dtype)
@@ -49,8 +49,10 @@ def inverse(A: DistributedCSR, mass: Array, noise: float, definite: bool) -> tup
         result = weights[:, None] * result * weights
     result, least, is_singular = ctx.comm.broadcast((result, least, is_singular))
     assert result is not None
-    every = Columns.holding(desc, counting(backend, 0, size if owned.size else 0) if ctx.size > 1 else None)
-    dense = result[owned][:, np.concatenate((owned, every.ghosts))]
+    every = Columns.owned(desc)
+    if ctx.size > 1:
+        every, _ = Columns.holding(desc, counting(backend, 0, size if owned.size else 0))
+    dense = result[owned][:, np.concatenate((owned, backend.to_host(every.ghosts)))]
     pattern = every.size * np.arange(owned.size + 1), np.tile(np.arange(every.size), owned.size)
     arrays = map(backend.asarray, (*(array.astype(np.int32) for array in pattern), dense.ravel()))
     csr = CSR(backend, dense.shape, *arrays)

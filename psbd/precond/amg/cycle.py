@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from psbd.backend import Array
-from psbd.fusion import Buffer, LinearMap, Value, as_argument, as_value
+from psbd.fusion import Buffer, LinearMap, ProductMap, Value, as_argument, as_value
 from psbd.matrices.algebra.products import transposed
 from psbd.matrices.blocks import Blocks
 from psbd.precond.amg.smoothers import Smoothing
-from psbd.precond.hierarchy import Hierarchy, LevelSummary
+from psbd.precond.hierarchy import Hierarchy
 
 
 @dataclass
@@ -27,8 +27,7 @@ class Level:
     smoothing: Smoothing | None = None
     coarse_solver: LinearMap | None = None
     P: Blocks | None = None
-    R: Blocks | None = None
-    is_R_the_adjoint: bool = True  # of P
+    R: ProductMap | None = None  # `Blocks`, unless it is the adjoint of P
     overcorrection: float = 1.0  # the factor of the next level's correction
 
     def adjoint(self) -> "Level":
@@ -38,7 +37,7 @@ class Level:
             level.smoothing = self.smoothing._replace(relaxation=self.smoothing.relaxation.for_adjoint(level.A))
         if solver := self.coarse_solver:
             level.coarse_solver = _adjoint(solver) if isinstance(solver, Blocks) else solver.adjoint()
-        if self.P and self.R and not self.is_R_the_adjoint:
+        if self.P and isinstance(self.R, Blocks):
             level.P, level.R = _adjoint(self.R), _adjoint(self.P)
         return level
 
@@ -46,16 +45,14 @@ class Level:
 class Cycle(LinearMap):
     """A V or W cycle. Each fused smoothing step, residual and transfer is one kernel, with the vector work around it.
 
-    So with two steps a level takes four products with A, and one each with R and P.
+    So with two steps a level takes four products with A, and one each with R and P. If the last `levels` are one
+    rank's alone, the other ranks' lists end before them.
     """
 
     is_costly = True
 
-    def __init__(self, levels: Sequence[Level], kind: str) -> None:
-        """Collective."""
-        self.levels, self._kind = levels, kind
-        summaries = [LevelSummary.of(level.A, level.solver_name) for level in levels]
-        self.hierarchy = Hierarchy.of(summaries, kind, levels[0].A.dtype.name, levels[-1].coarse_solver is not None)
+    def __init__(self, levels: Sequence[Level], hierarchy: Hierarchy) -> None:
+        self.levels, self.hierarchy = levels, hierarchy
 
     def applied_to(self, x: Value) -> Value:
         top = self.levels[0]
@@ -65,7 +62,7 @@ class Cycle(LinearMap):
         return (right * self._solve(0, b)).astype(np.promote_types(x.dtype, top.A.dtype))
 
     def adjoint(self) -> LinearMap:
-        return Cycle([level.adjoint() for level in self.levels], self._kind)
+        return Cycle([level.adjoint() for level in self.levels], self.hierarchy)
 
     def _solve(self, depth: int, b: Buffer) -> Buffer:
         level, x = self.levels[depth], self._vector(b, depth, "x")
@@ -75,7 +72,7 @@ class Cycle(LinearMap):
         assert level.smoothing
         relaxation = level.smoothing.relaxation
         x, spare = relaxation.start(b, x, self._vector(b, depth, "spare"))
-        for visit in range(2 if self._kind == "W" and depth else 1):
+        for visit in range(2 if self.hierarchy.cycle == "W" and depth else 1):
             if visit:
                 x, spare = relaxation.go_on(b, x, spare)
             if level.P:
@@ -86,15 +83,19 @@ class Cycle(LinearMap):
 
     def _correct(self, depth: int, x: Buffer, residual: Buffer) -> None:
         """Add the next level's correction to x. The coarse levels are recorded once, for all uses of the cycle."""
-        level, below, constant = self.levels[depth], self.levels[depth + 1], x.program.constant
+        level, constant = self.levels[depth], x.program.constant
 
         def record() -> None:
             assert level.P
             assert level.R
-            coarse_b = self._vector(x, depth + 1, "b")
-            level.R.record(residual, coarse_b, constant(below.left))
-            coarse_b[:] = as_argument(level.overcorrection) * constant(below.right) * self._solve(depth + 1, coarse_b)
-            level.P.record(coarse_b, x, None, x)
+            if depth + 1 < len(self.levels):
+                below, coarse = self.levels[depth + 1], self._vector(x, depth + 1, "b")
+                level.R.record(residual, coarse, constant(below.left))
+                coarse[:] = as_argument(level.overcorrection) * constant(below.right) * self._solve(depth + 1, coarse)
+            else:
+                coarse = x.program.empty(0, x.dtype)
+                level.R.record(residual, coarse)
+            level.P.record(coarse, x, None, x)
 
         x.program.shared((id(self), x.cell), record)
 

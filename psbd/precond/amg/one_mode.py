@@ -30,7 +30,7 @@ class OneModeProlongator:
 
     def __init__(self, A: DistributedCSR, labels: Array, desc: Descriptor, strong: Array) -> None:
         backend, xp, size = A.ctx.backend, A.ctx.backend.xp, A.csr.shape[0]
-        columns, self._labels = Columns.numbering(desc, A.columns.extended(labels))
+        columns, self._labels = Columns.holding(desc, A.columns.extended(labels))
         self._slots = strong  # for each entry of A, its place in the row of P
         lengths, self._left_out = xp.empty(size, np.int32), xp.zeros(1, np.int64)
         _find_slots(backend, size, 1, A.csr.row_offsets, A.csr.columns, self._labels, strong, lengths, self._left_out)

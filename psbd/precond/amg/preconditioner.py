@@ -38,8 +38,9 @@ class AMG(Preconditioner):
     coarsest : int, optional
         A level of at most this many rows is the last. The `direct` solver takes up to 4,000. By default it is 150, but
         aggregation on a GPU ends at 1,200 rows already if that level is far from singular.
-    rows_per_rank : int, default 2000
-        Aggregation gathers coarse levels onto fewer ranks, to keep this many rows on each.
+    rows_per_rank : int, optional
+        Aggregation gathers coarse levels onto fewer ranks, to keep this many rows on each. By default that is 2,000 on
+        the CPU, and on a GPU 100,000 over the number of near-null vectors.
     coarsening : {"auto", "aggregation"} or Prolongators
         What gives the prolongator P and the restriction R of each level. The next level's matrix is R A P.
     coarse_solver : str or Preconditioner, default "direct"
@@ -63,7 +64,7 @@ class AMG(Preconditioner):
     strength: float = 0.3
     precision: str = "auto"
     coarsest: int | None = None
-    rows_per_rank: int = 2000
+    rows_per_rank: int | None = None
     coarsening: str | Coarsening = "auto"
     coarse_solver: str | Preconditioner = "direct"
 
@@ -73,7 +74,6 @@ class AMG(Preconditioner):
         if checks.magnitude(self.strength, "strength") > 1:
             raise InputError(f"strength must be at most 1, not {self.strength}")
         checks.known_name(self.precision, ("auto", "double"), "precision")
-        checks.whole_number(self.rows_per_rank, "rows_per_rank", least=1)
         self._smoother()
         self._coarsening()
         most = _MOST_DENSE_ROWS if self._coarse_solver() is None else checks.LOCAL_LIMIT
@@ -114,7 +114,9 @@ class AMG(Preconditioner):
         if isinstance(self.coarsening, Coarsening):
             return self.coarsening
         checks.known_name(self.coarsening, ("auto", "aggregation"), "coarsening")
-        return SmoothedAggregation(self.strength, int(self.rows_per_rank), self._coarsest())
+        rows = self.rows_per_rank
+        rows = None if rows is None else checks.whole_number(rows, "rows_per_rank", least=1)
+        return SmoothedAggregation(self.strength, rows, self._coarsest())
 
     def _coarse_solver(self) -> Preconditioner | None:
         if self.coarse_solver == "direct":

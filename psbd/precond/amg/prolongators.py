@@ -69,7 +69,7 @@ class _Given(Coarsener):
 
     def __init__(self, P: Matrix, R: Matrix | None) -> None:
         self._P, self._R = P, R
-        self.galerkin_product = GalerkinProduct()
+        self.galerkin_product = GalerkinProduct(has_own_restriction=R is not None)
 
     @property
     def covered(self) -> int:

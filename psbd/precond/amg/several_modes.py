@@ -60,7 +60,7 @@ class SeveralModesProlongator:
         return self._pattern.with_values(Q[self._rows].ravel()), xp.asfortranarray(R.reshape(-1, count))
 
     def _summed(self, of_rows: Array) -> Array:
-        return self._sums.csr @ self._sums.columns.extended(of_rows)
+        return self._sums.totals(self._sums.csr @ of_rows)
 
     def _spread(self, of_aggregates: Array, size: int) -> Array:
         members = self._members

@@ -7,7 +7,6 @@ import numpy as np
 from psbd.backend import Array
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.algebra.spgemm import SpGEMM
-from psbd.matrices.algebra.transposition import Transposition
 from psbd.precond.amg.aggregation import Aggregates, aggregate, strengths
 from psbd.precond.amg.coarsening import Coarsener, Coarsening, GalerkinProduct, LevelProblem, Transfers
 from psbd.precond.amg.one_mode import OneModeProlongator
@@ -17,6 +16,8 @@ from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.index_maps import Ranges
 
 _MOST_KEPT = 0.75  # of the rows, by a level that is worth having
+# A rank's rows of a coarse level, whose product takes about as long as an exchange
+_CPU_ROWS, _GPU_ROWS = 2000, 100_000
 _LONG_ROW = 30  # entries
 _MOST_GROWTH = 5  # of A P over A, for as many modes as a node has unknowns
 _DAMPING = 1.5  # over the largest eigenvalue
@@ -29,13 +30,17 @@ _OVERCORRECTION, _OVERCORRECTED = 1.15, 3  # the factor, and the levels that tak
 class SmoothedAggregation(Coarsening):
     """Groups strongly connected rows, and interpolates the near null space on each group. The options are `AMG`'s."""
 
+    needs_only_the_matrix = True
+
     strength: float
-    rows_per_rank: int
+    rows_per_rank: int | None
     coarsest: int
 
     def analyse(self, problem: LevelProblem) -> Coarsener | None:
         A, modes = problem.A, problem.near_nullspace.shape[1]
-        (labels, counts), strong = self._aggregate(problem, least_share=-(-self.rows_per_rank // modes))
+        # With several modes the rows are as many times longer, so fewer of them keep a GPU busy.
+        rows = self.rows_per_rank or (_GPU_ROWS // modes if A.ctx.backend.asynchronous else _CPU_ROWS)
+        (labels, counts), strong = self._aggregate(problem, least_share=-(-rows // modes))
         coarse_rows = modes * sum(counts)
         if not 0 < coarse_rows <= _MOST_KEPT * A.row_desc.size:
             return None
@@ -111,6 +116,6 @@ def _node_graph(A: DistributedCSR, block_size: int) -> tuple[DistributedCSR, Dis
     ctx, owned = A.ctx, A.row_desc.map.owned_on_device()
     desc = Descriptor.from_owned(owned[owned % block_size == 0] // block_size, ctx)
     nodes = incidence(owned // block_size, A.row_desc, desc)
-    squares = SpGEMM(sort=False).loose(A.with_values(abs(A.csr.values) ** 2), nodes)
-    graph = SpGEMM().loose(Transposition(nodes)(nodes.csr.values), squares).packed()
-    return nodes, graph.with_values(np.sqrt(graph.csr.values))
+    squares = LevelProblem(A.with_values(abs(A.csr.values) ** 2))
+    GalerkinProduct()(squares, Transfers(nodes, None, None))
+    return nodes, squares.A.with_values(np.sqrt(squares.A.csr.values))

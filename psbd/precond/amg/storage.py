@@ -6,7 +6,9 @@ from psbd.formats import CSR, Format
 from psbd.formats.auto import Survey
 from psbd.formats.elementwise import assign, cast, take
 from psbd.formats.scaling import scale_into
+from psbd.fusion import ProductMap
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
+from psbd.matrices.algebra.transposition import Transposed, TransposedMap
 from psbd.matrices.blocks import Blocks
 from psbd.precond.amg.scaling import UnitDiagonal
 from psbd.utils.dtypes import DType
@@ -26,10 +28,23 @@ def to_storage(A: DistributedCSR, dtype: DType, target: Blocks | None, is_often_
             block.fill(part)
         return target
     owned, ghost, rows = A.parted()
-    boundary = A.ctx.backend.to_host(rows)
-    return Blocks(
-        _converted(owned, dtype, is_often_used), ghost.astype(dtype), boundary, A.row_desc, A.columns.halo(), "auto"
-    )
+    diag = _converted(owned, dtype, is_often_used)
+    return Blocks(diag, ghost.astype(dtype), rows, A.row_desc, A.columns.halo(), "auto")
+
+
+def restriction_to_storage(R: DistributedCSR | Transposed, dtype: DType, target: ProductMap | None) -> ProductMap:
+    """`to_storage` for the user's restriction, or for the transpose of a prolongator."""
+    if isinstance(R, DistributedCSR):
+        assert target is None or isinstance(target, Blocks)
+        return to_storage(R, dtype, target)
+    owned, ghost = R.parted()
+    if target is None:
+        return TransposedMap(_converted(owned, dtype), ghost and _converted(ghost, dtype), R.partial_sums)
+    assert isinstance(target, TransposedMap)
+    target.owned.fill(owned)
+    if target.ghost and ghost:
+        target.ghost.fill(ghost)
+    return target
 
 
 def finest_to_storage(A: Blocks, scaling: UnitDiagonal, dtype: DType, target: Blocks | None) -> Blocks:
@@ -37,7 +52,7 @@ def finest_to_storage(A: Blocks, scaling: UnitDiagonal, dtype: DType, target: Bl
     target = target or A.with_blocks(A.diag.blank(dtype), A.offdiag.blank(dtype), A.format)
     scale_into(target.diag, A.diag, scaling.left, scaling.right)
     if A.ctx.size > 1:
-        of_ghosts = A.halo.begin_fetch(scaling.right).end()
+        of_ghosts = A.columns.extended(scaling.right)[A.shape[1] :]
         scale_into(target.offdiag, A.offdiag, take(scaling.left, A.boundary_rows), of_ghosts)
     return target
 
@@ -49,7 +64,7 @@ def vector_to_storage(vector: Array, dtype: DType, target: Array) -> Array:
     return target
 
 
-def _converted(csr: CSR, dtype: DType, is_often_used: bool) -> Format:
+def _converted(csr: CSR, dtype: DType, is_often_used: bool = False) -> Format:
     """A transfer is multiplied once a cycle, which does not repay a conversion. Nor does anything on the CPU."""
     if not csr.backend.asynchronous:
         return csr.astype(dtype)
