@@ -123,6 +123,5 @@ def _graph(A: Blocks, loads: Indices) -> Graph:
     del own
     if not index_map.is_consecutive:
         distinct, columns = np.unique(columns, return_inverse=True)
-        owners, positions = index_map.locate(distinct.astype(np.int64))
-        columns = (index_map.offsets[owners] + positions).take(columns)
+        columns = index_map.to_joined(distinct.astype(np.int64)).take(columns)
     return Graph.of_pattern(A.ctx.comm, index_map.offsets, loads, offsets, columns)
