@@ -323,7 +323,7 @@ def test_the_last_level_is_solved_exactly_or_else_coarsened(ctx, rng):
         result = psbd.solve(A, b, "cg", "amg")
         assert result.iterations <= 14
         last.append(result.hierarchy.levels[-1].rows)
-    assert (last[0] > 150, last[1] > 150) == (ctx.device == "cuda", False)
+    assert (last[0] > 150, last[1] > 150) == (ctx.backend.asynchronous, False)
 
     complex_shift = sp.csr_array(convection(30, 0.3) + 0.01j * sp.eye_array(900))
     for S in (regular, complex_shift):
