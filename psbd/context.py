@@ -81,6 +81,7 @@ class Context(Handle):
         if self.gpu is not None:
             CURRENT.use(self.gpu)
         if self.size > 1:
+            self.backend.has_other_ranks = True
             self.backend.make_room()
         self.link = open_transport(transport, self.comm, self.backend)
         self.transport = self.link.name

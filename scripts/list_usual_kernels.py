@@ -15,7 +15,8 @@ from psbd.backend import Step
 from psbd.backend.codegen import usual_kernels
 from psbd.backend.codegen.kernel import Kernel
 from psbd.backend.codegen.rowwise import RowKernel
-from psbd.cli.rehearsal import PROBLEMS
+from psbd.cli.rehearsal import PROBLEMS, OnDevice
+from psbd.comm.threads import run_on_threads
 from psbd.utils.dtypes import SCALAR_TYPES, DType
 
 PRECONDITIONERS = ["auto", "jacobi", "l1-jacobi", "chebyshev", "ilu", "ic", "ilut", "ainv", "schwarz"]
@@ -27,6 +28,7 @@ class Watcher:
 
     def __init__(self, backend: Any) -> None:
         self.uses: dict[Kernel, dict[str, set[str]]] = {}
+        self.suffix = ""  # of the stages
         self._bind, self._load, self._launch, self._stage = backend.bind, backend.load, backend.launch, ("", "")
 
     def expect(self, stage: str, dtype: DType) -> None:
@@ -45,7 +47,7 @@ class Watcher:
             return step
 
         def run() -> None:
-            if self._stage[0] in WITH_FUSED and kernel.call is None:
+            if self._stage[0] in WITH_FUSED and kernel.call is None and kernel.split is None:
                 self._note(kernel)
             step.run()
 
@@ -53,8 +55,8 @@ class Watcher:
 
     def _note(self, kernel: Kernel) -> None:
         stage, code = self._stage
-        if stage not in ("", "method"):
-            self.uses.setdefault(kernel, {}).setdefault(stage, set()).add(code)
+        if stage not in ("", "method") and code not in self.uses.get(kernel, {}).get(stage, ()):
+            self.uses.setdefault(kernel, {}).setdefault(stage + self.suffix, set()).add(code)
 
     def stop(self) -> None:
         self._stage = "", ""
@@ -68,6 +70,13 @@ def set_up_everything(ctx: psbd.Context, sizes: Sequence[int], watcher: Watcher)
         if problem == "stencil" and n == min(sizes):  # a tolerance out of reach has the solve look for the cause
             psbd.solve(A, psbd.Vector.from_global([1] * n**3, A.row_desc, dtype), "cg", "jacobi", 1e-30, check=False)
         watcher.stop()
+
+
+def set_up_on_several_ranks(ctx: psbd.Context) -> None:
+    for dtype, problem in product(SCALAR_TYPES, ("stencil", "mesh")):
+        A = PROBLEMS[problem](ctx, 30, dtype, "auto")
+        for M in ("auto", psbd.AMG(rows_per_rank=500)):
+            psbd.Solver(A, "auto", M)
 
 
 def main() -> None:
@@ -90,6 +99,8 @@ def main() -> None:
         mock.patch.object(RowKernel, "translated", noting),
     ):
         set_up_everything(ctx, options.sizes, watcher)
+        watcher.suffix = "+"
+        run_on_threads(3, lambda comm: set_up_on_several_ranks(OnDevice(comm, ctx.backend)))
 
     lines = ["# Written by scripts/list_usual_kernels.py"]
     for kernel, stages in watcher.uses.items():

@@ -66,6 +66,7 @@ class Backend(ABC):
     shared_memory = 0  # the most bytes that a thread block can have
     gpu: int | None = None  # its number among the GPUs that this process sees
     sharers = 1  # how many ranks are known to use this device. The CPU is shared by all of a node
+    has_other_ranks = False  # whether a context of several ranks uses it, whose set-ups need further kernels
     card = ""  # tells a node's GPUs apart
     observer: Callable[[Phase], AbstractContextManager[None]] | None = None  # measures phases, during a profile
 

@@ -83,7 +83,7 @@ class CudaBackend(Backend):
         self._compiler.load_all()
 
     def expect(self, stage: str, dtype: DType) -> None:
-        self._compiler.expected = stage, dtype
+        self._compiler.expected = stage, dtype, self.has_other_ranks
 
     def load(self, kernel: Kernel, shared_bytes: int) -> Function:
         function = self._compiler.start(kernel, shared_bytes)

@@ -39,10 +39,10 @@ class Rehearsal(NamedTuple):
 
     def run(self, backend: Backend) -> None:
         with warnings.catch_warnings(action="ignore", category=PerformanceWarning):
-            run_on_threads(self.ranks, lambda comm: self._run_rank(_OnDevice(comm, backend)))
+            run_on_threads(self.ranks, lambda comm: self._run_rank(OnDevice(comm, backend)))
             if self.problem == "stencil" and backend.cache_size:
                 with _without_cache(backend):
-                    run_on_threads(self.ranks, lambda comm: self._run_rank(_OnDevice(comm, backend)))
+                    run_on_threads(self.ranks, lambda comm: self._run_rank(OnDevice(comm, backend)))
 
     def _run_rank(self, ctx: Context) -> None:
         make = PROBLEMS[self.problem]
@@ -66,7 +66,7 @@ def rehearsals(dtypes: Sequence[str], methods: Sequence[Any], preconditioners: S
     return [Rehearsal(problem, dtype, ranks, methods, [M]) for problem, ranks, dtype, M in cases]
 
 
-class _OnDevice(Context):
+class OnDevice(Context):
     """Ranks that all share one device."""
 
     def __init__(self, comm: Communicator, backend: Backend) -> None:

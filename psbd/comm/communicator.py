@@ -1,6 +1,8 @@
 """The operations that psbd needs of a group of ranks."""
 
+import hashlib
 import math
+import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -142,7 +144,13 @@ class Communicator:
 
     def same(self, item: T, what: str) -> T:
         """Return `item`, after checking that all ranks gave the same one."""
-        items = self.allgather(item) if self.size > 1 else []
+        if self.size == 1:
+            return item
+        digest = np.frombuffer(hashlib.sha256(pickle.dumps(item)).digest()[:12], np.uint32).astype(np.float64)
+        extremes = np.array(self.maxima(np.concatenate((digest, -digest)))).reshape(2, -1)
+        if not extremes.sum(axis=0).any():
+            return item
+        items = self.allgather(item)  # equal items can still be pickled in different ways
         for rank, other in enumerate(items):
             if other != items[0]:
                 raise InputError(f"{what} must be the same on all ranks: rank 0 has {items[0]}, rank {rank} {other}")
@@ -150,7 +158,7 @@ class Communicator:
 
     def first_obstacle(self, own: str | None) -> str | None:
         """Return the reason of the first rank that gives one for not going ahead, or None if no rank does."""
-        obstacles = self.allgather(own) if self.size > 1 else [own]
+        obstacles = self.allgather(own) if self.max(own is not None) else []
         for rank, obstacle in enumerate(obstacles):
             if obstacle is not None:
                 return obstacle + _origin(rank, obstacles)

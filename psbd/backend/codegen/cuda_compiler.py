@@ -43,8 +43,8 @@ class CudaCompiler:
         self._options: tuple[str, ...] = (*OPTIONS, f"-arch={'compute' if self._makes_ptx else 'sm'}_{target}")
         self._options += tuple(option for option, since in _QUICKER.items() if self._version >= since)
         self.has_dependent_launch = target >= 90
-        self.expected: tuple[str, DType] | None = None  # see `Backend.expect`
-        self._foreseen: set[tuple[str, DType]] = set()
+        self.expected: tuple[str, DType, bool] | None = None  # see `Backend.expect`
+        self._foreseen: set[tuple[str, DType, bool]] = set()
         self._lock = RLock()
         self._pool = ThreadPoolExecutor(_THREADS, "psbd-nvrtc")
         self._ahead_pool = ThreadPoolExecutor(_THREADS, "psbd-nvrtc-ahead")

@@ -6,7 +6,7 @@ compiled when it is launched. `scripts/list_usual_kernels.py` writes it.
 
 A line has the stages with their scalar types, the module, the function, and a word for each argument. For a twin, the
 function is followed by its constants and its block's size, and a star marks what it writes. A fused kernel has
-no function, and is written out as JSON.
+no function, and is written out as JSON. A stage with a plus sign needs the kernel only on several ranks.
 """
 
 import json
@@ -23,10 +23,11 @@ from psbd.backend.codegen.rowwise import KernelError, RowKernel
 from psbd.utils.dtypes import DType
 
 
-def usual_kernels(stage: str, dtype: DType) -> Iterator[Kernel]:
+def usual_kernels(stage: str, dtype: DType, has_other_ranks: bool = False) -> Iterator[Kernel]:
     """Yield a stage's kernels, in the order in which they are needed."""
     for stages, description in listed():
-        if dtype.char in stages.get(stage, "") and (kernel := kernel_of(description)):
+        codes = stages.get(stage, "") + (stages.get(f"{stage}+", "") if has_other_ranks else "")
+        if dtype.char in codes and (kernel := kernel_of(description)):
             yield kernel
 
 
