@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from psbd.backend.codegen.language.values import Expression, Type, named
+from psbd.backend.codegen.parsing import parsed
 
 
 class KernelError(SyntaxError):
@@ -93,7 +94,7 @@ def _parsed(function: Callable[..., Any]) -> ast.FunctionDef:
     place = function.__code__.co_filename, first_line, None, lines[0]
     if function.__name__ == "<lambda>":
         raise KernelError("a kernel and its helpers must be defined by `def`", place)
-    tree = ast.parse(textwrap.dedent("".join(lines))).body[0]
+    tree = parsed(textwrap.dedent("".join(lines)))[0]
     if not isinstance(tree, ast.FunctionDef):
         raise KernelError("a kernel and its helpers must be defined by a plain `def`", place)
     given = tree.args

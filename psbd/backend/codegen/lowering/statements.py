@@ -16,6 +16,7 @@ from psbd.backend.codegen.lowering.code import Code
 from psbd.backend.codegen.lowering.expressions import Expressions, joined_result
 from psbd.backend.codegen.lowering.joins import Way, common_types, join, lead_into, open_block
 from psbd.backend.codegen.lowering.values import Unsupported, Value, described, known
+from psbd.backend.codegen.parsing import parsed
 
 
 class _Loop(NamedTuple):
@@ -232,7 +233,7 @@ def _definition(compiled: CodeType) -> ast.FunctionDef:
 @lru_cache(maxsize=32)
 def _definitions(path: str) -> dict[int, ast.FunctionDef]:
     """Return the functions of a file by their first lines."""
-    found, nodes = {}, ast.parse("".join(linecache.getlines(path))).body
+    found, nodes = {}, parsed("".join(linecache.getlines(path)))
     for node in nodes:
         if isinstance(node, ast.FunctionDef):
             found[node.decorator_list[0].lineno if node.decorator_list else node.lineno] = node
