@@ -58,7 +58,7 @@ class Channels:
 
     def __init__(self, comm: Communicator, backend: Backend, ipc: Ipc, ranks: Sequence[int]) -> None:
         self.failure: str | None = None
-        self._backend, self._ranks = backend, ranks
+        self._launch, self._ranks = backend.launch, ranks
         self._places = {rank: place for place, rank in enumerate(ranks)}
         self._place = self._places[comm.rank]
 
@@ -115,7 +115,7 @@ class Channels:
         """Launch messages on the current stream. `source` is the address of the array that they gather from."""
         self._require_sound()
         struct.pack_into("Q", batch.table, 0, source)
-        self._backend.launch(self._messages_kernel, 0, batch.blocks * _THREADS, [batch.argument])
+        self._launch(self._messages_kernel, 0, batch.blocks * _THREADS, [batch.argument])
 
     def sums(self, local: int, total: int, count: int) -> Launch:
         """Return the launch that adds `count` doubles over the node's ranks, from one address to another."""
@@ -125,7 +125,7 @@ class Channels:
 
         def launch() -> None:
             self._require_sound()
-            self._backend.launch(self._sums_kernel, count, _THREADS, [argument])
+            self._launch(self._sums_kernel, count, _THREADS, [argument])
 
         return launch
 
