@@ -119,7 +119,9 @@ class Descriptor(Handle):
         ranges = Ranges(ctx.comm.allgather(listed.size), ctx)
         with ctx.comm.collective_errors():
             owned = ctx.backend.to_host(checks.index_list(listed, ranges.size, "global index"))
-        return cls(Lists(owned, ranges) if ctx.comm.sum(not np.array_equal(owned, ranges.owned)) else ranges)
+            first, stop = ranges.offsets[ctx.rank : ctx.rank + 2]
+            is_range = first == stop or (owned[0] == first and owned[-1] == stop - 1 and (owned[1:] > owned[:-1]).all())
+        return cls(Lists(owned, ranges) if ctx.comm.sum(not is_range) else ranges)
 
     @classmethod
     def from_owner(cls, n: int, owner: Callable[[Indices], Any], ctx: Context) -> "Descriptor":

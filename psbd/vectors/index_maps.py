@@ -16,12 +16,13 @@ from psbd.backend.codegen.teams import atomic_compare_and_swap
 from psbd.comm import Runs, runs_of
 from psbd.context import Context
 from psbd.formats.elementwise import backend_of, cast, copied, counting, read, take
-from psbd.formats.runs import lower_bound, lower_bounds
+from psbd.formats.runs import index_type, lower_bound, lower_bounds
 from psbd.utils import checks
 from psbd.utils.errors import InputError
 
 Indices: TypeAlias = NDArray[np.int64]
 
+_HASHED_AT_ONCE = 1 << 14
 _PROBE = 9  # slots from one try to the next: odd, so that all are reached, and beyond a run of eight
 
 
@@ -99,7 +100,10 @@ class Ranges:
 
     def _own(self, owned: Indices) -> None:
         self.is_consecutive, self.owned = False, read_only(owned)
-        self.fingerprint = tuple(self.ctx.comm.allgather(hashlib.sha256(owned.data).digest()))
+        digest = hashlib.sha256()
+        for start in range(0, owned.size, _HASHED_AT_ONCE):
+            digest.update(owned[start : start + _HASHED_AT_ONCE].astype(index_type(self.size)).data)
+        self.fingerprint = tuple(self.ctx.comm.allgather(digest.digest()))
 
 
 class Lists(Ranges):
@@ -110,18 +114,19 @@ class Lists(Ranges):
         super().__init__(ranges.counts, ctx)
         self._own(owned)
         self._ranges = ranges
-        slots, places = owned, ranges.owned
+        slots = owned
+        places: NDArray[Any] = np.arange(self._first, self._first + self.local_size, dtype=index_type(self.size))
         if ctx.size > 1:
             keepers, slots = ranges.locate(owned)
             slots, places = ctx.comm.route(keepers.astype(np.min_scalar_type(ctx.size)), [slots, places])
         with ctx.comm.collective_errors():
             # An index's place is where it stands when the ranks' lists are joined.
-            self._places = np.full(self.local_size, -1, np.int64)
+            self._places = np.full(self.local_size, -1, places.dtype)
             if slots.size == self.local_size:
                 self._places[slots] = places
             is_faulty = slots.size != self.local_size or self._places.min(initial=0) < 0
             if is_faulty and (repeated := np.flatnonzero(np.bincount(slots) > 1)).size:
-                raise InputError(f"global index {ranges.owned[repeated[0]]} is listed more than once")
+                raise InputError(f"global index {self._first + repeated[0]} is listed more than once")
             self._listed = ctx.backend.asarray(owned)
 
     def owned_on_device(self) -> Array:
