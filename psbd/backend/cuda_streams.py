@@ -16,11 +16,11 @@ from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from psbd.backend.base import Array, SideStream, Staging
+from psbd.backend.edges import Edge, implied_edges
 from psbd.backend.steps import Launch, Replay, Step, in_turn, pace
 from psbd.utils.dtypes import DType
 
 _LEAST_PINNED, _PINNED_AT_ONCE = 1 << 8, 1 << 23  # bytes
-EARLY_IN_BRANCHES = True
 _USE_NODE_PRIORITY = 8  # CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY
 _DEPENDENT_LAUNCH_DRIVER = 12030  # the first whose graphs have kinds of edges
 _PROGRAMMATIC_EDGE = bytes([1, 0, 1, 0, 0, 0, 0, 0])  # a CUgraphEdgeData of that type, from the port of that name
@@ -32,7 +32,8 @@ class Graphs:
     def __init__(self, has_dependent_launch: bool) -> None:
         self._capturing = Lock()
         self._stream = cupy.cuda.Stream(non_blocking=True)  # the default stream cannot be captured
-        self._has_dependent_launch = has_dependent_launch and runtime.driverGetVersion() >= _DEPENDENT_LAUNCH_DRIVER
+        self._has_edge_kinds = runtime.driverGetVersion() >= _DEPENDENT_LAUNCH_DRIVER
+        self._has_dependent_launch = has_dependent_launch and self._has_edge_kinds
 
     def replay(self, steps: Sequence[Step]) -> Replay:
         if all(step.capturable for step in steps):
@@ -48,20 +49,17 @@ class Graphs:
 
     def _graph(self, steps: Sequence[Step]) -> Step:
         launch_all, has_branches = in_turn(steps), any(step.communicates for step in steps)
-        edges: list[tuple[int, int]] = []
         with self._capturing, self._stream as stream:
             stream.begin_capture()
             try:
-                if self._has_dependent_launch and has_branches and EARLY_IN_BRANCHES:
-                    edges = _capture_noting_edges(steps, stream.ptr)
-                else:
-                    launch_all()
+                launch_all()
             finally:
                 graph = runtime.streamEndCapture(stream.ptr)
         try:
             if self._has_dependent_launch and all(step.may_start_early for step in steps):
-                edges = _edges_of(graph, len(steps) - 1)
-            _start_kernels_early(graph, edges)
+                _start_kernels_early(graph)
+            if self._has_edge_kinds and has_branches:
+                _drop_implied_edges(graph)
             executable = _with_priorities(graph) if has_branches else runtime.graphInstantiate(graph)
         finally:
             runtime.graphDestroy(graph)
@@ -81,41 +79,35 @@ def _with_priorities(graph: int) -> int:
     return executable.value or 0
 
 
-def _edges_of(graph: int, count: int) -> list[tuple[int, int]]:
-    if not count:
+def _plain_edges(graph: int) -> list[Edge]:
+    """Return the edges whose later node waits until the earlier one is complete."""
+    handle, count = ctypes.c_void_p(graph), ctypes.c_size_t(0)
+    _call_driver("cuGraphGetEdges_v2", handle, None, None, None, ctypes.byref(count))
+    if not count.value:
         return []
-    earlier, later, size = (ctypes.c_void_p * count)(), (ctypes.c_void_p * count)(), ctypes.c_size_t(count)
-    _call_driver("cuGraphGetEdges_v2", ctypes.c_void_p(graph), earlier, later, None, ctypes.byref(size))
-    return list(zip(earlier, later, strict=True))
+    earlier, later = (ctypes.c_void_p * count.value)(), (ctypes.c_void_p * count.value)()
+    kinds = (ctypes.c_uint64 * count.value)()  # of CUgraphEdgeData
+    _call_driver("cuGraphGetEdges_v2", handle, earlier, later, kinds, ctypes.byref(count))
+    return [(first, second) for first, second, kind in zip(earlier, later, kinds, strict=True) if not kind]
 
 
-def _capture_noting_edges(steps: Sequence[Step], stream: int) -> list[tuple[int, int]]:
-    """Run steps on a capturing stream. Return the edges between neighbours that may both start early.
-
-    So a kernel that waits for another rank never starts early, and neither does one behind it.
-    """
-    status, nodes, count = ctypes.c_int(), ctypes.POINTER(ctypes.c_void_p)(), ctypes.c_size_t()
-    query = ctypes.c_void_p(stream), ctypes.byref(status), None, None, ctypes.byref(nodes), ctypes.byref(count)
-    edges, earlier = [], None
-    for step in steps:
-        step.run()
-        later = None
-        if step.may_start_early:
-            _call_driver("cuStreamGetCaptureInfo_v2", *query)
-            later = nodes[0] if count.value == 1 else None
-        if earlier and later:
-            edges.append((earlier, later))
-        earlier = later
-    return edges
-
-
-def _start_kernels_early(graph: int, edges: Sequence[tuple[int, int]]) -> None:
-    """Let each edge's later kernel be launched before the earlier one is complete. See `await_earlier_kernel`."""
+def _change_edges(function: str, graph: int, edges: Sequence[Edge], kind: bytes | None = None) -> None:
     if edges:
-        handle, count = ctypes.c_void_p(graph), ctypes.c_size_t(len(edges))
         earlier, later = ((ctypes.c_void_p * len(edges))(*nodes) for nodes in zip(*edges, strict=True))
-        _call_driver("cuGraphRemoveDependencies_v2", handle, earlier, later, None, count)
-        _call_driver("cuGraphAddDependencies_v2", handle, earlier, later, _PROGRAMMATIC_EDGE * len(edges), count)
+        kinds = None if kind is None else kind * len(edges)
+        _call_driver(function, ctypes.c_void_p(graph), earlier, later, kinds, ctypes.c_size_t(len(edges)))
+
+
+def _start_kernels_early(graph: int) -> None:
+    """Let each kernel of a chain be launched before the one before it is complete. See `await_earlier_kernel`."""
+    edges = _plain_edges(graph)
+    _change_edges("cuGraphRemoveDependencies_v2", graph, edges)
+    _change_edges("cuGraphAddDependencies_v2", graph, edges, _PROGRAMMATIC_EDGE)
+
+
+def _drop_implied_edges(graph: int) -> None:
+    """Each fork and join of the side stream can leave one, which makes a plain chain look like branches."""
+    _change_edges("cuGraphRemoveDependencies_v2", graph, implied_edges(_plain_edges(graph)))
 
 
 def _call_driver(name: str, *arguments: Any) -> None:
