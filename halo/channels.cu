@@ -226,13 +226,16 @@ template <int TABLE> DEVICE void peer_sums(const Sums& all, int64 n, float64*) {
     __shared__ uint32 halves[MOST_RANKS][SUM_WORDS];
     int64& rounds = all.own[all.rank]->sum_rounds;
     int64 round = rounds;
+#pragma unroll 1
     for (int64 first = 0; first < n; first += AT_ONCE) {
         const uint32 tag = ++round;
+#pragma unroll 1
         for (int i = threadIdx.x; i < all.ranks * SUM_WORDS; i += THREADS) {
             const int word = i % SUM_WORDS;
             const uint32 half = 2 * first + word < 2 * n ? all.local[2 * first + word] : 0;
             store_relaxed(&all.other[i / SUM_WORDS]->sums[tag % 2][word], 1ull * tag << 32 | half);
         }
+#pragma unroll 1
         for (int i = threadIdx.x; i < all.ranks * SUM_WORDS; i += THREADS) {
             const int rank = i / SUM_WORDS, word = i % SUM_WORDS;
             const int64* place = &all.own[rank]->sums[tag % 2][word];
@@ -241,6 +244,7 @@ template <int TABLE> DEVICE void peer_sums(const Sums& all, int64 n, float64*) {
             halves[rank][word] = await_rank(all.alarm, rank, is_of_round) ? uint32(value) : 0xffffffff;  // or NaN
         }
         __syncthreads();
+#pragma unroll 1
         for (int k = threadIdx.x; k < AT_ONCE && first + k < n; k += THREADS) {
             const auto term = [&](int rank) {
                 return __longlong_as_double(1ull * halves[rank][2 * k + 1] << 32 | halves[rank][2 * k]);

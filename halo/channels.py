@@ -24,7 +24,7 @@ _MOST_BLOCKS = _MOST_LANES = 64
 _LANES_IN_ALL = 256  # of a rank's mailboxes, which bounds them to 80 MiB
 _SPARE_MULTIPROCESSORS = 8
 _MAILBOX_BYTES, _RING_BYTES = 1 << 13, 1 << 18
-_LEAST_CHUNK, _LARGEST_CHUNK, _CHUNK_ALIGNMENT = 1 << 14, 1 << 16, 128
+_LEAST_CHUNK, _LARGEST_CHUNK, _CHUNK_ALIGNMENT = 1 << 15, 1 << 16, 128
 
 # The structures that the kernels take by value, so that making a transfer touches no device memory.
 _HEAD, _MESSAGE = struct.Struct(f"QQ4i{2 * MOST_RANKS}H"), struct.Struct("QqQQihh")

@@ -20,7 +20,6 @@ TRANSPORTS = ("auto", *_KINDS)
 
 # Between nodes the first is taken whose trial took at most so many times as long as the fastest.
 _TOLERANCE = 1.5
-AUTO_TAKES_PEER = False
 
 _verdicts: WeakKeyDictionary[Communicator, dict[Any, Times | TransportUnavailable]] = WeakKeyDictionary()
 
@@ -51,7 +50,7 @@ class _Choice:
 
     def best(self) -> Transport:
         network = self._network() if self._nodes > 1 else None
-        if AUTO_TAKES_PEER and self._nodes < self._comm.size and not self._ranks_take_turns():
+        if self._nodes < self._comm.size and not self._ranks_take_turns():
             with suppress(TransportUnavailable):
                 return self._tried(Peer, *([network] if network else []))[0]
         return network or self._network()

@@ -47,7 +47,6 @@ def linked_gpu(gpu, monkeypatch):
     if not emulation.COMPILER:
         pytest.skip("needs a C++ compiler")
     emulation.install(monkeypatch.setattr)
-    monkeypatch.setattr(choice, "AUTO_TAKES_PEER", True)
     return gpu
 
 
