@@ -4,8 +4,6 @@ Row i of P = (I - damping A) T has an entry for its own aggregate, and for that 
 entries count towards its own, so P still takes a constant to the smoothed vector.
 """
 
-from functools import cached_property
-
 import numpy as np
 
 from psbd.backend import Array
@@ -38,11 +36,14 @@ class OneModeProlongator:
         csr = CSR(backend, (size, columns.size), offsets, xp.empty(int(offsets[-1]), np.int32), xp.empty(0))
         csr.longest_row = _LONGEST  # at most
         self._pattern = DistributedCSR(csr, A.row_desc, columns)
+        self._covered: int | None = None
 
-    @cached_property
+    @property
     def covered(self) -> int:
-        """The rows that are in an aggregate."""
-        return self._pattern.row_desc.size - self._pattern.ctx.comm.sum(read(self._left_out)[0])
+        """The rows that are in an aggregate. A `cached_property` would hold a lock while it communicates."""
+        if self._covered is None:
+            self._covered = self._pattern.row_desc.size - self._pattern.ctx.comm.sum(read(self._left_out)[0])
+        return self._covered
 
     def __call__(self, A: DistributedCSR, modes: Array, damping: float, dtype: DType) -> tuple[DistributedCSR, Array]:
         """Return P, and None for the coarse mode, which is constant. The first call also writes P's columns."""
