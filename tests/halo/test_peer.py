@@ -24,6 +24,10 @@ from tests.support import assert_close, assert_refused, host, laplacian, launch,
 WORLD = MPI.COMM_WORLD
 
 
+def has_several_nodes():
+    return len(set(WORLD.allgather(psbd.comm.connect().node))) > 1
+
+
 @pytest.fixture
 def new_context(device, monkeypatch):
     if device == "cpu":
@@ -35,8 +39,11 @@ def new_context(device, monkeypatch):
 
 @pytest.fixture(params=["one node", "two nodes"])
 def ctx(request, new_context, monkeypatch):
-    """With two nodes, the last rank is declared to be one of its own."""
-    if request.param == "two nodes":
+    """With two nodes, the last rank is declared to be one of its own, unless the job really has several."""
+    if has_several_nodes():
+        if request.param == "one node":
+            pytest.skip("the job has several nodes")
+    elif request.param == "two nodes":
         if WORLD.size == 1:
             pytest.skip("needs several ranks")
         monkeypatch.setattr(psbd.comm.connect(), "node", WORLD.rank if WORLD.rank == WORLD.size - 1 else 0)
@@ -212,6 +219,8 @@ def test_many_rounds_of_fresh_values(new_context, pytestconfig):
 @pytest.mark.mpi(min_size=2)
 def test_a_trial_that_gets_no_answer_is_ended(new_context, monkeypatch):
     """Rank 1 launches none of its messages, as if its stores never reached the others."""
+    if has_several_nodes():
+        pytest.skip("rank 1 may have no neighbour on its node")
     monkeypatch.setenv("PSBD_START_SECONDS", "0.3")
     comm = WORLD.Split(0, (WORLD.rank + 1) % WORLD.size)
     with monkeypatch.context() as faulty:
