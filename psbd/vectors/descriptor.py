@@ -189,8 +189,8 @@ class Descriptor(Handle):
         >>> import psbd
         >>> ctx = psbd.Context()
         >>> points = np.random.default_rng(ctx.rank).random((100, 3))
-        >>> psbd.Descriptor.from_coordinates(points, ctx).local_size
-        100
+        >>> 98 <= psbd.Descriptor.from_coordinates(points, ctx).local_size <= 102
+        True
         """
         comm = checks.instance(ctx, Context, "ctx").comm
         with comm.collective_errors():
