@@ -1,6 +1,6 @@
 """Chooses a format from a few statistics, the same way on every run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -25,10 +25,6 @@ class Profile(NamedTuple):
     def of(cls, csr: CSR, device: str) -> "Profile":
         """Return it for a choice on `device`. That for a GPU also serves for the CPU."""
         return Survey(csr).profile(with_hll=device != "cpu")
-
-    @classmethod
-    def total(cls, parts: Sequence["Profile"]) -> "Profile":
-        return cls(*map(sum, zip(*parts, strict=True)))._replace(longest_row=max(part.longest_row for part in parts))
 
 
 class Choice(NamedTuple):

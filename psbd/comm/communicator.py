@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from psbd.comm.ending import aborting_if_stuck
 from psbd.comm.portable import PortableError
+from psbd.utils.dtypes import SCALAR_TYPES, DType
 from psbd.utils.errors import InputError
 
 T = TypeVar("T")
@@ -155,6 +156,14 @@ class Communicator:
             if other != items[0]:
                 raise InputError(f"{what} must be the same on all ranks: rank 0 has {items[0]}, rank {rank} {other}")
         return item
+
+    def common_type(self, dtype: DType, size: int) -> DType:
+        """Return the scalar type that holds every rank's part. An empty part, such as `[]`, has no say."""
+        if self.size == 1:
+            return dtype
+        says = np.array([dtype.name == name for name in SCALAR_TYPES]) * (2.0 if size else 1.0)
+        loudest = self.maxima(says)
+        return np.result_type(*(name for name, say in zip(SCALAR_TYPES, loudest, strict=True) if say == max(loudest)))
 
     def first_obstacle(self, own: str | None) -> str | None:
         """Return the reason of the first rank that gives one for not going ahead, or None if no rank does."""

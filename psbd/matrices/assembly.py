@@ -197,7 +197,11 @@ def profile(owned: CSR, device: str, comm: Communicator) -> formats.Profile:
 def _total(comm: Communicator, measure: Callable[[], formats.Profile]) -> formats.Profile:
     with comm.collective_errors():
         own = measure()
-    return formats.Profile.total(comm.allgather(own))
+    if comm.size == 1:
+        return own
+    totals = np.empty(len(own), np.int64)
+    comm.allreduce(np.array(own, np.int64), totals)
+    return formats.Profile(*totals.tolist())._replace(longest_row=int(comm.max(own.longest_row)))
 
 
 def _local(desc: Descriptor, indices: Array) -> Array:

@@ -14,7 +14,7 @@ from psbd.formats.scan import offsets_of
 from psbd.matrices.assembly import Triplets, assemble, blocks_of
 from psbd.matrices.blocks import Blocks
 from psbd.utils import arrays, checks
-from psbd.utils.dtypes import DType, common_type
+from psbd.utils.dtypes import DType
 from psbd.vectors.descriptor import Descriptor
 
 
@@ -58,7 +58,7 @@ def from_local(block: Any, ctx: Context, format: str, dtype: Any) -> Blocks:
         else:
             own, _ = checked.csr_of(backend, block, dtype)
             values = own.values
-    dtype = common_type(comm.allgather((values.dtype, values.size)))
+    dtype = comm.common_type(values.dtype, values.size)
     with comm.collective_errors():
         values = checked.own_copy(backend, values, dtype, may_share=True) if values.size else backend.xp.empty(0, dtype)
     if is_wide:

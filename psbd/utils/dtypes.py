@@ -35,8 +35,3 @@ def real_type(dtype: DType) -> DType:
 def complex_type(dtype: DType) -> DType:
     """Return the complex type of the same precision."""
     return COMPLEX64 if dtype.char in "fF" else COMPLEX128
-
-
-def common_type(parts: list[tuple[DType, int]]) -> DType:
-    """Return the type that holds every rank's part, given as (type, size). An empty part, such as `[]`, has no say."""
-    return np.result_type(*({dtype for dtype, size in parts if size} or {dtype for dtype, _ in parts}))

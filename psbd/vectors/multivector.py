@@ -11,7 +11,7 @@ from psbd.formats import checked
 from psbd.utils import checks
 from psbd.utils.arrays import Shareable
 from psbd.utils.copying import Data
-from psbd.utils.dtypes import DType, common_type
+from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.vector import Vector, agreed_root
@@ -111,7 +111,7 @@ class MultiVector(Shareable, Data):
                     f"the array has shape {array.shape}, but rank {comm.rank} owns {desc.local_size} entries"
                 )
             own_type = checks.scalar_type_for(array.dtype) if dtype is None else checks.scalar_type(dtype)
-        dtype = common_type(comm.allgather((own_type, array.size)))
+        dtype = comm.common_type(own_type, array.size)
         with comm.collective_errors():
             return cls(_by_columns(desc.ctx.backend, array, dtype), desc)
 

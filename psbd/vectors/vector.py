@@ -17,7 +17,7 @@ from psbd.fusion import Buffer, Value
 from psbd.utils import checks
 from psbd.utils.arrays import Shareable
 from psbd.utils.copying import Data
-from psbd.utils.dtypes import DType, common_type, widened
+from psbd.utils.dtypes import DType, widened
 from psbd.utils.errors import InputError
 from psbd.vectors import reductions
 from psbd.vectors.descriptor import Descriptor
@@ -91,7 +91,7 @@ class Vector(Shareable, Data):
         with ctx.comm.collective_errors():
             array = _entries(array, desc.local_size, f"rank {ctx.rank} owns")
             own_type = checks.scalar_type_for(array.dtype) if dtype is None else checks.scalar_type(dtype)
-        dtype = common_type(ctx.comm.allgather((own_type, array.size)))
+        dtype = ctx.comm.common_type(own_type, array.size)
         with ctx.comm.collective_errors():
             return cls(checked.value_array(ctx.backend, array, dtype, "the entries"), desc)
 
