@@ -108,6 +108,31 @@ def lower_bounds(backend: Backend, items: Array, wanted: Array) -> Array:
     return places
 
 
+def spread(backend: Backend, items: Array, positions: Array, size: int, padding: int = 0) -> Array:
+    """Return an array of `size` entries, with `items` at `positions` and padding elsewhere."""
+    array = backend.xp.full(size, padding, items.dtype)
+    array[positions] = items
+    return array
+
+
+def bits_at(backend: Backend, positions: Array, size: int) -> Array:
+    """Return `size` bits, a multiple of 32, as uint32 words in which those at `positions` are set."""
+    xp, step = backend.xp, 2**30  # CuPy packs fewer than 2³¹ at a time
+    flags = spread(backend, xp.ones(positions.size, np.uint8), positions, size)
+    words = xp.empty(size // 32, np.uint32)
+    for start in range(0, size, step):
+        packed = xp.packbits(flags[start : start + step], bitorder="little")
+        words[start // 32 : (start + step) // 32] = packed.view(np.uint32)
+    return words
+
+
+def set_bits(backend: Backend, words: Array) -> Array:
+    """Return the positions of the bits that are set in uint32 words."""
+    used = backend.xp.flatnonzero(words)
+    bits = backend.xp.flatnonzero(backend.xp.unpackbits(words[used].view(np.uint8), bitorder="little"))
+    return 32 * used[bits // 32] + bits % 32
+
+
 def lanes_for(entries: int, runs: int) -> int:
     """Return how many GPU threads should share each run: a power of two that leaves each about three entries."""
     return min(32, 2 ** max(0, (entries // (3 * max(1, runs))).bit_length() - 1))
