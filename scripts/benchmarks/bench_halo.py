@@ -75,9 +75,10 @@ def iteration_seconds(A: psbd.Matrix, b: psbd.Vector) -> float:
 def measure(n: int, transport: str) -> dict[str, Any]:
     alone, ctx = psbd.Context(device="cuda"), psbd.Context(device="cuda", transport=transport)
     ctx.allreduce = ctx.link.allreduce  # one rank would leave the all-reduces out
-    plain, b = psbd.gallery.problem(f"poisson3d:{n}", alone)
+    plain = psbd.gallery.problem(f"poisson3d:{n}", alone).A
     wrapped = wrapped_around(psbd.gallery.problem(f"poisson3d:{n}", ctx).A, n)
-    x = psbd.Vector.from_local(np.random.default_rng(0).random(n**3), plain.col_desc)
+    # With a smooth right-hand side the residual would rise at first, and a solve that is cut short return an earlier x.
+    x = psbd.Vector.from_local(np.random.default_rng(0).standard_normal(n**3), plain.col_desc)
     y = psbd.Vector.zeros(plain.row_desc)
     check_product(plain, wrapped, x, n)
     return {
@@ -86,8 +87,8 @@ def measure(n: int, transport: str) -> dict[str, Any]:
         "transport": transport,
         "product": gpu_seconds(lambda: plain.apply(x, y)),
         "product_with_exchange": gpu_seconds(lambda: wrapped.apply(x, y)),
-        "iteration": iteration_seconds(plain, b),
-        "iteration_with_exchange": iteration_seconds(wrapped, b),
+        "iteration": iteration_seconds(plain, x),
+        "iteration_with_exchange": iteration_seconds(wrapped, x),
     }
 
 
