@@ -39,12 +39,16 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--atol", type=float, help="also stop at |b - Ax| <= ATOL (default: 0)")
     arguments.add_choice(parser, "criterion", *CRITERIA)
     parser.add_argument("--maxiter", type=int, help=f"the most iterations (default: {DEFAULT_MAXITER})")
+    parser.add_argument(
+        "--time-limit", type=float, metavar="SECONDS", help="the most time for the set-up and the solve"
+    )
+    parser.add_argument("--verbose", action="store_true", help="tell what is found and tried, on standard error")
     parser.add_argument("--output", metavar="FILE", help="write x if the solve converges; the suffix names the format")
     parser.add_argument("--plot", metavar="FILE", help="draw the convergence, as .png, .svg or .pdf")
     parser.add_argument(
         "--progress",
         action=argparse.BooleanOptionalAction,
-        help="show the iteration, residual and time while solving (default: on a terminal, without --json)",
+        help="show the iteration, residual and time (default: on a terminal, without --json or --verbose)",
     )
     parser.add_argument("--profile", action="store_true", help="print the time and the traffic of each phase")
     parser.set_defaults(run=run)
@@ -58,11 +62,11 @@ def run(options: argparse.Namespace) -> int:
     with ctx.comm.collective_errors():  # before any long work
         method = choices.parse(options.method, METHODS, "method")
         M = choices.parse(options.preconditioner, PRECONDITIONERS, "preconditioner")
-        limits = Limits(options.rtol, options.maxiter, options.atol, options.criterion).checked()
+        limits = Limits(options.rtol, options.maxiter, options.atol, options.criterion, options.time_limit).checked()
         if ctx.rank == 0:
             _check_outputs(options)
 
-    wants_progress = False if options.json and options.progress is None else options.progress
+    wants_progress = False if (options.json or options.verbose) and options.progress is None else options.progress
     profiling = ctx.profile() if options.profile else nullcontext()
     with progress.shown(ctx, wants_progress) as display, profiling as profile:
         display.show("loading")
@@ -71,7 +75,7 @@ def run(options: argparse.Namespace) -> int:
         ctx.backend.synchronize()
         load_seconds = time.perf_counter() - began
         display.show("setting up")
-        result = solve(A, b, method, M, check=False, **limits._asdict())
+        result = solve(A, b, method, M, check=False, verbose=options.verbose, **limits._asdict())
     written = result.converged and options.output is not None
     if written:
         with interrupts.cleaning_up(is_writing=ctx.rank == 0):

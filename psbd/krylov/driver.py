@@ -4,11 +4,12 @@ import math
 
 from psbd.backend import Array
 from psbd.formats.elementwise import copied
-from psbd.krylov.progress import Progress
+from psbd.krylov.progress import CUT_SHORT, Progress
 from psbd.krylov.recurrence import Recurrence
 from psbd.krylov.stopping import Reason, ResidualState
 from psbd.krylov.system import Norms
 from psbd.krylov.workspace import Stop
+from psbd.utils import log
 
 _PATIENCE = 3  # cycles in a row without progress, before the solve has stagnated
 _FEW = 20  # iterations. A solve that is allowed no more is a smoother, and not meant to converge
@@ -38,7 +39,7 @@ class Driver:
             system.look_for_dirichlet_rows()
         while (reason := self._cycles()) is None:
             progress.start_attempt_anew()
-        progress.return_to_best(may_interpolate=reason in (Reason.ITERATION_LIMIT, Reason.STOPPED))
+        progress.return_to_best(may_interpolate=reason in (Reason.ITERATION_LIMIT, *CUT_SHORT))
         if progress.state.is_solved:
             return Reason.INCONSISTENT if progress.state.is_inconsistent else Reason.CONVERGED
         return reason
@@ -52,6 +53,8 @@ class Driver:
         while not progress.state.is_solved:
             if progress.ending is Reason.STOPPED:
                 return Reason.STOPPED
+            if progress.is_out_of_time():
+                return Reason.TIME_LIMIT
             if stop in _FAILURES:
                 return _FAILURES[stop]
             if not progress.iterations_left:
@@ -111,9 +114,11 @@ class Driver:
     def _diagnose(self) -> bool:
         """Look once for what commonly keeps a method from converging, and return whether something new was found."""
         progress, system = self._progress, self._system
-        is_cut_short = progress.ending is Reason.STOPPED or progress.iterations + progress.iterations_left < _FEW
+        has_cause = progress.ending in (*CUT_SHORT, Reason.STALE)
+        is_cut_short = has_cause or progress.iterations + progress.iterations_left < _FEW
         if not (self._has_diagnosed or is_cut_short):
             self._has_diagnosed = True
+            log.tell("little progress: looking for a null space, and for rows that only fix their unknown")
             system.ctx.backend.expect("diagnosis", progress.x.dtype)
             has_rows = self._recurrence.needs_hermitian and system.look_for_dirichlet_rows()
             self._has_learnt = system.look_for_nullspace(may_solve=progress.iterations_left > 0) or has_rows

@@ -1,6 +1,7 @@
 """The course of one solve, through all its restarts and attempts."""
 
 import math
+import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -11,6 +12,7 @@ from psbd.backend import Array
 from psbd.formats.elementwise import copied
 from psbd.krylov.stopping import Reason, ResidualState, StoppingCriterion
 from psbd.krylov.system import Norms, System
+from psbd.utils import log
 from psbd.utils.dtypes import widened
 from psbd.vectors import reductions
 
@@ -18,6 +20,10 @@ Callback: TypeAlias = Callable[[int, float], object]
 
 _BETWEEN_LOOKS = 50  # iterations, at an attempt's pace
 _SHORTEST_STALL = 10  # iterations
+_WORTH_RENEWING = 20  # iterations, which take about as long as multigrid's set-up
+_STALE = 0.4  # of the rate at which a set-up converged when it was new
+_BETWEEN_REPORTS = 2.0  # seconds
+CUT_SHORT = Reason.STOPPED, Reason.TIME_LIMIT  # the endings that the user has asked for
 
 
 class NoFiniteStartError(Exception):
@@ -37,11 +43,16 @@ class Progress:
 
     Where the rows differ in size, the scaled residual is lowered first, since it is nearer to the error in x. Once it
     has met its goal, the plain one counts too, times `plain_weight`.
+
+    `deadline` is a time of `time.perf_counter`, by each rank's own clock.
     """
 
     state: ResidualState  # of x
 
-    def __init__(self, system: System, criterion: StoppingCriterion, maxiter: int, observer: Observer) -> None:
+    def __init__(
+        self, system: System, criterion: StoppingCriterion, maxiter: int, observer: Observer, deadline: float = math.inf
+    ) -> None:
+        self._deadline, self._next_report = deadline, time.perf_counter() + _BETWEEN_REPORTS
         self.system, self.criterion, self.observer, self._maxiter = system, criterion, observer, maxiter
         self.x = system.first_guess()
         self.history: list[float] = []  # relative residuals: the first, then one an iteration
@@ -119,29 +130,41 @@ class Progress:
 
     # The history
 
-    def begin_attempt(self, patience: float) -> None:
-        """After `patience` iterations, the attempt is ended if at its recent pace it would take too long."""
+    def begin_attempt(self, patience: float, fresh_rate: float = 0.0) -> None:
+        """After `patience` iterations, the attempt is ended if at its recent pace it would take too long.
+
+        `fresh_rate` is the `rate` that its set-up had for earlier values. Far below that, it is ended as stale.
+        """
         self.ending: Reason | None = None  # a reason to stop that the method does not know of
         self._began, self._patience, self._next_look = self.iterations, patience, self.iterations + patience
-        self._next_stall_count = 2.0 * _SHORTEST_STALL
+        self._next_stall_count, self._fresh_rate = 2.0 * _SHORTEST_STALL, fresh_rate
+        self._next_comparison = self.iterations + _WORTH_RENEWING if fresh_rate else math.inf
 
     def start_attempt_anew(self) -> None:
         """Go on from the best x, or from x0 if that has grown so large that its rounding hides the goal. Collective."""
         self.return_to_best()
         if self.system.rounding_floor(self.x).plain > self.state.goals.plain:
             self.x[:] = self.system.first_guess()
-        is_stopped = self.ending is Reason.STOPPED
-        self.begin_attempt(self._patience)
-        self.ending = Reason.STOPPED if is_stopped else None
+        ending = self.ending if self.ending in CUT_SHORT else None
+        self.begin_attempt(self._patience, self._fresh_rate)
+        self.ending = ending
+
+    def is_out_of_time(self) -> bool:
+        """Whether any rank has passed its deadline, which ends the solve. With one, it is collective."""
+        is_open = self._deadline < math.inf and self.ending not in CUT_SHORT
+        if is_open and self.system.ctx.comm.max(time.perf_counter() >= self._deadline):
+            self.ending = Reason.TIME_LIMIT
+        return self.ending is Reason.TIME_LIMIT
 
     @property
     def until_look(self) -> float:
         """The iterations after which the attempt's pace is next judged."""
-        return math.ceil(self._next_look - self.iterations) if self._next_look < math.inf else math.inf
+        due = min(self._next_look, self._next_comparison)
+        return math.ceil(due - self.iterations) if due < math.inf else math.inf
 
     def is_due(self, unseen: int) -> bool:
         """Whether to pass on now the estimates of this many iterations."""
-        return self.is_stepwise or self.iterations + unseen >= self._next_look
+        return self.is_stepwise or unseen >= self.until_look
 
     def extend(self, plain: NDArray[np.float64], scaled: NDArray[np.float64]) -> None:
         """Note the norms of the recurrence's residuals. Collective."""
@@ -155,6 +178,14 @@ class Progress:
                 if comm.sum(answer is True or answer is np.True_):
                     self.ending = Reason.STOPPED
                     break
+        if self.iterations >= self._next_comparison:
+            self._next_comparison = self.iterations + _WORTH_RENEWING
+            is_slower = self.rate() < _STALE * self._fresh_rate
+            if is_slower and self.iterations_needed() > _WORTH_RENEWING and not self.ending:
+                self.ending = Reason.STALE
+        if log.is_heard() and time.perf_counter() > self._next_report:
+            self._next_report = time.perf_counter() + _BETWEEN_REPORTS
+            log.tell(f"iteration {self.iterations}: relative residual about {self.history[-1]:.2e}")
         if self.iterations >= self._next_look and not self.ending:
             self._next_look = self.iterations + _BETWEEN_LOOKS
             if self.iterations_needed() > min(0.7 * self.iterations_left, 5 * self._patience):
@@ -182,6 +213,11 @@ class Progress:
         changes = np.cumsum(abs(np.diff(np.log(sizes.clip(1e-300, 1e300)))))
         has_stood_still = (changes[span:] - changes[:-span]).min() < 1e-3
         return bool(has_stood_still or not sizes[split:].min() < 0.9 * sizes[:split].min())
+
+    def rate(self) -> float:
+        """Return by how much the logarithm of the attempt's best residual has fallen, for each iteration."""
+        sizes = self._sizes[self._began :]
+        return math.log(sizes[0] / min(sizes)) / (len(sizes) - 1) if 0 < min(sizes) < sizes[0] < math.inf else 0.0
 
     def iterations_needed(self) -> float:
         """Return how many more the attempt would take, if its best residual fell as it has in its second half."""

@@ -121,7 +121,7 @@ class Recurrence:
                 with self._ctx.comm.users_code():
                     progress.observer.iterate(x)
             self._glance(progress, progress.iterations - seen, count, rings)
-            is_urgent = status or has_stalled or progress.is_due(count - seen)
+            is_urgent = status or has_stalled or progress.is_out_of_time() or progress.is_due(count - seen)
             if is_urgent or count - seen >= unread:
                 unnoted = _history(rings, seen, count)
                 is_look_due, seen = count // unread > seen // unread, count

@@ -36,7 +36,9 @@ class Reason(StrEnum):
     DIVERGED = "diverged"
     INCONSISTENT = "inconsistent"
     STOPPED = "stopped"  # by the callback
-    TOO_SLOW = "too_slow"  # this and the next end an attempt, never a solve
+    TIME_LIMIT = "time_limit"
+    TOO_SLOW = "too_slow"  # this and those below end an attempt, never a solve
+    STALE = "stale"
     NOT_SET_UP = "not_set_up"
 
 

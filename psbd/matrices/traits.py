@@ -47,6 +47,13 @@ def is_hermitian(multiply: Callable[[Array], Array], desc: Descriptor, dtype: DT
     return math.hypot(defect.real, defect.imag) <= (1e-10 + 10 * float(np.finfo(dtype).eps)) * SafeNorm.of(*squares)
 
 
+def has_one_sign_where_coupled(A: Blocks) -> bool:
+    """Whether the diagonal has one sign, apart from rows that are empty or only fix their unknown."""
+    with A.ctx.comm.guard():
+        not_positive, not_negative = _summed(A.row_desc, _record_coupled_signs, A.diag.diagonal(), row_totals(A))
+        return bool(not_positive) != bool(not_negative)
+
+
 def is_elliptic(A: Blocks, traits: Traits) -> bool:
     """Whether a matrix with a diagonal of one sign looks like diffusion, with at most mild convection.
 
@@ -66,11 +73,15 @@ def is_elliptic(A: Blocks, traits: Traits) -> bool:
         if traits.is_hermitian:
             return True
 
+        # Pinned unknowns are left out. Their columns may be of any size, and have no rows to match.
+        weights = x
+        run(_record_coupled_weights, weights, diagonal, row_totals(A))
+
         def off_diagonal(v: Array) -> Array:
             weighted = A.backend.xp.empty_like(v)
-            run(_record_weighting, weighted, v, diagonal)
+            run(_record_weighting, weighted, v, weights)
             product = A.apply(weighted)
-            run(_record_off_diagonal, product, weighted, diagonal)
+            run(_record_off_diagonal, product, weighted, diagonal, weights)
             return product
 
         # For a Hermitian part H and a skew part K, the quotient is (H² - K²) / (H² + K²).
@@ -99,6 +110,19 @@ def _record_signs(diagonal: Buffer) -> list[Variable]:
     return [diagonal.program.sum(select(holds, 1.0, 0.0)) for holds in exceptions]
 
 
+def _where_coupled(diagonal: Buffer, totals: Buffer) -> Value:
+    return select(totals.imag > abs(diagonal.wide()) * (1 + 1e-15), 1.0, 0.0)
+
+
+def _record_coupled_weights(weights: Buffer, diagonal: Buffer, totals: Buffer) -> None:
+    weights[:] = _where_coupled(diagonal, totals) * _weights(diagonal)
+
+
+def _record_coupled_signs(diagonal: Buffer, totals: Buffer) -> list[Variable]:
+    wide, coupled = diagonal.wide(), _where_coupled(diagonal, totals)
+    return [diagonal.program.sum(select(holds, coupled, 0.0)) for holds in (wide.real <= 0.0, wide.real >= 0.0)]
+
+
 def _record_probes(u: Buffer, v: Buffer, sizes: Buffer | None) -> None:
     """Any function of u that is not linear serves as a second random vector."""
     v[:] = (2.0 * u * u - 1.0) * _weights(sizes)
@@ -117,9 +141,9 @@ def _record_energy(x: Buffer, Ax: Buffer, diagonal: Buffer) -> list[Variable]:
     return [dot(x, Ax), dot(x, diagonal * x)]
 
 
-def _record_weighting(weighted: Buffer, v: Buffer, diagonal: Buffer) -> None:
-    weighted[:] = v * _weights(diagonal)
+def _record_weighting(weighted: Buffer, v: Buffer, weights: Buffer) -> None:
+    weighted[:] = v * weights
 
 
-def _record_off_diagonal(product: Buffer, x: Buffer, diagonal: Buffer) -> None:
-    product[:] = (product - diagonal * x) * _weights(diagonal)
+def _record_off_diagonal(product: Buffer, x: Buffer, diagonal: Buffer, weights: Buffer) -> None:
+    product[:] = (product - diagonal * x) * weights

@@ -10,7 +10,7 @@ from psbd.fusion import Buffer, Chain, LinearMap, Value
 from psbd.matrices.matrix import Matrix
 from psbd.matrices.operators import Operator
 from psbd.precond.hierarchy import Hierarchy
-from psbd.utils import checks
+from psbd.utils import checks, log
 from psbd.utils.errors import InputError
 
 Refresh: TypeAlias = Callable[[], LinearMap]  # builds a preconditioner from a matrix's present values. Collective
@@ -181,6 +181,8 @@ class Inverse(Operator):
         if self._version == self.matrix.version:
             return
         with self.ctx.backend.phase(Phase.SET_UP):
+            if self._map is not None:
+                log.tell(f"refreshing {self.name} for new values")
             built = self._build()
             if not isinstance(built, LinearMap):
                 raise InputError(f"preconditioner '{self.name}' must build a psbd.Operator, not {type(built).__name__}")

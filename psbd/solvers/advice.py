@@ -31,6 +31,8 @@ def advice(failure: Failure) -> str:
 
     if reason is Reason.STOPPED:
         return "the callback stopped it. Pass x as x0 to go on"
+    if reason is Reason.TIME_LIMIT:
+        return "it reached the time limit. Pass x as x0 to go on"
     if reason is Reason.INCONSISTENT:
         return "the matrix is singular, and no x meets the tolerance. Mend b, or have A.set_nullspace project it"
     if reason is Reason.ITERATION_LIMIT:

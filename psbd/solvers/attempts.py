@@ -7,13 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from psbd.krylov import Progress, Reason
+from psbd.krylov.progress import CUT_SHORT
 from psbd.matrices.operators import Operator
 from psbd.precond import Hierarchy, Inverse, Preconditioner
 from psbd.solvers.auto import Candidate, FallbackPlan, Obstacle
 from psbd.solvers.preparation import Preparation, Variant
+from psbd.utils import log
 from psbd.utils.errors import InputError
 
 _MOST_AT_FLOOR = 2  # attempts that stagnate at the rounding floor. One may be the fault of a wild x
+_NEAR = 2  # times the goal. From within that, another attempt's rounding may yet reach it
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,7 @@ class Attempt:
 
     @classmethod
     def of(cls, candidate: Candidate, reason: Reason, **outcome: Any) -> "Attempt":
-        method, M = candidate
-        return cls(method.name, M.name, f"{method} with {M.name if isinstance(M, Operator) else M}", reason, **outcome)
+        return cls(candidate.method.name, candidate.preconditioner.name, str(candidate), reason, **outcome)
 
     def __str__(self) -> str:
         if self.obstacle:
@@ -80,6 +82,9 @@ class _Queue:
         self._slow.clear()
         return quickest
 
+    def repeat(self, candidate: Candidate) -> None:
+        self._untried.insert(0, candidate)
+
     def postpone(self, candidate: Candidate, iterations_needed: float) -> None:
         self._slow[candidate] = iterations_needed
 
@@ -89,16 +94,22 @@ class _Queue:
 
 
 class FallbackRunner:
-    """Holds the set-up of one candidate at a time. A solve starts where the last one converged. Collective."""
+    """Holds the set-up of one candidate at a time. A solve starts where the last one converged. Collective.
+
+    Multigrid keeps its aggregates for new values. If it then converges far more slowly, it is set up anew.
+    """
 
     def __init__(self, A: Operator, plan: FallbackPlan, variant: Variant) -> None:
         self._A, self._plan = A, plan
         self._held: tuple[Candidate, Preparation] | None = None
+        self._analysed = -1  # the version of the values that the held set-up was made for
+        self._fresh_rate = 0.0  # at which it first converged
         self._skipped: list[Attempt] = []  # reported by the next solve
         self.setup_seconds = 0.0  # all that were spent so far
         self.hierarchy: Hierarchy | None = None  # of the latest attempt
         obstacles = []
-        for candidate in plan.current():
+        self._candidates = plan.current()
+        for candidate in self._candidates:
             outcome = self._prepared(candidate, variant)
             if isinstance(outcome, Preparation):
                 self.first = candidate  # where the next solve starts
@@ -123,8 +134,11 @@ class FallbackRunner:
     def solve(self, progress: Progress) -> list[Attempt]:
         """Improve `progress.x`. Each attempt goes on from the best x so far."""
         attempts, self._skipped = self._skipped, []
-        queue, obstacles, at_floor = _Queue(self._plan.current(), self.first), [], 0
-        while queue and at_floor < _MOST_AT_FLOOR:
+        earlier, self._candidates = self._candidates, self._plan.current()
+        if self._candidates[0] != earlier[0]:
+            self.first = self._candidates[0]
+        queue, obstacles, at_floor = _Queue(self._candidates, self.first), [], 0
+        while queue and at_floor < _MOST_AT_FLOOR and not (progress.history and progress.is_out_of_time()):
             candidate = queue.pop()
             outcome = self._attempt(candidate, progress, is_last=not queue)
             if isinstance(outcome, Obstacle):
@@ -132,17 +146,22 @@ class FallbackRunner:
                 attempts.append(Attempt.of(candidate, Reason.NOT_SET_UP, obstacle=outcome.cause))
                 continue
             attempts.append(outcome)
+            log.tell(str(outcome))
             if progress.state.is_solved:
                 self.first = candidate
                 break
-            if outcome.reason in (Reason.ITERATION_LIMIT, Reason.STOPPED):
+            if outcome.reason in (Reason.ITERATION_LIMIT, *CUT_SHORT):
                 break
-            if outcome.reason is Reason.TOO_SLOW:
+            if outcome.reason is Reason.STALE:
+                self._held = None
+                queue.repeat(candidate)
+            elif outcome.reason is Reason.TOO_SLOW:
                 queue.postpone(candidate, progress.iterations_needed())
             elif outcome.reason is Reason.INDEFINITE:
                 queue.drop_method_of(candidate)
             elif outcome.reason is Reason.STAGNATED and queue and progress.is_at_floor():
-                at_floor += 1
+                is_far = progress.state.norms.scaled > _NEAR * progress.state.goals.scaled
+                at_floor += _MOST_AT_FLOOR if is_far and _is_optimal(candidate) else 1  # multigrid leaves no wild x
         if not progress.history:
             raise obstacles[0].error()
         return attempts
@@ -152,8 +171,12 @@ class FallbackRunner:
         if isinstance(preparation, Obstacle):
             return preparation
         began = progress.iterations
-        progress.begin_attempt(math.inf if is_last else self._patience(progress, candidate))
+        may_be_stale = self._analysed != self._A.version and isinstance(candidate.preconditioner, Preconditioner)
+        patience = math.inf if is_last else self._patience(progress, candidate)
+        progress.begin_attempt(patience, self._fresh_rate if may_be_stale and _is_optimal(candidate) else 0.0)
         reason = preparation.run(progress)
+        if progress.state.is_solved and not self._fresh_rate:
+            self._fresh_rate = progress.rate()
         self.hierarchy = preparation.hierarchy
         iterations = progress.iterations - began
         return Attempt.of(candidate, reason, iterations=iterations, relative_residual=progress.history[-1])
@@ -163,10 +186,7 @@ class FallbackRunner:
 
         Multigrid that fits takes a number that does not grow.
         """
-        M = candidate.preconditioner
-        options = M.options if isinstance(M, Inverse) else M
-        is_optimal = isinstance(options, Preconditioner) and options.is_optimal
-        expected = 60 if is_optimal else 100 + math.sqrt(self._A.shape[0])
+        expected = 60 if _is_optimal(candidate) else 100 + math.sqrt(self._A.shape[0])
         return min(expected, max(50, progress.iterations_left / 3))
 
     def _prepared(self, candidate: Candidate, variant: Variant | None) -> Preparation | Obstacle:
@@ -179,6 +199,8 @@ class FallbackRunner:
         except (InputError, MemoryError) as error:  # the preconditioner refuses the matrix, or does not fit
             self._held = None
             outcome = Obstacle(str(error), InputError if isinstance(error, InputError) else MemoryError)
+        if isinstance(outcome, Obstacle):
+            log.tell(f"not set up, since {outcome.cause}")
         if has_worked:
             self._A.ctx.backend.synchronize()
             self.setup_seconds += time.perf_counter() - began
@@ -189,9 +211,17 @@ class FallbackRunner:
         earlier = None
         if self._held and self._held[0].preconditioner == candidate.preconditioner:
             earlier = self._held[1].M
-        self._held = None
+        self._held, self._fresh_rate = None, 0.0
+        self._analysed = self._A.version if earlier is None else self._analysed
+        log.tell(f"setting up {candidate}")
         fitted = self._plan.fitted(candidate)
         if isinstance(fitted, Obstacle):
             return fitted
         self._held = candidate, Preparation(self._A, fitted.method, fitted.preconditioner, earlier)
         return self._held[1]
+
+
+def _is_optimal(candidate: Candidate) -> bool:
+    M = candidate.preconditioner
+    options = M.options if isinstance(M, Inverse) else M
+    return isinstance(options, Preconditioner) and options.is_optimal

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from psbd.krylov import CG, FCG, FGMRES, GMRES, MINRES, BiCGSTAB, BiCGSTABL, Method
 from psbd.matrices.matrix import Matrix
 from psbd.matrices.operators import Operator
-from psbd.matrices.traits import Traits, is_elliptic
+from psbd.matrices.traits import Traits, has_one_sign_where_coupled, is_elliptic
 from psbd.precond import AMG, IC, ILU, ILUT, LU, Identity, Jacobi, L1Jacobi, Preconditioner, Schwarz
-from psbd.utils import checks
+from psbd.utils import checks, log
 from psbd.utils.dtypes import widened
 from psbd.utils.errors import InputError
 
@@ -52,6 +52,37 @@ class Candidate(NamedTuple):
     method: Method
     preconditioner: Preconditioner | Operator
 
+    def __str__(self) -> str:
+        M = self.preconditioner
+        return f"{self.method} with {M.name if isinstance(M, Operator) else M}"
+
+
+class _Structure(NamedTuple):
+    """What the order of the candidates follows from."""
+
+    traits: Traits
+    suits_multigrid: bool  # it is large, and the diagonal of its coupled rows has one sign
+    is_elliptic: bool
+
+    @classmethod
+    def of(cls, A: Matrix, earlier: "_Structure | None") -> "_Structure":
+        """Multigrid still suits a matrix that has ceased to be elliptic, so that is not probed again. Collective."""
+        traits = A.traits
+        if earlier and earlier.traits == traits and earlier.is_elliptic:
+            return earlier
+        suits = A.shape[0] > _SMALL and (traits.has_one_sign or has_one_sign_where_coupled(A.blocks))
+        return cls(traits, suits, suits and is_elliptic(A.blocks, traits))
+
+    def __str__(self) -> str:
+        is_hermitian, has_full_diagonal, has_one_sign = self.traits
+        signs = "one sign" if has_one_sign else "both signs" if has_full_diagonal else "zeros"
+        found = f"the matrix is {'' if is_hermitian else 'not '}Hermitian, and its diagonal has {signs}"
+        if self.suits_multigrid and not has_one_sign:
+            found += ", but one sign where rows are coupled"
+        if self.suits_multigrid:
+            found += ". It looks like diffusion" if self.is_elliptic else ". It does not look like diffusion"
+        return found
+
 
 class Obstacle(NamedTuple):
     """Why a candidate cannot be set up, and the kind of error that this is if no other can."""
@@ -76,7 +107,7 @@ class FallbackPlan:
         if self._M is None and not isinstance(A, Matrix):
             self._M = Identity()
         self._version = -1
-        self._traits: Traits | None = None
+        self._structure: _Structure | None = None
         self._candidates: list[Candidate] = []
 
     @property
@@ -85,11 +116,7 @@ class FallbackPlan:
         return self._method is not None and self._M is not None
 
     def current(self) -> list[Candidate]:
-        """Return the candidates for the present values.
-
-        New values of the same traits keep their order. A solve goes on from the candidate that last converged, so one
-        that moved in front of that would be tried last.
-        """
+        """Return the candidates for the present values."""
         A, M = self._A, self._M
         version = A.version + (M.version if isinstance(M, Operator) else 0)
         if version == self._version:
@@ -97,12 +124,19 @@ class FallbackPlan:
         if M is not None:
             methods = [self._method] if self._method else _methods_for(A, M)
             self._candidates = [Candidate(method, M) for method in methods]
-        elif A.traits != self._traits:
+        else:
             assert isinstance(A, Matrix)
-            pairs = (Candidate(self._method or method, M) for method, M in _pairs_for(A, self._may_use_lu))
-            self._candidates, self._traits = list(dict.fromkeys(pairs)), A.traits
+            self._follow(A, _Structure.of(A, self._structure))
         self._version = version
         return self._candidates
+
+    def _follow(self, A: Matrix, structure: _Structure) -> None:
+        if structure != self._structure:
+            pairs = _pairs_for(A, structure, self._may_use_lu)
+            self._candidates = list(dict.fromkeys(Candidate(self._method or method, M) for method, M in pairs))
+            self._structure = structure
+            log.tell(str(structure))
+            log.tell("so it tries in turn: " + ", ".join(f"{c.method.name} + {c[1].name}" for c in self._candidates))
 
     def fitted(self, candidate: Candidate) -> Candidate | Obstacle:
         """Return a candidate within the bound on memory, if there is one. The user's own choices are not counted."""
@@ -132,16 +166,14 @@ class FallbackPlan:
         return self._A.ctx.backend.memory_share() / 2
 
 
-def _pairs_for(A: Matrix, may_use_lu: bool) -> Iterator[tuple[Method, Preconditioner]]:
+def _pairs_for(A: Matrix, structure: _Structure, may_use_lu: bool) -> Iterator[tuple[Method, Preconditioner]]:
     """Yield the methods and preconditioners for a matrix, in their order. A pair that comes twice is tried once."""
-    traits, is_small = A.traits, A.shape[0] <= _SMALL
+    (traits, may_use_multigrid, multigrid_is_first), is_small = structure, A.shape[0] <= _SMALL
     firm: Preconditioner = Schwarz(1, _FIRM) if A.ctx.size > 1 else _FIRM
     strong: Preconditioner = Schwarz(3, _STRONG) if A.ctx.size > 1 else _STRONG
     factorisations = [firm]
     if may_use_lu:
         factorisations.insert(0 if is_small else 1, LU())
-    may_use_multigrid = not is_small and traits.has_one_sign
-    multigrid_is_first = may_use_multigrid and is_elliptic(A.blocks, traits)
 
     def with_multigrid(light: Preconditioner) -> list[Preconditioner]:
         if not may_use_multigrid:
@@ -151,6 +183,8 @@ def _pairs_for(A: Matrix, may_use_lu: bool) -> Iterator[tuple[Method, Preconditi
     if traits.may_be_definite:
         for M in (*with_multigrid(Jacobi()), IC(), *factorisations, strong):
             yield CG(), M
+    elif multigrid_is_first:
+        yield BiCGSTAB(), AMG()
     if traits.is_hermitian and traits.has_full_diagonal:
         yield MINRES(), Jacobi()
     for M in [ILU()] if traits.is_hermitian else with_multigrid(ILU()):

@@ -23,6 +23,7 @@ class Limits(NamedTuple):
     maxiter: Any = None
     atol: Any = None
     criterion: Any = None
+    time_limit: Any = None
 
     def checked(self) -> "Limits":
         return Limits(
@@ -30,6 +31,7 @@ class Limits(NamedTuple):
             None if self.maxiter is None else checks.whole_number(self.maxiter, "maxiter"),
             None if self.atol is None else checks.magnitude(self.atol, "atol"),
             None if self.criterion is None else checks.known_name(self.criterion, CRITERIA, "criterion"),
+            None if self.time_limit is None else checks.magnitude(self.time_limit, "time_limit"),
         )
 
     def over(self, defaults: "Limits") -> "Limits":

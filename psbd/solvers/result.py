@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd.krylov import Progress, Reason
+from psbd.krylov.progress import CUT_SHORT
 from psbd.precond import Hierarchy
 from psbd.solvers.advice import Failure, advice
 from psbd.solvers.attempts import Attempt
@@ -94,15 +95,17 @@ class Result:
         """Return the result of a solve that has ended. Collective."""
         system, criterion, state = progress.system, progress.criterion, progress.state
         ran = [attempt for attempt in attempts if attempt.reason is not Reason.NOT_SET_UP]
-        method, preconditioner, reason = ran[-1].method, ran[-1].preconditioner, ran[-1].reason
-        if state.is_inconsistent and reason is not Reason.STOPPED:
+        method, preconditioner = ran[-1].method, ran[-1].preconditioner
+        reason = Reason.TIME_LIMIT if progress.ending is Reason.TIME_LIMIT else ran[-1].reason
+        if state.is_inconsistent and reason not in CUT_SHORT:
             reason = Reason.INCONSISTENT
         elif state.is_solved:
             reason = Reason.CONVERGED
-        elif reason is Reason.TOO_SLOW:
+        elif reason in (Reason.TOO_SLOW, Reason.STALE):
             reason = Reason.STAGNATED
         is_at_floor = reason is Reason.STAGNATED and progress.is_at_floor()
-        failure = Failure(reason, method, preconditioner, system.b.dtype.char in "fF", is_at_floor, len(ran) > 1)
+        has_tried_others = len({attempt.options for attempt in ran}) > 1
+        failure = Failure(reason, method, preconditioner, system.b.dtype.char in "fF", is_at_floor, has_tried_others)
         inconsistency = system.inconsistency and system.inconsistency / system.given_norm
         return cls(
             x=Vector(progress.x, system.A.col_desc),

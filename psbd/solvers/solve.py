@@ -8,6 +8,7 @@ from psbd.matrices.operators import Operator
 from psbd.solvers.foreign import device_for
 from psbd.solvers.result import Result
 from psbd.solvers.solver import MethodLike, PreconditionerLike, Several, Solver
+from psbd.utils import log
 from psbd.vectors.vector import Vector
 
 
@@ -26,6 +27,8 @@ def solve(
     criterion: str | None = None,
     callback: Callback | None = None,
     device: str = "auto",
+    time_limit: float | None = None,
+    verbose: bool = False,
 ) -> list[Result]: ...
 @overload
 def solve(
@@ -42,6 +45,8 @@ def solve(
     criterion: str | None = None,
     callback: Callback | None = None,
     device: str = "auto",
+    time_limit: float | None = None,
+    verbose: bool = False,
 ) -> Result: ...
 def solve(
     A: Operator | Any,
@@ -57,6 +62,8 @@ def solve(
     criterion: str | None = None,
     callback: Callback | None = None,
     device: str = "auto",
+    time_limit: float | None = None,
+    verbose: bool = False,
 ) -> Result | list[Result]:
     """Solve A x = b. Convergence is judged by the residual that is recomputed from x. Collective.
 
@@ -101,6 +108,12 @@ def solve(
         `callback(iteration, relative_residual)` is called after each iteration. If it returns True, the solve stops.
     device : {"auto", "cpu", "cuda", "cuda:N"}
         Where to solve with another library's matrix.
+    time_limit : float, optional
+        Seconds, the set-up included, after which the solve ends on all ranks with its best x. A set-up that has begun
+        is finished first.
+    verbose : bool, default False
+        Whether rank 0 tells what it finds and tries, through the logger `psbd`. Without a handler, that is printed to
+        standard error.
 
     Returns
     -------
@@ -124,5 +137,17 @@ def solve(
     True
     """
     device = device_for(A, b, device)
-    solver = Solver(A, method, preconditioner, rtol, maxiter, atol=atol, criterion=criterion, device=device)
-    return solver.solve(b, x0=x0, check=check, callback=callback)
+    with log.telling(bool(verbose) and (not isinstance(A, Operator) or A.ctx.rank == 0)):
+        solver = Solver(
+            A,
+            method,
+            preconditioner,
+            rtol,
+            maxiter,
+            atol=atol,
+            criterion=criterion,
+            device=device,
+            time_limit=time_limit,
+        )
+        left = None if time_limit is None else max(0, time_limit - solver.ctx.comm.max(solver.setup_seconds))
+        return solver.solve(b, x0=x0, check=check, callback=callback, time_limit=left)

@@ -24,7 +24,7 @@ from psbd.solvers.foreign import adopted_matrix, adopted_preconditioner
 from psbd.solvers.options import Limits, checked_method, checked_preconditioner, require_entries_for, require_fit
 from psbd.solvers.preparation import Variant
 from psbd.solvers.result import Result
-from psbd.utils import arrays, checks
+from psbd.utils import arrays, checks, log
 from psbd.utils.dtypes import DType, single_type
 from psbd.utils.errors import ConvergenceError, InputError
 from psbd.vectors.multivector import MultiVector
@@ -49,8 +49,10 @@ class Solver(ProductOperator):
     ----------
     A, method, preconditioner, device
         As for `psbd.solve`.
-    rtol, maxiter, atol, criterion
+    rtol, maxiter, atol, criterion, time_limit
         The defaults of this solver's solves. See `psbd.solve`.
+    verbose : bool, default False
+        Whether its set-up and all its solves tell what they do. See `psbd.solve`.
 
     Attributes
     ----------
@@ -82,6 +84,8 @@ class Solver(ProductOperator):
         atol: float | None = None,
         criterion: str | None = None,
         device: str = "auto",
+        time_limit: float | None = None,
+        verbose: bool = False,
     ) -> None:
         began = time.perf_counter()
         self._takes_arrays = not isinstance(A, Operator)
@@ -94,7 +98,7 @@ class Solver(ProductOperator):
                 preconditioner = adopted_preconditioner(preconditioner, A)
             A.require_square("a solve")
             method, M = checked_method(method), checked_preconditioner(preconditioner)
-            self._limits = Limits(rtol, maxiter, atol, criterion).checked()
+            self._limits = Limits(rtol, maxiter, atol, criterion, time_limit).checked()
             require_fit(A, M)
             require_entries_for(self._limits.criterion, A)
         is_options = isinstance(M, Preconditioner | Auto)
@@ -109,13 +113,16 @@ class Solver(ProductOperator):
         self._autos = [choice if isinstance(choice, Auto) else Auto() for choice in (method, M)]
         self._analyses: dict[DType, Analysis] = {}
         self._computes_left_nullspace = True
-        with A.ctx.backend.phase(Phase.SET_UP):
-            A.ctx.backend.expect("solver", self.dtype)
-            A.refresh()
-            is_scaled = self._criterion(self._limits.criterion, self._analysis(self.dtype)) == "scaled"
-        plan = FallbackPlan(A, method, M)
-        self._runner = FallbackRunner(A, plan, Variant(self.dtype, is_scaled))
-        self._is_inlined = plan.is_fixed and nested.fits_in_graph(self._runner.first.method, self._limits.maxiter)
+        self._is_verbose, plan = bool(verbose), FallbackPlan(A, method, M)
+        with log.telling(self._is_verbose and A.ctx.rank == 0):
+            log.tell(f"{A.shape[0]:,} rows of {self.dtype}, on {A.ctx.size} rank(s) with {A.ctx.device_name}")
+            with A.ctx.backend.phase(Phase.SET_UP):
+                A.ctx.backend.expect("solver", self.dtype)
+                A.refresh()
+                is_scaled = self._criterion(self._limits.criterion, self._analysis(self.dtype)) == "scaled"
+            self._runner = FallbackRunner(A, plan, Variant(self.dtype, is_scaled))
+        fits_in_graph = nested.fits_in_graph(self._runner.first.method, self._limits.maxiter)
+        self._is_inlined = plan.is_fixed and fits_in_graph and self._limits.time_limit is None
         self._inlined: tuple[object, int] | None = None  # the preparation that was last recorded, and its version
         self._recording_version = 0
         self.setup_seconds = time.perf_counter() - began
@@ -132,6 +139,8 @@ class Solver(ProductOperator):
         atol: float | None = None,
         criterion: str | None = None,
         callback: Callback | None = None,
+        time_limit: float | None = None,
+        verbose: bool = False,
     ) -> list[Result]: ...
     @overload
     def solve(
@@ -145,6 +154,8 @@ class Solver(ProductOperator):
         atol: float | None = None,
         criterion: str | None = None,
         callback: Callback | None = None,
+        time_limit: float | None = None,
+        verbose: bool = False,
     ) -> Result: ...
     def solve(
         self,
@@ -157,19 +168,22 @@ class Solver(ProductOperator):
         atol: float | None = None,
         criterion: str | None = None,
         callback: Callback | None = None,
+        time_limit: float | None = None,
+        verbose: bool = False,
     ) -> Result | list[Result]:
         """Solve for one right-hand side or several. Collective.
 
         The parameters, the results and the errors are those of `psbd.solve`. Limits that are not given are the
         solver's.
         """
-        limits, observer = Limits(rtol, maxiter, atol, criterion), Observer(callback)
+        limits, observer = Limits(rtol, maxiter, atol, criterion, time_limit), Observer(callback)
         is_array = self.ctx.size == 1 and not isinstance(_listed(b)[0], Vector)
-        if self._takes_arrays or is_array:
-            results = self._run_on_arrays(b, x0, limits, observer)
-            is_one = len(results) == 1
-        else:
-            results, is_one = self.run(b, x0, limits, observer, check=check), isinstance(b, Vector)
+        with log.telling(bool(verbose) and self.ctx.rank == 0):
+            if self._takes_arrays or is_array:
+                results = self._run_on_arrays(b, x0, limits, observer)
+                is_one = len(results) == 1
+            else:
+                results, is_one = self.run(b, x0, limits, observer, check=check), isinstance(b, Vector)
         for number, result in enumerate(results):
             if check and not result.converged and result.reason is not Reason.STOPPED:
                 which = "" if is_one else f"right-hand side {number}, counting from 0: "
@@ -244,7 +258,7 @@ class Solver(ProductOperator):
         It raises no `ConvergenceError`, but makes sure that the ranks agree on `check`. With `needs_plain`, the
         criterion `scaled` does not excuse a plain residual at its rounding floor.
         """
-        A, comm = self.A, self.A.ctx.comm
+        A, comm, began = self.A, self.A.ctx.comm, time.perf_counter()
         with comm.collective_errors():
             limits = limits.checked().over(self._limits)
             if not (observer.estimate is None or callable(observer.estimate)):
@@ -257,8 +271,10 @@ class Solver(ProductOperator):
             [part is None for part in observer],
             [(rhs.dtype.name, x is None) for rhs, x in systems],
         )
-        comm.same(settings, "the tolerances, maxiter, check, having a callback or x0, and the dtype of each b")
-        return [self._solve_one(rhs, x, limits, observer, needs_plain) for rhs, x in systems]
+        comm.same(settings, "the tolerances, the limits, check, having a callback or x0, and the dtype of each b")
+        deadline = math.inf if limits.time_limit is None else began + limits.time_limit
+        with log.telling(self._is_verbose and comm.rank == 0):
+            return [self._solve_one(rhs, x, limits, observer, needs_plain, deadline) for rhs, x in systems]
 
     def _run_on_arrays(self, b: Any, x0: Any, limits: Limits, observer: Observer) -> list[Result]:
         """Solve for each column of an array, and return each x as the same kind of array."""
@@ -294,7 +310,11 @@ class Solver(ProductOperator):
     def _analysis(self, dtype: DType) -> Analysis:
         if dtype not in self._analyses or not self._analyses[dtype].is_current:
             self._analyses.pop(dtype, None)
-            self._analyses[dtype] = Analysis(self.A, dtype)
+            analysis = self._analyses[dtype] = Analysis(self.A, dtype)
+            if not analysis.is_well_scaled:
+                log.tell("the rows differ much in size")
+            if analysis.nullspace.right:
+                log.tell("the matrix is singular, and its null space is known")
         return self._analyses[dtype]
 
     def _criterion(self, name: str | None, analysis: Analysis) -> str:
@@ -309,7 +329,9 @@ class Solver(ProductOperator):
         solver._computes_left_nullspace = False
         return solver.solve(b, check=False).x
 
-    def _solve_one(self, b: Array, x0: Array, limits: Limits, observer: Observer, needs_plain: bool) -> Result:
+    def _solve_one(
+        self, b: Array, x0: Array, limits: Limits, observer: Observer, needs_plain: bool, deadline: float
+    ) -> Result:
         A, ctx, began, spent = self.A, self.A.ctx, time.perf_counter(), self._runner.setup_seconds
         limits = limits.with_defaults(b.dtype)
         A.refresh()
@@ -318,7 +340,7 @@ class Solver(ProductOperator):
         solve_singular = self._solve_singular if self._computes_left_nullspace else None
         system = System(A, b, x0, analysis, name == "scaled", solve_singular)
         criterion = StoppingCriterion(system, name, limits.rtol, limits.atol, needs_plain)
-        progress = Progress(system, criterion, limits.maxiter, observer)
+        progress = Progress(system, criterion, limits.maxiter, observer, deadline)
         try:
             with ctx.backend.annotation("solve"):
                 attempts = self._runner.solve(progress)
@@ -332,7 +354,10 @@ class Solver(ProductOperator):
         setting_up = self._runner.setup_seconds - spent
         self.setup_seconds += setting_up
         seconds = self.setup_seconds, time.perf_counter() - began - setting_up
-        return Result.of(progress, attempts, self._runner.hierarchy, *seconds)
+        result = Result.of(progress, attempts, self._runner.hierarchy, *seconds)
+        if log.is_heard():
+            log.tell(result.message)
+        return result
 
 
 def _listed(vectors: Any) -> list[Any]:

@@ -120,7 +120,7 @@ def test_a_time_step_that_outgrows_jacobi_goes_on_to_multigrid(ctx, rng):
     assert tried(solver.solve(B)) == [("cg", "jacobi", "converged")]
     A.updater(L.row, L.col, "overwrite").set((L.row == L.col) + 1e6 * L.data)
     result = solver.solve(B, maxiter=400)
-    assert tried(result) == [("cg", "jacobi", "too_slow"), ("cg", "amg", "converged")]
+    assert tried(result) == [("cg", "amg", "converged")]
     assert_honest(sp.eye_array(150**2) + 1e6 * L, b, result)
 
 
@@ -131,3 +131,47 @@ def test_random_systems_of_any_kind_are_solved(ctx, rng):
         S = [S, S + S.T, S @ S.T][rng.integers(3)]
         b = S @ rng.random(n)
         assert true_residual(S, b, psbd.solve(*system(ctx, S, b)).x) <= 1e-8
+
+
+def along_axes(n=150):
+    line, identity = laplacian(n), sp.eye_array(n)
+    return sp.csr_array(sp.kron(identity, line)), sp.csr_array(sp.kron(line, identity))
+
+
+def give_values(A, S):
+    S, mine = S.tocoo(), slice(None if A.ctx.rank == 0 else 0)
+    A.updater(S.row[mine], S.col[mine]).set(S.data[mine])
+
+
+@pytest.mark.parametrize("preconditioner", ["auto", "amg"])
+def test_a_kept_solver_aggregates_anew_once_the_strong_direction_has_turned(ctx, rng, preconditioner):
+    X, Y = along_axes()
+    A, b = system(ctx, X + 1e-4 * Y, rng.random(X.shape[0]), "csr")
+    solver = psbd.Solver(A, "auto", preconditioner)
+    first = solver.solve(b)
+    for S, reasons in [(X + 2e-4 * Y, []), (1e-4 * X + Y, ["stale"]), (2e-4 * X + Y, [])]:
+        give_values(A, S)
+        result = solver.solve(b)
+        assert tried(result) == [("cg", "amg", reason) for reason in (*reasons, "converged")]
+        assert result.iterations <= first.iterations + 3 + 20 * len(reasons)
+        assert true_residual(S, b.gather(root=None), result.x) <= 1e-8
+
+
+@pytest.mark.parametrize(("pinned", "keeps_columns"), [(1.0, True), (1.0, False), (0.0, False)])
+@pytest.mark.parametrize(("rows", "size"), [([777], 1), (range(150), 1e9)])
+def test_pinned_or_empty_rows_do_not_cost_multigrid(ctx, rng, rows, size, pinned, keeps_columns):
+    is_pinned = np.isin(np.arange(22500), rows)
+    free = sp.diags_array(1.0 * ~is_pinned)
+    S = -size * free @ sum(along_axes())
+    S = sp.csr_array((S if keeps_columns else S @ free) + sp.diags_array(pinned * is_pinned))
+    x = rng.random(22500) * (pinned + ~is_pinned)
+    result = psbd.solve(*system(ctx, S, S @ x, "csr"), rtol=1e-10)
+    assert tried(result) == [("bicgstab", "amg", "converged")]
+    assert result.iterations <= 15
+    np.testing.assert_allclose(result.x.gather(root=None), x, atol=1e-5)
+
+
+def test_multigrid_at_the_rounding_floor_is_the_only_attempt(ctx):
+    result = psbd.solve(*system(ctx, sum(along_axes()).astype("float32"), np.ones(22500, "float32")), check=False)
+    assert tried(result) == [("cg", "amg", "stagnated")]
+    assert "rounding of x" in result.advice

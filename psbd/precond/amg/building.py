@@ -14,6 +14,7 @@ from psbd.precond.amg.storage import finest_to_storage, restriction_to_storage, 
 from psbd.precond.base import Inverse, Preconditioner
 from psbd.precond.hierarchy import Hierarchy, LevelSummary
 from psbd.precond.spectrum import Lanczos, Spectrum
+from psbd.utils import log
 from psbd.utils.dtypes import DType, is_single, real_type, single_type, widened
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
@@ -92,6 +93,7 @@ class HierarchyBuilder:
             try:
                 return self._build(single_type(self._A.dtype), earlier)
             except _NeedsDoubleError:
+                log.tell("amg: single precision is not safe for this matrix, so it starts again in double")
                 earlier = None
         return self._build(widened(self._A.dtype), earlier)
 
@@ -133,6 +135,7 @@ class HierarchyBuilder:
 
     def _next_level(self, problem: LevelProblem, dtype: DType, old: Level | None) -> tuple[Level, bool]:
         """Return the problem's level, and whether its transfers have new patterns. Make the problem the next one's."""
+        log.tell(f"amg: level {problem.depth} has {problem.A.row_desc.size:,} rows")
         depth, (scaling, bound) = problem.depth, self._scale(problem, dtype)
         A: Blocks | None
         if depth:
