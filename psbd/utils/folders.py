@@ -7,6 +7,7 @@ import stat
 import sys
 import tempfile
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ def usable_cache_location(device: str) -> tuple[str, str]:
 
 def import_cupy() -> Any:
     """Import CuPy, which fails if it cannot make its cache folder. Only the import sees the changed variable."""
-    if "cupy" in sys.modules:
+    if "cupy" in sys.modules or find_spec("cupy") is None:  # no folder is made for a CuPy that is not installed
         import cupy
 
         return cupy

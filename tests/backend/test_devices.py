@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import psbd
-from psbd.backend import Device, GpuObstacle, gpus
+from psbd.backend import Device, GpuObstacle, gpus, start_cuda
 from psbd.backend.gpus import UnfitGpuError, architecture_for
 from psbd.entries import BACKENDS
 from psbd.utils import arrays
@@ -198,6 +198,14 @@ def test_a_gpu_that_is_hidden_by_mistake_is_reported(visible, is_said, monkeypat
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     obstacle = GpuObstacle(RuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected"))
     assert obstacle.leaves_gpu_unused == ("CUDA_VISIBLE_DEVICES=7" in str(obstacle)) == is_said
+
+
+@pytest.mark.serial
+@pytest.mark.skipif(gpus.has_cupy(), reason="needs a machine without CuPy")
+def test_without_cupy_no_folder_is_made_for_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "kernels"))
+    assert isinstance(start_cuda().cause, ImportError)
+    assert not any(tmp_path.iterdir())
 
 
 # As CuPy does, it makes its folder as it is imported.
