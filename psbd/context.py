@@ -140,15 +140,22 @@ class Context(Handle):
         return self.device, hash(tuple(gpu for *_, gpu in places))
 
 
-class Alone(Context):
-    """The calling process as a group of its own. It leaves MPI alone, whose start waits for the job's other ranks."""
+class OnDevice(Context):
+    """Ranks that all share one back end, which is open already."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, comm: Communicator, backend: Backend) -> None:
         self.backend = backend
-        super().__init__(Communicator(), backend.name)
+        super().__init__(comm, backend.name, "staged")
 
     def _backend(self, device: str) -> Backend:
         return self.backend
+
+
+class Alone(OnDevice):
+    """The calling process as a group of its own. It leaves MPI alone, whose start waits for the job's other ranks."""
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(Communicator(), backend)
 
 
 def chosen_backend(comm: Communicator, device: str, node_rank: int) -> Backend:

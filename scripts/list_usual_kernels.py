@@ -15,8 +15,9 @@ from psbd.backend import Step
 from psbd.backend.codegen import usual_kernels
 from psbd.backend.codegen.kernel import Kernel
 from psbd.backend.codegen.rowwise import RowKernel
-from psbd.cli.rehearsal import PROBLEMS, OnDevice
+from psbd.cli.rehearsal import PROBLEMS
 from psbd.comm.threads import run_on_threads
+from psbd.context import OnDevice
 from psbd.utils.dtypes import SCALAR_TYPES, DType
 
 PRECONDITIONERS = ["auto", "jacobi", "l1-jacobi", "chebyshev", "ilu", "ic", "ilut", "ainv", "schwarz"]

@@ -14,9 +14,8 @@ import numpy as np
 
 from psbd import gallery, io
 from psbd.backend import Backend
-from psbd.comm import Communicator
 from psbd.comm.threads import run_on_threads
-from psbd.context import Context
+from psbd.context import Context, OnDevice
 from psbd.matrices.matrix import Matrix
 from psbd.precond import AMG
 from psbd.solvers.auto import Auto
@@ -64,17 +63,6 @@ def rehearsals(dtypes: Sequence[str], methods: Sequence[Any], preconditioners: S
     """Return one for each kind of matrix, scalar type and preconditioner, on one rank and on several."""
     cases = product(PROBLEMS, (2, 1), dtypes, preconditioners)
     return [Rehearsal(problem, dtype, ranks, methods, [M]) for problem, ranks, dtype, M in cases]
-
-
-class OnDevice(Context):
-    """Ranks that all share one device."""
-
-    def __init__(self, comm: Communicator, backend: Backend) -> None:
-        self.backend = backend
-        super().__init__(comm, backend.name, "staged")
-
-    def _backend(self, device: str) -> Backend:
-        return self.backend
 
 
 @contextmanager
