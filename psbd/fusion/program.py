@@ -13,7 +13,18 @@ from psbd.backend.steps import in_turn
 from psbd.fusion.host_call import HostCall
 from psbd.fusion.kernel_builder import KernelBuilder
 from psbd.fusion.twins import Rows, traced
-from psbd.fusion.values import STALE, Address, Buffer, Entry, Operand, Reads, Temporary, Value, Variable, as_value
+from psbd.fusion.values import (
+    Address,
+    Buffer,
+    Entry,
+    Operand,
+    Reads,
+    Temporary,
+    Value,
+    Variable,
+    as_value,
+    require_unchanged,
+)
 from psbd.utils.dtypes import FLOAT64, INT64, DType
 
 # Given an array of this rank's sums and an array for the totals, returns the step that adds them over the ranks.
@@ -243,9 +254,7 @@ class Program:
         self._cut()
 
     def _begin_scalar(self, reads: Reads, cells: Sequence[Cell]) -> None:
-        for leaf, version in reads:
-            if leaf.version != version:
-                raise RuntimeError(STALE)
+        require_unchanged(reads)
         if self._builder.loop_writes(cells):
             if self._depth:
                 raise RuntimeError("read a vector's entry before the condition or loop that uses it")
@@ -264,10 +273,9 @@ class Program:
 
     def _await(self, reads: Reads) -> tuple[list[Cell], Rows | None]:
         """Finish the sums that a statement needs. Return the arrays that it uses scattered, and its product."""
+        require_unchanged(reads)
         scattered, rows = [], None
-        for leaf, version in reads:
-            if leaf.version != version:
-                raise RuntimeError(STALE)
+        for leaf, _ in reads:
             if type(leaf) is Address:
                 scattered.append(leaf.cell)
             elif type(leaf) is Variable:

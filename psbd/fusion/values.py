@@ -28,8 +28,6 @@ Reads: TypeAlias = tuple[tuple["Value", int], ...]
 Form: TypeAlias = tuple[Any, ...]
 ARRAY, SCRATCH, VECTOR, NUMBER, VARIABLE, PRODUCT = "array", "scratch", "vector", "number", "variable", "product"
 
-STALE = "an expression is used after an operand changed: hold it with Program.let"
-
 
 class Value:
     """An expression: `template` with the texts of its operands filled in. A vector has a `span`, its length.
@@ -61,12 +59,9 @@ class Value:
 
     def leaves(self) -> list[Value]:
         """Return the leaves that hold data, after checking that none has been written since it was taken."""
-        leaves = []
-        for leaf, version in self.reads():
-            if leaf.version != version:
-                raise RuntimeError(STALE)
-            leaves.append(leaf)
-        return leaves
+        reads = self.reads()
+        require_unchanged(reads)
+        return [leaf for leaf, _ in reads]
 
     @property
     def program(self) -> Program:
@@ -298,6 +293,12 @@ def hypot(first: Value, second: Value) -> Value:
 def select(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
     pair = _promoted(as_value(chosen), otherwise)
     return Value("select({}, {}, {})", pair[0].dtype, condition, *pair)
+
+
+def require_unchanged(reads: Reads) -> None:
+    for leaf, version in reads:
+        if leaf.version != version:
+            raise RuntimeError("an expression is used after an operand changed: hold it with Program.let")
 
 
 def _same_precision(left: Value, other: Operand) -> tuple[Value, Value]:
