@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from psbd.backend.codegen.prelude import twin
-
-as_int64: Any = np.int64
+from psbd.backend.codegen.prelude import as_int64, twin
 
 
 @twin

@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from psbd.backend.codegen.prelude import index, twin
-
-as_int64: Any = np.int64
+from psbd.backend.codegen.prelude import as_int64, index, twin
 
 _SMALLEST_PIVOT = 1e-4  # while a pattern is chosen; a smaller one would make all fill look large
 
