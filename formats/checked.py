@@ -8,7 +8,7 @@ from psbd.backend import Array, Backend
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_add, share, team_sum
 from psbd.formats.csr import CSR, Sorting
-from psbd.formats.elementwise import backend_of, cast, read, take
+from psbd.formats.elementwise import KERNEL_TYPES, backend_of, cast, read, take
 from psbd.formats.grouping import Grouping
 from psbd.formats.runs import STRETCH, index_type, run_of_each
 from psbd.utils import arrays, checks
@@ -21,7 +21,7 @@ _DESCENTS, _HAS_BAD_INDEX, _HAS_BAD_OFFSET, _END = range(4)  # the places of a c
 
 def own_copy(backend: Backend, array: Array, dtype: Any, may_share: bool = False) -> Array:
     """Return a NumPy or CuPy array on a device, as `dtype`. It is copied once, or with `may_share` only if need be."""
-    if array.dtype.char not in "ilfdFD" or not array.dtype.isnative:
+    if array.dtype.char not in KERNEL_TYPES or not array.dtype.isnative:
         array, may_share = cast(array, dtype), True
     is_there = isinstance(array, backend.xp.ndarray)
     return cast(backend.asarray(array), dtype, copy=is_there and not may_share)

@@ -10,7 +10,7 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_max
 from psbd.utils import checks
 
-_KERNEL_TYPES = "ilfdFD"
+KERNEL_TYPES = "ilfdFD"
 
 
 def backend_of(array: Array) -> Backend:
@@ -35,7 +35,7 @@ def cast(array: Array, dtype: Any, copy: bool = False) -> Array:
         return copied(array) if copy else array
     if not array.size:
         return backend_of(array).xp.empty(array.shape, dtype)
-    if not _suits_a_kernel(array) or np.dtype(dtype).char not in _KERNEL_TYPES:
+    if not _suits_a_kernel(array) or np.dtype(dtype).char not in KERNEL_TYPES:
         with np.errstate(over="ignore"):  # callers that need finite values look for the infinities
             return array.astype(dtype, order="C")
     backend = backend_of(array)
@@ -144,7 +144,7 @@ def is_finite(value: Any) -> bool:
 
 
 def _suits_a_kernel(array: Array) -> bool:
-    if not array.size or array.ndim != 1 or array.dtype.char not in _KERNEL_TYPES:
+    if not array.size or array.ndim != 1 or array.dtype.char not in KERNEL_TYPES:
         return False
     return backend_of(array).asynchronous and array.flags.c_contiguous
 
