@@ -161,11 +161,7 @@ class Sorting:
 
     def matrix(self, values: Array) -> CSR:
         """Return the matrix for values in the entries' order."""
-        return self.of_sorted(self.sort_values(values))
-
-    def of_sorted(self, values: Array) -> CSR:
-        """Return the matrix for values in CSR's order."""
-        return CSR(self._backend, self._shape, self._row_offsets, self._columns, values)
+        return CSR(self._backend, self._shape, self._row_offsets, self._columns, self.sort_values(values))
 
 
 def _order_by_counting(backend: Backend, shape: tuple[int, int], rows: Array, columns: Array) -> Array:
