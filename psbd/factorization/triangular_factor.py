@@ -9,7 +9,7 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import raise_to, share, team_sum
 from psbd.factorization import patterns
 from psbd.factorization.dense_rows import run_on_host, suits_the_host, where_it_suits
-from psbd.factorization.triangular_inverses import Substitution, Sweeps
+from psbd.factorization.triangular_inverses import ExactInverse, Sweeps
 from psbd.formats import CSR, Format
 from psbd.formats.dia import Diagonals
 from psbd.formats.elementwise import cast
@@ -86,8 +86,8 @@ class TriangularFactor:
         return inverse
 
     @cached_property
-    def _substitution(self) -> Substitution:
-        return Substitution(self.N, self._lower)
+    def _substitution(self) -> ExactInverse:
+        return ExactInverse(self.N, self._lower)
 
     @cached_property
     def _mirror(self) -> tuple["TriangularFactor", Array]:

@@ -5,7 +5,7 @@ from psbd.formats import CSR, TriangularSolver
 from psbd.fusion import LinearMap, ProductMap, Value, as_value
 
 
-class Substitution(LinearMap):
+class ExactInverse(LinearMap):
     """inv(I + N) for a strict triangle N, exactly."""
 
     def __init__(self, N: CSR, lower: bool) -> None:
@@ -16,7 +16,7 @@ class Substitution(LinearMap):
         return self.solver.applied_to(x)
 
     def adjoint(self) -> LinearMap:
-        return Substitution(_adjoint(self._N), not self._lower)
+        return ExactInverse(_adjoint(self._N), not self._lower)
 
 
 class Sweeps(LinearMap):

@@ -2,12 +2,13 @@
 
 from psbd.precond.amg.preconditioner import AMG
 from psbd.precond.base import PRECONDITIONERS, Identity, Inverse, Preconditioner
-from psbd.precond.block import AINV, IC, ILU, ILUT
 from psbd.precond.chebyshev import Chebyshev
 from psbd.precond.fieldsplit import FieldSplit
 from psbd.precond.hierarchy import Hierarchy
+from psbd.precond.incomplete import AINV, IC, ILU, ILUT
 from psbd.precond.jacobi import Jacobi, L1Jacobi
-from psbd.precond.subdomains import LU, Schwarz
+from psbd.precond.lu import LU
+from psbd.precond.schwarz import Schwarz
 
 __all__ = [
     "AINV",

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import psbd
-from psbd.precond.amg import aggregation, smoothed_aggregation
+from psbd.precond.amg.aggregation import smoothed
 from tests.precond.support import DEEP, dense, dense_levels, of_each_level, plane, solved, without_boundary
 from tests.support import (
     assert_honest,
@@ -57,8 +57,8 @@ def test_a_cycle_is_the_textbooks(ctx, smoother, degree, cycle, rng):
 
 
 def test_the_prolongator_smooths_aggregates_that_cross_the_ranks(ctx, rng, monkeypatch):
-    found, aggregate = [], aggregation.aggregate
-    monkeypatch.setattr(smoothed_aggregation, "aggregate", lambda *given: found.append(aggregate(*given)) or found[-1])
+    found, aggregate = [], smoothed.aggregate
+    monkeypatch.setattr(smoothed, "aggregate", lambda *given: found.append(aggregate(*given)) or found[-1])
     S = plane(12)
     A = distributed(S, psbd.Descriptor.from_owned(rng.permutation(144)[ctx.rank :: ctx.size], ctx), format="csr")
     B, _, P, steps = dense_levels(psbd.AMG(precision="double", coarsest=40).set_up(A))[0]

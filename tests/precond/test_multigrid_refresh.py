@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 import psbd
-from psbd.precond.amg import smoothed_aggregation
+from psbd.precond.amg.aggregation import smoothed
 from tests.precond.support import DEEP, dense_levels, plane, without_boundary
 from tests.support import (
     distributed,
@@ -21,7 +21,7 @@ def test_new_values_reuse_the_aggregates_the_patterns_and_the_recording(ctx, rng
     A, b = system(ctx, S, rng.random(576), "csr")
     solver, M, updater = psbd.Solver(A, "cg", options), options.set_up(A), A.updater(S.row, S.col, "overwrite")
     before = whole(M @ b)
-    monkeypatch.delattr(smoothed_aggregation, "aggregate")
+    monkeypatch.delattr(smoothed, "aggregate")
     shifted = S.data * 7 + (S.row == S.col) * rng.random(S.nnz)
     for values, is_recorded_again in [(shifted, False), (S.data * 1e40, True)]:
         with monkeypatch.context() as patch:

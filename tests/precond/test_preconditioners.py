@@ -89,7 +89,7 @@ def test_a_gpu_sweeps_only_where_that_is_provably_enough(ctx, monkeypatch, large
     monkeypatch.setattr(incomplete, "prefers_sweeps", lambda backend: True)
     monkeypatch.setattr(incomplete, "LARGE", large)
     swept, exact = (psbd.ILU().set_up(A) for A in (easy, hard))
-    assert [type(M.linear_map.maps[0]).__name__ for M in (swept, exact)] == ["Sweeps", "Substitution"]
+    assert [type(M.linear_map.maps[0]).__name__ for M in (swept, exact)] == ["Sweeps", "ExactInverse"]
     expected = by_blocks(easy, ilu_inverse) @ whole(r)
     assert abs(whole(swept @ r) - expected).max() <= 2 * tolerance * expected.max()
     ones = psbd.Vector.from_global(np.ones(300), hard.row_desc)

@@ -6,13 +6,14 @@ import numpy as np
 
 from psbd.factorization.direct.delays import Failures, delayed
 from psbd.factorization.direct.fronts import Form
+from psbd.factorization.direct.integers import Integers, inverse_permutation
 from psbd.factorization.direct.layout import Layout
 from psbd.factorization.direct.numeric import Factors, SmallPivots
 from psbd.factorization.direct.ordering import nested_dissection, symmetric_graph
 from psbd.factorization.direct.scaling import Balance
 from psbd.factorization.direct.schedule import Schedule
 from psbd.factorization.direct.substitution import Side, Steps, Substitution
-from psbd.factorization.direct.tree import AssemblyTree, Integers, reverse
+from psbd.factorization.direct.tree import AssemblyTree
 from psbd.formats import CSR
 from psbd.fusion import Chain, LinearMap
 from psbd.utils import log
@@ -97,7 +98,7 @@ class DirectFactoriser:
         backend, balance = A.backend, self._balance
         assert balance
         layout = Layout(backend, schedule, members, *entries)
-        orders = reverse(balance.vertices)[layout.order], layout.order
+        orders = inverse_permutation(balance.vertices)[layout.order], layout.order
         of_rows, of_columns = (backend.asarray(order.astype(np.int32)) for order in orders)
         sides = Side(of_rows, balance.left), Side(of_columns, balance.right)
         return Substitution(Factors(layout, form, widened(A.dtype)), Steps(layout), *sides)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from psbd.backend import Backend
+from psbd.factorization.direct.integers import Integers, grouped, inverse_permutation, on_host, starts_of
 from psbd.factorization.direct.schedule import Schedule
-from psbd.factorization.direct.tree import Integers, grouped, on_host, reverse, starts_of
 from psbd.fusion import Scratch
 
 # What the table `fronts` has for each: its first pivot, their number, its rows, the width of its panels, its first
@@ -41,7 +41,11 @@ class Layout:
 
         tree, count = schedule.tree, schedule.tree.parents.size
         self.backend, self.schedule, self.order = backend, schedule, tree.pivots_in_order()
-        places, firsts, self.slots = reverse(self.order).astype(np.int32), starts_of(tree.pivots), starts_of(tree.sizes)
+        places, firsts, self.slots = (
+            inverse_permutation(self.order).astype(np.int32),
+            starts_of(tree.pivots),
+            starts_of(tree.sizes),
+        )
         lists = csr_array((members.data, places[members.indices], members.indptr), members.shape)
         lists.sort_indices()
         indices, total = lists.indices.astype(np.int32, copy=False), lists.nnz

@@ -8,7 +8,7 @@ from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_add, raise_to, share, team_max, zero
 from psbd.factorization.direct.fronts import Form, size_of
-from psbd.factorization.direct.tree import on_host, reverse
+from psbd.factorization.direct.integers import inverse_permutation, on_host
 from psbd.factorization.matching import factor_for, mc64
 from psbd.formats import CSR
 from psbd.formats.elementwise import assign, read
@@ -83,7 +83,7 @@ class Balance:
         rows, left, right = mc64(A)
         self.vertices = self.partners = np.arange(rows.size)
         if form is Form.GENERAL:
-            self.vertices = pivots = reverse(rows)
+            self.vertices = pivots = inverse_permutation(rows)
         else:
             right = np.sqrt(left) * np.sqrt(right)
             diagonal = abs(A.backend.to_host(A.diagonal())) * right * right

@@ -10,9 +10,9 @@ from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, team_sum, zero
 from psbd.factorization.direct.fronts import Form, panel_start
+from psbd.factorization.direct.integers import grouped, on_host
 from psbd.factorization.direct.layout import FIELDS, FIRST, PIVOTS, SIZE, SLOT, WIDTH, Layout
 from psbd.factorization.direct.numeric import Factors
-from psbd.factorization.direct.tree import grouped, on_host
 from psbd.formats.runs import lanes_for
 from psbd.fusion import Buffer, LinearMap, Value
 

@@ -2,45 +2,16 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from psbd.backend import cpu_backend
-from psbd.backend.codegen.kernel import Twin
-from psbd.formats import CSR
-from psbd.formats.scan import offsets_of
-from psbd.fusion import run_twin
-
-Integers: TypeAlias = NDArray[Any]
+from psbd.factorization.direct.integers import Integers, grouped, inverse_permutation, on_host, starts_of
 
 # A front's pivots are taken in panels, and chosen within each. Wide ones suit large products, and narrow ones take less
 # work of their own.
 NARROW, WIDE = 32, 64
 _LARGE = 256  # rows of a front
-
-
-def on_host(name: str, *arguments: Any) -> Integers:
-    """Run a function of host.py, and return its last argument. Others that it writes are marked as `Scratch`."""
-    run_twin(cpu_backend(), Twin("psbd.factorization.direct.host", name), arguments[:-1], arguments[-1])
-    return arguments[-1]
-
-
-def grouped(keys: Integers, count: int) -> tuple[Integers, Integers]:
-    """Sort by counting. Return where the positions with each key below `count` start, and those positions."""
-    groups = CSR(cpu_backend(), (1, count), np.array([0, keys.size]), keys, keys).transposed_places()
-    return groups.row_offsets, groups.values
-
-
-def reverse(permutation: Integers) -> Integers:
-    result = np.empty(permutation.size, np.int64)
-    result[permutation] = np.arange(permutation.size)
-    return result
-
-
-def starts_of(lengths: Integers) -> Integers:
-    return offsets_of(cpu_backend(), lengths)
 
 
 def renumbered(parents: Integers, numbers: Integers) -> Integers:
@@ -69,12 +40,16 @@ class AssemblyTree:
     def of(cls, graph: Any, order: Integers, partners: Integers) -> "AssemblyTree":
         """Make it for an order in which partners are neighbours. Those that an entry joins stay in one front."""
         size, adjacency = order.size, (graph.indptr, graph.indices)
-        parents = on_host("elimination_tree", *adjacency, order, reverse(order), np.empty(size, np.int64))
+        parents = on_host("elimination_tree", *adjacency, order, inverse_permutation(order), np.empty(size, np.int64))
         sizes = on_host("add_up_subtrees", parents, np.ones(size, np.int64))
         numbers = on_host("postorder", parents, sizes, np.empty(size, np.int64))
-        order, sizes, parents = order[reverse(numbers)], sizes[reverse(numbers)], renumbered(parents, numbers)
+        order, sizes, parents = (
+            order[inverse_permutation(numbers)],
+            sizes[inverse_permutation(numbers)],
+            renumbered(parents, numbers),
+        )
 
-        places, counts = reverse(order), np.zeros(size, np.int64)
+        places, counts = inverse_permutation(order), np.zeros(size, np.int64)
         on_host("count_differences", *adjacency, order, places, parents, sizes, counts)
         borders = on_host("add_up_subtrees", parents, counts) - 1
         is_bound = places[partners[order]] > np.arange(size)
@@ -119,7 +94,7 @@ class AssemblyTree:
 
     def in_order(self, order: Integers) -> "AssemblyTree":
         """Return it with the fronts in another order, in which children still come before their parents."""
-        numbers = reverse(order)
+        numbers = inverse_permutation(order)
         moved = {name: getattr(self, name)[order] for name in ("pivots", "borders", "strikes")}
         return replace(self, parents=renumbered(self.parents, numbers), fronts=numbers[self.fronts], **moved)
 
@@ -147,6 +122,14 @@ class AssemblyTree:
         from scipy.sparse import csr_array
 
         order, slots = grouped(self.fronts, self.parents.size)[1].astype(np.int64), starts_of(self.sizes)
-        arguments = graph.indptr, graph.indices, order, reverse(order), *self.children(), starts_of(self.pivots), slots
+        arguments = (
+            graph.indptr,
+            graph.indices,
+            order,
+            inverse_permutation(order),
+            *self.children(),
+            starts_of(self.pivots),
+            slots,
+        )
         indices = on_host("list_indices", *arguments, np.empty(slots[-1], np.int32))
         return csr_array((np.ones(indices.size, bool), order[indices], slots), (self.parents.size, order.size))

@@ -3,9 +3,10 @@
 from contextlib import suppress
 
 from psbd.formats.spgemm import FillError
-from psbd.precond.amg.coarsening import Coarsener, Coarsening, LevelProblem
+from psbd.precond.amg.coarsening import Coarsener, Coarsening
 from psbd.precond.amg.fill import LevelLimits
 from psbd.precond.amg.hubs import has_dense_core
+from psbd.precond.amg.level_problem import LevelProblem
 from psbd.utils import log
 
 # A level from plain aggregation has no locality either, if its rows are longer and it has kept more of the entries.

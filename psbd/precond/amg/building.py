@@ -15,13 +15,12 @@ from psbd.matrices.blocks import Blocks
 from psbd.matrices.columns import Columns
 from psbd.precond.amg import coarsest, near_nullspace, relaxed_mode
 from psbd.precond.amg.analyses import LevelAnalyses
-from psbd.precond.amg.block_scaling import BlockScaling
-from psbd.precond.amg.coarsening import Coarsener, Coarsening, LevelProblem
+from psbd.precond.amg.coarsening import Coarsener, Coarsening
 from psbd.precond.amg.cycle import Cycle, Level
 from psbd.precond.amg.fill import LevelLimits
-from psbd.precond.amg.node_graph import Nodes
+from psbd.precond.amg.galerkin import run_width
+from psbd.precond.amg.level_problem import LevelProblem
 from psbd.precond.amg.scaling import NO_ENERGY, BlockFactors, UnitDiagonal
-from psbd.precond.amg.several_modes import run_width
 from psbd.precond.amg.smoothers import LevelMatrix, PreconditionerSmoother, Smoother, set_up_on_level
 from psbd.precond.amg.storage import (
     adjoint_of_restriction,
@@ -31,7 +30,9 @@ from psbd.precond.amg.storage import (
     to_storage,
     vector_to_storage,
 )
-from psbd.precond.amg.systems import System
+from psbd.precond.amg.systems.block_scaling import BlockScaling
+from psbd.precond.amg.systems.node_graph import Nodes
+from psbd.precond.amg.systems.system import System
 from psbd.precond.base import Inverse, Preconditioner
 from psbd.precond.hierarchy import Hierarchy, LevelSummary
 from psbd.precond.spectrum import Lanczos, Spectrum

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from psbd.precond.amg.aggregation import PetrovGalerkin, SmoothedAggregation
 from psbd.precond.amg.classical import AIR
-from psbd.precond.amg.coarsening import Coarsener, Coarsening, LevelProblem
+from psbd.precond.amg.coarsening import Coarsener, Coarsening
 from psbd.precond.amg.convection import Convection
-from psbd.precond.amg.petrov_galerkin import PetrovGalerkin
-from psbd.precond.amg.smoothed_aggregation import SmoothedAggregation
+from psbd.precond.amg.level_problem import LevelProblem
 
 _SYMMETRIC = 1e-4  # `Convection.skew`, below which the coarser levels are not measured
 _CONVECTIVE = 0.15  # the same, from which R = Pᴴ falls behind

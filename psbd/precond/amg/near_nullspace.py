@@ -13,10 +13,10 @@ from psbd.formats.elementwise import cast
 from psbd.fusion import Buffer, Variable, dot, select, squared_norm
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.nodes import INTERLEAVED, regular_nodes
-from psbd.precond.amg.aggregation import DOMINANT
-from psbd.precond.amg.coordinates import checked_points, rigid_motions
 from psbd.precond.amg.scaling import UnitDiagonal
-from psbd.precond.amg.systems import System, points_of_rows
+from psbd.precond.amg.strength import DOMINANT
+from psbd.precond.amg.systems.coordinates import checked_points, rigid_motions
+from psbd.precond.amg.systems.system import System, points_of_rows
 from psbd.utils import checks
 from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError

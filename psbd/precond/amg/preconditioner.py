@@ -5,15 +5,14 @@ from functools import partial
 from typing import Any
 
 from psbd.matrices.matrix import Matrix
+from psbd.precond.amg.aggregation import PetrovGalerkin, SmoothedAggregation
 from psbd.precond.amg.building import HierarchyBuilder
 from psbd.precond.amg.choice import AutoCoarsening
 from psbd.precond.amg.classical import AIR, Classical
 from psbd.precond.amg.coarsening import Coarsening
-from psbd.precond.amg.coordinates import Coordinates
-from psbd.precond.amg.petrov_galerkin import PetrovGalerkin
-from psbd.precond.amg.smoothed_aggregation import SmoothedAggregation
 from psbd.precond.amg.smoothers import ChebyshevSmoother, L1JacobiSmoother, PreconditionerSmoother, Smoother
-from psbd.precond.amg.systems import System
+from psbd.precond.amg.systems.coordinates import Coordinates
+from psbd.precond.amg.systems.system import System
 from psbd.precond.base import NOT_TEXT, Preconditioner, Refresh, named
 from psbd.utils import checks
 from psbd.utils.errors import InputError

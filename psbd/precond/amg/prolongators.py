@@ -6,7 +6,9 @@ from psbd.backend import Array
 from psbd.formats.runs import run_of_each
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.matrix import Matrix
-from psbd.precond.amg.coarsening import Coarsener, Coarsening, GalerkinProduct, LevelProblem, Transfers
+from psbd.precond.amg.coarsening import Coarsener, Coarsening
+from psbd.precond.amg.galerkin import GalerkinProduct, Transfers
+from psbd.precond.amg.level_problem import LevelProblem
 from psbd.utils import checks
 from psbd.utils.dtypes import DType, widened
 from psbd.utils.errors import InputError

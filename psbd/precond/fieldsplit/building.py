@@ -15,9 +15,9 @@ from psbd.precond.amg.preconditioner import AMG
 from psbd.precond.base import Inverse, Preconditioner
 from psbd.precond.fieldsplit.block_solver import BlockSolver, checked_operator, stored
 from psbd.precond.fieldsplit.fields import SCHUR_FORMS, Division
+from psbd.precond.fieldsplit.saddle import Saddle
 from psbd.precond.fieldsplit.schur import Approximation, Automatic, Commutator, FromDiagonal, Given, is_diagonal
 from psbd.precond.fieldsplit.sweeps import BlockSweeps
-from psbd.precond.fieldsplit.weights import Saddle
 from psbd.precond.jacobi import Jacobi
 from psbd.utils import log
 

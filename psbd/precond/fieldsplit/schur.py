@@ -16,8 +16,10 @@ from psbd.matrices.traits import constant_energy, is_elliptic
 from psbd.precond.amg.preconditioner import AMG
 from psbd.precond.base import Preconditioner
 from psbd.precond.fieldsplit.block_solver import BlockSolver, checked_operator, energy, stored
+from psbd.precond.fieldsplit.local_part import LocalPart
+from psbd.precond.fieldsplit.saddle import ReducedMatrix, Saddle
 from psbd.precond.fieldsplit.skew import SkewExtraction, comes_from_scaling
-from psbd.precond.fieldsplit.weights import LocalPart, ReducedMatrix, Saddle, inverse_diagonal, loads, mobility
+from psbd.precond.fieldsplit.weights import inverse_diagonal, loads, mobility
 from psbd.precond.jacobi import Jacobi
 from psbd.precond.relaxation import Weight
 from psbd.utils import log

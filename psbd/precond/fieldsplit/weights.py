@@ -1,44 +1,19 @@
-"""The diagonal matrices W that stand for K⁻¹ in D K⁻¹ G, and the product C - D W G. All is collective."""
+"""The diagonal matrices W that stand for K⁻¹ in D K⁻¹ G. All is collective."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from psbd.backend import Array
-from psbd.backend.codegen.rowwise import RowKernel
-from psbd.backend.codegen.teams import share, team_sum
-from psbd.formats import CSR
-from psbd.formats.elementwise import filled, put
-from psbd.formats.loose import LooseRows
-from psbd.formats.runs import index_type, lengths_of
-from psbd.formats.scan import offsets_of
-from psbd.fusion import Buffer, Value, Variable, select, sqrt
-from psbd.matrices.algebra.distributed_csr import DistributedCSR, Pruning
+from psbd.fusion import Buffer, Value, Variable, select
 from psbd.matrices.algebra.norms import row_totals
-from psbd.matrices.algebra.spgemm import SpGEMM
 from psbd.matrices.matrix import Matrix
 from psbd.matrices.operators import Operator
 from psbd.utils.dtypes import widened
 from psbd.vectors import reductions
-from psbd.vectors.random import hashed_random
-from psbd.vectors.subsets import Subset
 from psbd.vectors.vector import Vector
 
 _LEAST_LOAD = 1e-8  # of the largest. A row of G below it is what rounding has left of zeros
-_LEAST_FACTOR, _MOST_FACTOR = 0.2, 8.0  # between the diagonals of D K⁻¹ G and D diag(K)⁻¹ G
-_DOMINANT = 4.0
-
-
-class Saddle(NamedTuple):
-    """The blocks of [[K, G], [D, C]], and the rows that they were made of."""
-
-    K: Matrix
-    G: Matrix
-    D: Matrix
-    C: Matrix
-    whole: DistributedCSR
-    rows: dict[tuple[int, int], DistributedCSR]
 
 
 def inverse_diagonal(K: Matrix) -> Array:
@@ -67,67 +42,6 @@ def mobility(K_inverse: Operator, load: Array, inverse: Array) -> Array:
     return result
 
 
-class ReducedMatrix:
-    """C - D W G by one SpGEMM, as [D, C] times [-W G; I]. A later call has the same patterns."""
-
-    def __init__(self, fields: list[Subset]) -> None:
-        self._fields, self._product, self._pruning = fields, SpGEMM(), Pruning()
-        self._offsets: Array = None
-
-    def __call__(self, saddle: Saddle, weights: Array) -> DistributedCSR:
-        whole, G, (primary, constraints) = saddle.whole, saddle.rows[0, 1], self._fields
-        backend, xp = whole.ctx.backend, whole.ctx.backend.xp
-        height, size = whole.csr.shape[0], G.csr.nnz + constraints.positions.size
-        if self._offsets is None:
-            lengths = filled(backend, height, 1, np.int32)
-            put(lengths, primary.positions, lengths_of(backend, G.csr.row_offsets))
-            self._offsets = offsets_of(backend, lengths, index_type(size))
-        arrays = self._offsets, xp.empty(size, np.int32), xp.empty(size, weights.dtype)
-        G.csr.each_row(_weigh_rows, G.csr.values, weights, primary.positions, *arrays)
-        _add_identity(backend, constraints.positions.size, 1, constraints.positions, *arrays)
-        right = DistributedCSR(CSR(backend, (height, G.columns.size), *arrays), whole.row_desc, G.columns)
-        left = DistributedCSR(LooseRows.of(whole.csr).taken(constraints.positions), constraints.desc, whole.columns)
-        return self._pruning(self._product(left, right))
-
-
-class LocalPart:
-    """The `diagonal` of D K⁻¹ G, which for viscous flow is like the pressure's mass matrix over the viscosity.
-
-    It is that of D diag(K)⁻¹ G, times a factor that one application of `K_inverse` measures. `L` is C - D W G for the
-    `weights`.
-    """
-
-    def __init__(self, saddle: Saddle, K_inverse: Operator, L: DistributedCSR, inverse: Array, weights: Array) -> None:
-        ctx, D, desc = L.ctx, saddle.rows[1, 0], L.row_desc
-        self._ctx, self._of_C = ctx, saddle.C.blocks.diag.diagonal()
-        self._of_L, self.diagonal, probe = (ctx.backend.xp.empty(desc.local_size, inverse.dtype) for _ in range(3))
-        ctx.routines.run(_record_zeros, self._of_L)
-        L.csr.each_row(_read_diagonal, L.csr.values, self._of_L)
-        sides = D.columns.extended(inverse), D.columns.extended(weights)
-        D.csr.each_row(_reweigh, D.csr.values, *sides, self._of_C, self._of_L, self.diagonal)
-
-        ctx.routines.run(_record_probe, probe, hashed_random(desc, 7), self.diagonal)
-        response = saddle.D @ (K_inverse @ (saddle.G @ Vector(probe, desc)))
-        measured, expected = reductions.summed(ctx, _record_response, probe, response.local, self.diagonal)
-        factor = min(max(measured / expected, _LEAST_FACTOR), _MOST_FACTOR) if 0 < measured < math.inf else 1.0
-        ctx.routines.run(_record_multiple, self.diagonal, np.float64(factor))
-
-    def is_below_diffusion(self, C: Matrix) -> bool:
-        """Whether most rows of C couple their neighbours far more strongly, though less so than D W G does."""
-        if not C.nnz:
-            return False
-        arrays = row_totals(C.blocks), self._of_C, self._of_L, self.diagonal
-        return 2 * reductions.summed(self._ctx, _record_diffusive, *arrays)[0] > C.shape[0]
-
-    def subtract_from(self, L: DistributedCSR) -> None:
-        """Not collective."""
-        L.csr.each_row(_subtract_diagonal, self.diagonal, L.csr.values)
-
-    def write_inverse(self, out: Array) -> None:
-        """Write what the inverse of the Schur complement's diagonal has beyond that of L. Not collective."""
-        self._ctx.routines.run(_record_excess, out, self._of_C, self._of_L, self.diagonal)
-
-
 def _record_inverse(inverse: Buffer, diagonal: Buffer) -> None:
     inverse[:] = select(abs(diagonal) > 0.0, 1.0 / diagonal.wide(), 0.0)
 
@@ -140,88 +54,3 @@ def _record_load(load: Buffer, totals: Buffer) -> list[Variable]:
 def _record_mobility(out: Buffer, motion: Buffer, load: Buffer, least: Value, inverse: Buffer) -> None:
     gain = abs(motion) / (select(load > least, load, least) * abs(inverse))
     out[:] = select((load > 0.0) & (abs(inverse) > 0.0), select(gain > 1.0, gain, 1.0) * inverse, 0.0)
-
-
-def _record_zeros(out: Buffer) -> None:
-    out[:] = 0
-
-
-def _record_probe(probe: Buffer, random: Buffer, diagonal: Buffer) -> None:
-    probe[:] = select(abs(diagonal) > 0.0, random / sqrt(abs(diagonal)), 0.0)
-
-
-def _record_response(probe: Buffer, response: Buffer, diagonal: Buffer) -> list[Variable]:
-    turned = select(abs(diagonal) > 0.0, response * (diagonal.conj() / abs(diagonal)), 0.0)
-    return [probe.program.sum((probe * turned).real), probe.program.sum(probe.abs_squared() * abs(diagonal))]
-
-
-def _record_multiple(x: Buffer, factor: Value) -> None:
-    x[:] = factor * x
-
-
-def _record_diffusive(totals: Buffer, of_C: Buffer, of_L: Buffer, diagonal: Buffer) -> list[Variable]:
-    least = _DOMINANT * abs(diagonal)
-    return [totals.program.sum(select((totals.imag - abs(of_C) > least) & (abs(of_C - of_L) > least), 1.0, 0.0))]
-
-
-def _record_excess(out: Buffer, of_C: Buffer, of_L: Buffer, diagonal: Buffer) -> None:
-    local = of_C - diagonal
-    out[:] = select((abs(local) > 0.0) & (abs(local) < abs(of_L)), (1.0 - abs(local) / abs(of_L)) / local, 0.0)
-
-
-@RowKernel
-def _weigh_rows(
-    i: int,
-    offsets: Array,
-    columns: Array,
-    values: Array,
-    weights: Array,
-    rows: Array,
-    out_offsets: Array,
-    out_columns: Array,
-    out_values: Array,
-) -> None:
-    shift = out_offsets[rows[i]] - offsets[i]
-    for k in share(offsets[i], offsets[i + 1]):
-        out_columns[k + shift], out_values[k + shift] = columns[k], -weights[i] * values[k]
-
-
-@RowKernel
-def _add_identity(i: int, rows: Array, offsets: Array, columns: Array, values: Array) -> None:
-    columns[offsets[rows[i]]], values[offsets[rows[i]]] = i, 1.0
-
-
-@RowKernel
-def _read_diagonal(i: int, offsets: Array, columns: Array, values: Array, diagonal: Array) -> None:
-    for k in share(offsets[i], offsets[i + 1]):
-        if columns[k] == i:
-            diagonal[i] = values[k]
-
-
-@RowKernel
-def _subtract_diagonal(i: int, offsets: Array, columns: Array, diagonal: Array, values: Array) -> None:
-    for k in share(offsets[i], offsets[i + 1]):
-        if columns[k] == i:
-            values[k] -= diagonal[i]
-
-
-@RowKernel
-def _reweigh(
-    i: int,
-    offsets: Array,
-    columns: Array,
-    values: Array,
-    inverse: Array,
-    weights: Array,
-    of_C: Array,
-    of_L: Array,
-    out: Array,
-) -> None:
-    """Turn the diagonal of D W G into that of D diag(K)⁻¹ G. That is exact if G is Dᴴ, up to a scaling of D's rows."""
-    wanted, known = 0.0, 0.0
-    for k in share(offsets[i], offsets[i + 1]):
-        square = (values[k] * values[k].conjugate()).real if abs(weights[columns[k]]) > 0.0 else 0.0
-        wanted += square * abs(inverse[columns[k]])
-        known += square * abs(weights[columns[k]])
-    wanted, known = team_sum(wanted), team_sum(known)
-    out[i] = (of_C[i] - of_L[i]) * (wanted / known if known > 0.0 else 0.0)

@@ -10,25 +10,19 @@ from psbd.backend.codegen.teams import atomic_add
 from psbd.formats.elementwise import read
 from psbd.formats.spgemm import FillError
 from psbd.matrices.algebra.transposition import Adjoint
-from psbd.precond.amg.aggregation import Strength, agglomerate, strengths
+from psbd.precond.amg.aggregation import PetrovGalerkin, SmoothedAggregation
 from psbd.precond.amg.classical.interpolation import EXTENDED, EXTENDED_I, NEUMANN, Formula, Interpolation
 from psbd.precond.amg.classical.pmis import coarse_points
 from psbd.precond.amg.classical.sparsification import Sparsification
-from psbd.precond.amg.coarsening import (
-    AlgebraicCoarsening,
-    Coarsener,
-    Coarsening,
-    GalerkinProduct,
-    LevelProblem,
-    Transfers,
-)
+from psbd.precond.amg.coarsening import AlgebraicCoarsening, Coarsener, Coarsening, agglomerate
 from psbd.precond.amg.convection import Convection, Wind
+from psbd.precond.amg.damped_jacobi import JacobiSmoother
 from psbd.precond.amg.fill import FillBound
+from psbd.precond.amg.galerkin import GalerkinProduct, Transfers
 from psbd.precond.amg.independent_set import numbered
-from psbd.precond.amg.jacobi import JacobiSmoother
-from psbd.precond.amg.petrov_galerkin import PetrovGalerkin
-from psbd.precond.amg.smoothed_aggregation import SmoothedAggregation
+from psbd.precond.amg.level_problem import LevelProblem
 from psbd.precond.amg.smoothers import Smoother
+from psbd.precond.amg.strength import Strength, strengths
 from psbd.utils.dtypes import DType
 from psbd.vectors.descriptor import Descriptor
 

@@ -7,8 +7,8 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_add, share, team_sum
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.columns import Extended
-from psbd.precond.amg.aggregation import Strength
 from psbd.precond.amg.independent_set import take_turns
+from psbd.precond.amg.strength import Strength
 from psbd.vectors.random import hashed_random
 
 _FINE, _COARSE = -1, 2**30  # between them lie the priorities of the undecided

@@ -17,15 +17,18 @@ from psbd.formats.scan import offsets_of
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.algebra.transposition import Adjoint
 from psbd.matrices.columns import Columns
-from psbd.precond.amg.aggregation import Strength, aggregate, strengths
-from psbd.precond.amg.coarsening import AlgebraicCoarsening, Coarsener, GalerkinProduct, LevelProblem, Transfers
+from psbd.precond.amg.aggregation.aggregates import aggregate
+from psbd.precond.amg.aggregation.one_mode import OneModeProlongator
+from psbd.precond.amg.aggregation.several_modes import SeveralModesProlongator
+from psbd.precond.amg.coarsening import AlgebraicCoarsening, Coarsener
 from psbd.precond.amg.convection import Wind
+from psbd.precond.amg.damped_jacobi import JacobiSmoother
 from psbd.precond.amg.fill import FillBound
+from psbd.precond.amg.galerkin import GalerkinProduct, Transfers, run_width
 from psbd.precond.amg.hubs import hub_length
-from psbd.precond.amg.jacobi import JacobiSmoother
-from psbd.precond.amg.one_mode import OneModeProlongator
-from psbd.precond.amg.several_modes import SeveralModesProlongator, run_width
+from psbd.precond.amg.level_problem import LevelProblem
 from psbd.precond.amg.smoothers import Smoother
+from psbd.precond.amg.strength import Strength, strengths
 from psbd.utils.dtypes import DType
 
 _DAMPING = 0.8

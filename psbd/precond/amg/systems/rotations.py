@@ -21,9 +21,9 @@ from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.algebra.transposition import PartialSums
 from psbd.matrices.blocks import Blocks
 from psbd.matrices.matrix import Matrix
-from psbd.precond.amg.components import Components
-from psbd.precond.amg.node_graph import Nodes
 from psbd.precond.amg.storage import to_storage
+from psbd.precond.amg.systems.components import Components
+from psbd.precond.amg.systems.node_graph import Nodes
 from psbd.precond.base import Inverse
 from psbd.utils import log
 from psbd.utils.dtypes import FLOAT64

@@ -13,10 +13,10 @@ from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.blocks import Blocks, NodeStructure
 from psbd.matrices.matrix import Matrix
 from psbd.matrices.nodes import BY_COMPONENT, INTERLEAVED, SCALAR, detected_nodes, regular_nodes
-from psbd.precond.amg.components import Components
-from psbd.precond.amg.coordinates import Coordinates, checked_points, rigid_motions
-from psbd.precond.amg.node_graph import Nodes, first_rows
-from psbd.precond.amg.rotations import is_slender, recovered_points
+from psbd.precond.amg.systems.components import Components
+from psbd.precond.amg.systems.coordinates import Coordinates, checked_points, rigid_motions
+from psbd.precond.amg.systems.node_graph import Nodes, first_rows
+from psbd.precond.amg.systems.rotations import is_slender, recovered_points
 from psbd.precond.base import Inverse
 from psbd.utils import log
 from psbd.utils.errors import InputError

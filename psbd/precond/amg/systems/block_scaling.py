@@ -19,10 +19,10 @@ from psbd.formats.spgemm import SparseProduct
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.algebra.spgemm import SpGEMM
 from psbd.matrices.columns import Columns
-from psbd.precond.amg.coarsening import LevelProblem
-from psbd.precond.amg.node_graph import Nodes
+from psbd.precond.amg.galerkin import run_width
+from psbd.precond.amg.level_problem import LevelProblem
 from psbd.precond.amg.scaling import BlockFactors
-from psbd.precond.amg.several_modes import run_width
+from psbd.precond.amg.systems.node_graph import Nodes
 
 _LEAST_PIVOT = 1e-6  # of a unit diagonal. An unknown with a smaller one stays as it is
 _SMALL_PIVOT, _COMMON = 0.6, 0.1  # with so many rows below it, a level repays its scaling

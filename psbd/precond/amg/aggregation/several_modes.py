@@ -16,16 +16,10 @@ from psbd.matrices.algebra.gram_schmidt import DEPENDENT
 from psbd.matrices.algebra.spgemm import SpGEMM
 from psbd.matrices.algebra.transposition import PartialSums
 from psbd.matrices.columns import Columns
+from psbd.precond.amg.galerkin import run_width
 from psbd.utils.dtypes import DType
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.index_maps import Ranges
-
-_WIDEST_RUN = 8  # columns that a product takes together, which a GPU thread holds in registers
-
-
-def run_width(modes: int) -> int:
-    """Return the `width` of products with P, whose rows have the columns of all of an aggregate's modes or of none."""
-    return max(width for width in range(1, _WIDEST_RUN + 1) if modes % width == 0)
 
 
 class SeveralModesProlongator:

@@ -10,36 +10,24 @@ import numpy as np
 
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
-from psbd.backend.codegen.teams import share, team_max, team_sum
+from psbd.backend.codegen.teams import share, team_max
 from psbd.formats.long_rows import LONG
 from psbd.formats.runs import lanes_for
 from psbd.formats.scan import offsets_of
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.columns import Extended
+from psbd.precond.amg.coarsening import agglomerate
 from psbd.precond.amg.independent_set import numbered, take_turns
+from psbd.precond.amg.strength import Strength
 from psbd.vectors.random import hashed_random
 
 _OUT, _ROOT = -1, 2**30  # between them lie the priorities of the undecided
 _LABEL_BITS = 54
-DOMINANT = 0.1  # of the diagonal. A row whose other entries sum to less is left to the smoother
-
-
-class Strength(NamedTuple):
-    of_entries: Array  # 0 for a weak entry, and else up to 255, for the strongest of its row
-    counts: Array  # of each row's strong entries. If a long row has any, it counts all of its entries
 
 
 class Aggregates(NamedTuple):
     labels: Array  # each node's aggregate among those of all ranks, or -1 if it has no strong connection
     counts: list[int]  # how many each rank holds on the next level
-
-
-def strengths(A: DistributedCSR, weights: Array, threshold: float, is_signed: bool) -> Strength:
-    """Entry (i, j) counts times `weights[j]`, which include the ghosts'. With `is_signed`, only if it pulls i to j."""
-    xp = A.ctx.backend.xp
-    result = Strength(xp.empty(A.csr.nnz, np.uint8), xp.empty(A.csr.shape[0], np.int32))
-    A.csr.each_row(_strengths, A.csr.values, weights, float(threshold), int(is_signed), *result)
-    return result
 
 
 def aggregate(A: DistributedCSR, strength: Strength, least_share: int) -> Aggregates:
@@ -50,14 +38,6 @@ def aggregate(A: DistributedCSR, strength: Strength, least_share: int) -> Aggreg
         earlier, labels = A.columns.extended(labels), backend.xp.empty(size, labels.dtype)
         A.csr.each_row(_join, strength.of_entries, earlier, labels, per_lane=8)
     return Aggregates(labels, agglomerate(counts, least_share))
-
-
-def agglomerate(counts: list[int], least_share: int) -> list[int]:
-    """Give the first rank of each group the counts of all. Groups double, so they nest from level to level."""
-    group = 1
-    while group < len(counts) and sum(counts) < least_share * -(-len(counts) // group):
-        group *= 2
-    return [0 if rank % group else sum(counts[rank : rank + group]) for rank in range(len(counts))]
 
 
 def _roots(A: DistributedCSR, strength: Strength) -> Array:
@@ -81,35 +61,6 @@ def _roots(A: DistributedCSR, strength: Strength) -> Array:
 
     take_turns(A.ctx, states, near, compare, decide)
     return is_root
-
-
-@RowKernel
-def _strengths(
-    i: int,
-    offsets: Array,
-    columns: Array,
-    values: Array,
-    weights: Array,
-    threshold: float,
-    is_signed: int,
-    out: Array,
-    counts: Array,
-) -> None:
-    sign, most, spare, count = -1.0 if weights[i].real > 0.0 else 1.0, 0.0, 0.0, 0
-    for k in share(offsets[i], offsets[i + 1]):
-        term = values[k] * weights[columns[k]]
-        most = max(most, 0.0 if columns[k] == i else sign * term.real if is_signed else abs(term))
-        spare += -DOMINANT * abs(term) if columns[k] == i else abs(term)
-    most, spare = team_max(most), team_sum(spare)
-    unit = 1.0 / most if most > 1e-300 and spare > 0.0 else 0.0
-    for k in share(offsets[i], offsets[i + 1]):
-        term = values[k] * weights[columns[k]]
-        size = (sign * term.real if is_signed else abs(term)) * unit
-        is_strong = (columns[k] != i) & (size > 0.0) & (size >= 0.999999 * threshold)
-        out[k] = 1.5 + 254.0 * size if is_strong else 0.0
-        count += int(is_strong)
-    count, length = team_sum(count), offsets[i + 1] - offsets[i]
-    counts[i] = length if count and length > LONG else count
 
 
 @RowKernel

@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 from psbd.backend import Array
 from psbd.formats.elementwise import ones
-from psbd.precond.amg.aggregation import Aggregates, aggregate, strengths
-from psbd.precond.amg.coarsening import AlgebraicCoarsening, Coarsener, GalerkinProduct, LevelProblem, Transfers
+from psbd.precond.amg.aggregation.aggregates import Aggregates, aggregate
+from psbd.precond.amg.aggregation.one_mode import OneModeProlongator
+from psbd.precond.amg.aggregation.several_modes import SeveralModesProlongator
+from psbd.precond.amg.coarsening import AlgebraicCoarsening, Coarsener
 from psbd.precond.amg.fill import FillBound
+from psbd.precond.amg.galerkin import GalerkinProduct, Transfers, run_width
 from psbd.precond.amg.hubs import hub_length, without_hubs
-from psbd.precond.amg.one_mode import OneModeProlongator
-from psbd.precond.amg.several_modes import SeveralModesProlongator, run_width
+from psbd.precond.amg.level_problem import LevelProblem
+from psbd.precond.amg.strength import strengths
 from psbd.utils.dtypes import DType
 from psbd.vectors.descriptor import Descriptor
 

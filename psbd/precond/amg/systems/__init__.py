@@ -1,0 +1,1 @@
+"""Problems with several unknowns at a node, such as elasticity. `system.System` says how one is coarsened."""
