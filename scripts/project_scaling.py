@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scaling import print_row
+from scaling import print_row, print_titles
 
 from psbd.vectors.index_maps import process_grid
 
@@ -83,14 +83,11 @@ class Study(NamedTuple):
 def seconds_of(work: Work, level: float, study: Study, ranks: int, assumed: argparse.Namespace) -> float:
     """Return the time of a piece of work on so many ranks. `level` is what a small level adds to it."""
     added, nodes = study.added_levels(ranks), math.ceil(ranks / assumed.gpus_per_node)
-    wire = (
-        1e-9
-        * work.face_bytes
-        * max(
-            max(inside / assumed.node_gb_s, across / assumed.network_gb_s)
-            for inside, across in faces(ranks, assumed.gpus_per_node)
-        )
+    nanoseconds_a_byte = max(
+        max(inside / assumed.node_gb_s, across / assumed.network_gb_s)
+        for inside, across in faces(ranks, assumed.gpus_per_node)
     )
+    wire = 1e-9 * nanoseconds_a_byte * work.face_bytes
     exchange = 1e-6 * (assumed.node_us + assumed.network_us * (nodes > 1))
     reduction = 1e-6 * (assumed.node_us + 2 * math.ceil(math.log2(nodes)) * assumed.network_us)
     distribution = work.overhead + work.exchanges * exchange + work.reductions * reduction
@@ -125,8 +122,7 @@ def main() -> None:
     smallest = min(studies, key=lambda study: study.side)
     titles = ["GPUs", "Most faces across the network"]
     titles += [title for study in studies for title in (f"{study.side}³ a GPU: set-up + solve, ms", "Efficiency")]
-    print_row(*titles)
-    print_row(*["---"] * len(titles))
+    print_titles(titles)
     for ranks in options.ranks:
         cells = []
         for study in studies:

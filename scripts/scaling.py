@@ -30,6 +30,11 @@ def print_row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
+def print_titles(titles: list[str]) -> None:
+    print_row(*titles)
+    print("|---" * len(titles) + "|")
+
+
 def problem_for(options: argparse.Namespace, ranks: int) -> str:
     if options.mode == "strong":
         return options.problem
@@ -131,8 +136,7 @@ def main() -> None:
     study = {"mode": options.mode, "problem": options.problem, "launcher": options.launcher, "runs": runs}
     titles = ["Ranks", "Problem", "Transport", "Iterations", "Set-up, s", "Solve, s"]
     titles += ["Efficiency", "Of the set-up", "Of the solve", "Of an iteration", "Remarks"]
-    print_row(*titles)
-    print_row(*["---"] * len(titles))
+    print_titles(titles)
     for ranks in options.ranks:
         runs.append(run := launch(options, ranks, passed_on))
         run["total_seconds"] = run["setup_seconds"] + run["solve_seconds"]

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 import scipy.io
 import scipy.sparse as sp
-from diffusion import System, differences, faces_of, laplacian, published, reservoir, tetrahedra, with_noise
+from diffusion import Recorded, System, differences, faces_of, laplacian, published, reservoir, tetrahedra, with_noise
 
-# Each with the milliseconds of hypre's set-up and solve, where they were recorded on an H200.
+# Each with hypre's times, where they were recorded.
 SUITE = {
     "stokes:64": None,
     "cavity:24": None,
     "oseen:24": None,
     "darcy:85": None,
-    "bracket:1": (41, 159),
-    "upwind:128": (59, 128),
+    "bracket:1": Recorded(41, 159, 103),
+    "upwind:128": Recorded(59, 128, 28),
     "graph:20": None,
 }
 HARD = "marmousi:10", "control:0", "rubber:13", "supg:400", "poisson3d:50"  # for a factorisation
@@ -60,12 +60,26 @@ def bracket(refinements: int) -> System:
     import skfem
     from skfem.models.elasticity import lame_parameters, linear_elasticity
 
-    data = published("bracket.npz")
-    mesh = skfem.MeshTet(data["points"].T.astype(float), data["tets"].T).refined(refinements)
+    mesh, is_clamped = _bracket_mesh(refinements)
     basis = skfem.Basis(mesh, skfem.ElementVector(skfem.ElementTetP1()), intorder=1)
     A = linear_elasticity(*lame_parameters(2.1e11, 0.3)).assemble(basis)
     weight = skfem.LinearForm(lambda v, _: -7.7e4 * v[1]).assemble(basis)
-    return skfem.condense(A, weight, D=basis.nodal_dofs[:, mesh.p[2] < 0.01].ravel(), expand=False)
+    return skfem.condense(A, weight, D=basis.nodal_dofs[:, is_clamped].ravel(), expand=False)
+
+
+def bracket_nodes(refinements: int) -> Any:
+    """Return the points of the bracket's free nodes."""
+    mesh, is_clamped = _bracket_mesh(refinements)
+    return mesh.p.T[~is_clamped]
+
+
+def _bracket_mesh(refinements: int) -> tuple[Any, Any]:
+    import skfem
+
+    data = published("bracket.npz")
+    points, tets = (np.ascontiguousarray(data[name].T) for name in ("points", "tets"))
+    mesh = skfem.MeshTet(points.astype(float), tets).refined(refinements)
+    return mesh, mesh.p[2] < 0.01
 
 
 def graph(scale: int) -> System:

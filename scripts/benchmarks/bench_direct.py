@@ -1,11 +1,9 @@
-"""Time `lu` on one rank, with warm kernels. Each time is the best of some runs, from SciPy's matrix to NumPy's x.
+"""Time `lu` on one rank, in seconds from SciPy's matrix to NumPy's x. Each time is the best of some runs.
 
 "Default" is `psbd.solve` with no options. "New values" and "A further b" are solves of a kept solver. The peers run on
-the CPU: MUMPS needs petsc4py, and takes only PETSc's own scalar type. Set OPENBLAS_NUM_THREADS=1 for one core.
+the CPU: MUMPS through petsc4py, or SciPy's `splu` for a complex matrix. Set OPENBLAS_NUM_THREADS=1 for one core.
 """
 
-import argparse
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,81 +12,81 @@ import applications
 import numpy as np
 import scipy.sparse.linalg
 import suites
-from measuring import print_head, print_row
+from measuring import new_parser, print_head, print_mean, print_row, rounded, timed
+from numpy.typing import NDArray
 
 import psbd
 
 
-def by_mumps(kind: str, S: Any, b: Any) -> Any:
-    from petsc4py import PETSc
+def check(S: Any, b: Any, x: Any) -> None:
+    if not np.linalg.norm(b - S @ x) <= 1e-8 * np.linalg.norm(b):
+        raise SystemExit("a solution misses the tolerance")
 
-    if S.dtype != PETSc.ScalarType or (kind == "cholesky" and abs(S - S.T).max() > 1e-14 * abs(S).max()):
-        return None
-    A = PETSc.Mat().createAIJ(S.shape, csr=(S.indptr.astype(PETSc.IntType), S.indices.astype(PETSc.IntType), S.data))
-    ksp, (x, rhs) = PETSc.KSP().create(), A.createVecs()
-    PETSc.Options().insertString(f"-ksp_type preonly -pc_type {kind} -pc_factor_mat_solver_type mumps")
-    ksp.setOperators(A)
-    ksp.setFromOptions()
-    rhs.array[:] = b
+
+def run_ours(S: Any, b: NDArray[Any], ctx: psbd.Context) -> tuple[str, list[float]]:
+    """Return the default's last preconditioner, and the seconds of the four columns."""
+    result, default = timed(lambda: psbd.solve(S, b, device=ctx.device), ctx)
+    check(S, b, result.x)
+    solver, setup = timed(lambda: psbd.Solver(S, "auto", "lu", device=ctx.device), ctx)
+
+    def solve() -> float:
+        x, seconds = timed(lambda: solver.solve(b).x, ctx)
+        check(S, b, x)
+        return seconds
+
+    first = solve()
+    assert isinstance(solver.A, psbd.Matrix)
+    solver.A.scale(1)
+    return result.preconditioner, [default, setup + first, solve(), solve()]
+
+
+def by_mumps(S: Any, b: Any, kind: str) -> Any:
+    from petsc_peer import new_ksp, new_system
+
+    mat, rhs, x = new_system(S, b)
+    ksp = new_ksp(mat, f"-ksp_type preonly -pc_type {kind} -pc_factor_mat_solver_type mumps")
     ksp.solve(rhs, x)
     ksp.destroy()
     return x.array.copy()
 
 
-PEERS: dict[str, Callable[[Any, Any], Any]] = {
-    "mumps-lu": partial(by_mumps, "lu"),
-    "mumps-ldlt": partial(by_mumps, "cholesky"),
-    "splu": lambda S, b: scipy.sparse.linalg.splu(S.tocsc()).solve(b),
-}
+def peers_for(S: Any, b: Any) -> dict[str, Callable[[], Any]]:
+    if S.dtype.kind == "c":
+        return {"`splu`": lambda: scipy.sparse.linalg.splu(S.tocsc()).solve(b)}
+    peers: dict[str, Callable[[], Any]] = {"MUMPS, LU": partial(by_mumps, S, b, "lu")}
+    if abs(S - S.T).max() <= 1e-14 * abs(S).max():
+        peers["MUMPS, LDLᵀ"] = partial(by_mumps, S, b, "cholesky")
+    return peers
 
 
-def timed(solve: Callable[[], Any], S: Any, b: Any, runs: int) -> str:
-    """Return the seconds, or why there are none."""
-    seconds = []
-    for _ in range(runs):
-        began, x = time.perf_counter(), solve()
-        seconds.append(time.perf_counter() - began)
-        if x is None or not np.linalg.norm(b - S @ x) <= 1e-8 * np.linalg.norm(b):
-            return "" if x is None else "fails"
-    return f"{min(seconds):.3g}"
-
-
-def measure(S: Any, b: Any, device: str, peers: list[str], runs: int) -> list[str]:
-    kept = psbd.Solver(S, "auto", "lu", device=device)
-    A = kept.A
-    assert isinstance(A, psbd.Matrix)
-
-    def with_new_values() -> Any:
-        A.scale(1)
-        return kept.solve(b).x
-
-    default = psbd.solve(S, b, device=device)
-    solves: list[Callable[[], Any]] = [
-        lambda: psbd.solve(S, b, device=device).x,
-        lambda: psbd.solve(S, b, "auto", "lu", device=device).x,
-        with_new_values,
-        lambda: kept.solve(b).x,
-        *(partial(PEERS[peer], S, b) for peer in peers),
-    ]
-    return [default.preconditioner, *(timed(solve, S, b, runs) for solve in solves)]
+def best_peer(S: Any, b: Any, ctx: psbd.Context, runs: int) -> tuple[float, str]:
+    times = []
+    for name, solve in [*peers_for(S, b).items()] * runs:
+        x, seconds = timed(solve, ctx)
+        check(S, b, x)
+        times.append((seconds, name))
+    return min(times)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("problems", nargs="*", default=list(applications.HARD))
-    parser.add_argument("--device", default="auto")
-    parser.add_argument("--peers", nargs="+", default=[], choices=PEERS)
-    parser.add_argument("--runs", type=int, default=2)
+    parser = new_parser(__doc__, runs=2, problems=applications.HARD)
+    parser.add_argument("--peers", action="store_true")
     options = parser.parse_args()
-    times = "Default, s", "`lu`, s", "New values, s", "A further b, s", *(f"{peer}, s" for peer in options.peers)
-    print_head(psbd.Context(device=options.device), "Problem", "Rows", "The default ends with", *times)
-    for name in options.problems:
-        try:
-            S, b = suites.system(name)
-        except FileNotFoundError as error:
-            print(f"{name} is left out: {error}")
-            continue
-        print_row(name, f"{b.size:,}", *measure(S, b, options.device, options.peers, options.runs))
+    ctx, speedups = psbd.Context(device=options.device), []
+    titles = ["The best peer", "Its time", "Speed-up of `lu`"] if options.peers else []
+    print_head(ctx, "Problem", "Rows", "Default", "It ends with", "`lu`", "New values", "A further b", *titles)
+    for name, A, rhs in suites.available(options.problems, ctx):
+        S, b = A.gather(), np.asarray(rhs.gather())
+        choices, times = zip(*(run_ours(S, b, ctx) for _ in range(options.runs)), strict=True)
+        default, lu, *kept = np.min(times, axis=0)
+        others = []
+        if options.peers:
+            seconds, peer = best_peer(S, b, ctx, options.runs)
+            speedups.append(seconds / lu)
+            others = [peer, rounded(seconds), f"{speedups[-1]:.2f}"]
+        print_row(name, f"{b.size:,}", rounded(default), f"`{choices[0]}`", *map(rounded, (lu, *kept)), *others)
+    if speedups:
+        print_mean(speedups, blanks_before=8)
 
 
 if __name__ == "__main__":

@@ -4,20 +4,18 @@ The matrix is poisson3d:N with each face tied to the opposite one, so a rank has
 one in the middle of a 3D process grid. Only the wire is missing.
 
 On several ranks it times an all-reduce of one number, and halos to both neighbours on a ring, with their packing. They
-run back to back, in a graph if the transport allows that. The times are the slowest rank's.
+run back to back, in a graph if the transport allows that. The times are the slowest rank's microseconds.
 """
 
 import argparse
 import json
-import statistics
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from measuring import gpu_seconds, print_head, print_row, wall_seconds
+from measuring import gpu_seconds, print_head, print_row, rounded, wall_seconds
 
 import psbd
 from psbd.backend import Step
@@ -96,17 +94,12 @@ def step_seconds(steps: Sequence[Step], ctx: psbd.Context, repeats: int) -> floa
     """Return the time of one run of the steps: the median of 7 batches."""
     launch = ctx.backend.replay(list(steps) * repeats).launch
 
-    def batch() -> float:
-        ctx.backend.synchronize()
-        ctx.comm.sum(0)
-        began = time.perf_counter()
+    def batch() -> None:
         for _ in range(5):
             launch()
-        ctx.backend.synchronize()
-        return ctx.comm.max(time.perf_counter() - began) / (5 * repeats)
 
     batch()
-    return statistics.median(batch() for _ in range(7))
+    return wall_seconds([batch], ctx, runs=7)[0] / (5 * repeats)
 
 
 def halo_seconds(ctx: psbd.Context, size: int, repeats: int) -> float:
@@ -141,12 +134,10 @@ def latencies(ctx: psbd.Context) -> dict[str, Any]:
 
 def on_several_ranks(ctx: psbd.Context, transports: Sequence[str]) -> list[dict[str, Any]]:
     rows = [latencies(psbd.Context(device=ctx.device, transport=transport)) for transport in transports]
-    if ctx.rank == 0:
-        print_head(ctx, "Transport", "All-reduce, µs", *(f"Halo of 2 x {byte_size(size)}" for size in HALO_BYTES))
-        for row in rows:
-            print_row(
-                row["transport"], *(f"{1e6 * seconds:.1f}" for seconds in (row["allreduce"], *row["halos"].values()))
-            )
+    print_head(ctx, "Ranks", "Transport", "All-reduce", *(f"Halo of 2 x {byte_size(size)}" for size in HALO_BYTES))
+    for row in rows:
+        times = row["allreduce"], *row["halos"].values()
+        print_row(ctx.size, f"`{row['transport']}`", *(rounded(1e6 * seconds) for seconds in times))
     return rows
 
 

@@ -1,39 +1,37 @@
-"""Count iterations on a collection's matrices, beside PETSc's where that converges. Run it under mpiexec.
+"""Count iterations to 1e-8 on a collection's systems, beside PETSc's, which the index has where PETSc converges.
 
-The folder holds NAME.mtx.gz files, and an INDEX.tsv with the column `name` and those that CASES names.
-b = A x for x = numpy.random.default_rng(0).random(n), and the tolerance is 1e-8, by the plain residual as in PETSc.
+Both stop on the plain, unpreconditioned residual.
 """
 
-import argparse
-from pathlib import Path
+import statistics
 
-from measuring import collection_rows, collection_system, print_head, print_row
+import collection
+from measuring import print_head, print_row
 
 import psbd
 
+# The index's columns, each with its title, method and preconditioner.
 CASES = {
-    "petsc_cg_jacobi": ("cg", "jacobi"),
-    "petsc_gmres_ilu0": ("gmres", "ilu"),
-    "petsc_bicgstab_ilu0": ("bicgstab", "ilu"),
+    "petsc_cg_jacobi": ("CG, Jacobi", "cg", "jacobi"),
+    "petsc_gmres_ilu0": ("GMRES(30), ILU(0)", "gmres", "ilu"),
+    "petsc_bicgstab_ilu0": ("BiCGSTAB, ILU(0)", "bicgstab", "ilu"),
 }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--device", default="auto")
-    options = parser.parse_args()
+    options = collection.new_parser(__doc__).parse_args()
     ctx = psbd.Context(device=options.device)
-    if ctx.rank == 0:
-        print_head(ctx, "Matrix", *(f"{method} with {name}: PETSc, psbd" for method, name in CASES.values()))
-    for row in collection_rows(options.folder):
-        if any(row[column].isdigit() for column in CASES):
-            (A, b), cells = collection_system(options.folder, row["name"], ctx), []
-            for column, choices in CASES.items():
-                result = psbd.solve(A, b, *choices, check=False, criterion="rhs") if row[column].isdigit() else None
-                cells.append(f"{row[column]}, {result.iterations if result.converged else 'fails'}" if result else "")
-            if ctx.rank == 0:
-                print_row(row["name"], *cells)
+    systems = list(collection.systems(options.folder, ctx))
+    print_head(ctx, "Solver", "Systems that PETSc solves", "Iterations over PETSc's: median", "Least", "Most")
+    for column, (title, method, preconditioner) in CASES.items():
+        ratios = {
+            line["name"]: psbd.solve(A, b, method, preconditioner, criterion="rhs").iterations / int(line[column])
+            for line, A, b in systems
+            if line[column].isdigit()
+        }
+        ends = (pick(ratios, key=ratios.__getitem__) for pick in (min, max))
+        median = statistics.median(ratios.values())
+        print_row(title, len(ratios), f"{median:.2f}", *(f"{ratios[name]:.2f}, {name}" for name in ends))
 
 
 if __name__ == "__main__":

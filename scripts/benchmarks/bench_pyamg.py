@@ -1,7 +1,7 @@
-"""Count CG's iterations with multigrid beside PyAMG's smoothed aggregation, on one CPU rank. It needs pyamg.
+"""Time CG with multigrid beside PyAMG's smoothed aggregation, on one CPU rank. It needs pyamg.
 
 Both have default options and the same near null space, start from zero and stop at 1e-8.
-A time is that of a warm set-up and solve.
+A cell has the median seconds of a warm set-up and solve, and the iterations.
 """
 
 from typing import Any
@@ -41,14 +41,15 @@ def compare(name: str, A: psbd.Matrix, b: psbd.Vector) -> None:
     result = psbd.solve(A, b, "cg", "amg")
     if any(not np.linalg.norm(rhs - S @ x) <= 1.01e-8 * np.linalg.norm(rhs) for x in (by_pyamg(), result.x.local)):
         raise SystemExit(f"a solution of {name} misses the tolerance")
-    peers, ours = wall_seconds([by_pyamg, lambda: psbd.solve(A, b, "cg", "amg")], A.ctx, runs=3)
-    print_row(name, f"{A.shape[0]:,}", f"{len(residuals) - 1} in {peers:.2f} s", f"{result.iterations} in {ours:.2f} s")
+    peers, ours = wall_seconds([by_pyamg, lambda: psbd.solve(A.copy(), b, "cg", "amg")], A.ctx, runs=3)
+    times = f"{peers:.2f} ({len(residuals) - 1})", f"{ours:.2f} ({result.iterations})"
+    print_row(name, f"{A.shape[0]:,}", *times, f"{peers / ours:.2f}")
 
 
 def main() -> None:
     ctx = psbd.Context(device="cpu")
     print(f"PyAMG {pyamg.__version__}")
-    print_head(ctx, "Problem", "Rows", "PyAMG", "psbd")
+    print_head(ctx, "Problem", "Rows", "PyAMG", "psbd", "Speed-up")
     for name in ("anisotropic3d:64", "jumps3d:64", "elasticity3d:32"):
         compare(name, *psbd.gallery.problem(name, ctx))
     A = psbd.Matrix.from_global(tetrahedra(200_000), ctx)

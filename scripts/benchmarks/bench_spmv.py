@@ -1,6 +1,7 @@
 """Time y = A x on one GPU beside cuSPARSE's CSR and sliced ELL, with random values, and check every result.
 
 float64 is timed in every format that stores at most 4 values a nonzero, and the other types in `auto`.
+The last table has the speed-up of `auto` over the faster of cuSPARSE's two.
 """
 
 import argparse
@@ -49,16 +50,17 @@ def print_tables(ctx: psbd.Context, results: dict[str, Any], bandwidth: float) -
 
     peers, ours = ["cuSPARSE CSR", "cuSPARSE sliced ELL"], [name for name in FORMATS if name != "dense"]
     print(f"Milliseconds. A device copy moves {bandwidth / 1e9:,.0f} GB/s.")
-    print_head(ctx, "float64", *peers, "auto", "Format", "Speed-up over CSR", "Bytes a nonzero", "Share of copy")
+    titles = "Format", "Speed-up over CSR", "Bytes a nonzero", "Share of copy bandwidth"
+    print_head(ctx, "Matrix", *peers, "psbd `auto`", *titles)
     for name, result in results["float64"].items():
         time, size = result["seconds"]["auto"], result["bytes"]
         figures = f"{result['seconds'][peers[0]] / time:.2f}", f"{size / result['nonzeros']:.1f}"
         share = (size + result["vector_bytes"]) / time / bandwidth
-        print_row(name, *milliseconds(result, [*peers, "auto"]), result["auto"], *figures, f"{share:.0%}")
-    print_head(ctx, "float64", *ours)
+        print_row(name, *milliseconds(result, [*peers, "auto"]), f"`{result['auto']}`", *figures, f"{share:.0%}")
+    print_head(ctx, "Matrix", *(f"`{name}`" for name in ours))
     for name, result in results["float64"].items():
         print_row(name, *milliseconds(result, ours))
-    print_head(ctx, "Speed-up over cuSPARSE's best", *results)
+    print_head(ctx, "Matrix", *results)
     for name in results["float64"]:
         all_times = [of_type[name]["seconds"] for of_type in results.values()]
         print_row(name, *(f"{min(times[peer] for peer in peers) / times['auto']:.2f}" for times in all_times))

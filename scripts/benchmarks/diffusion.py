@@ -4,27 +4,44 @@ import os
 from collections.abc import Callable, Sequence
 from functools import reduce
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.ndimage
 import scipy.sparse as sp
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.spatial import KDTree
 
 System: TypeAlias = tuple[Any, Any]  # SciPy's matrix and NumPy's right-hand side
 
-# Each with the milliseconds of hypre's set-up and solve, as recorded on an H200.
+
+class Recorded(NamedTuple):
+    """hypre's best set-up and solve on an H200, in milliseconds. docs/benchmarks.md has its settings."""
+
+    setup: int
+    solve: int
+    iterations: int
+
+    @property
+    def total(self) -> int:
+        return self.setup + self.solve
+
+    def __str__(self) -> str:
+        return f"{self.setup} + {self.solve} ({self.iterations})"
+
+
 SUITE = {
-    "poisson3d:64": (14, 7),
-    "poisson3d:128": (37, 18),
-    "poisson3d:256": (202, 98),
-    "poisson2d:2048": (53, 28),
-    "tets:110": (30, 16),
-    "graded:100": (34, 21),
-    "quadratic:52": (27, 34),
-    "rotated:1500": (38, 77),
-    "lognormal:160": (60, 44),
-    "spe10:85": (26, 20),
-    "berea:400": (152, 78),
+    "poisson3d:64": Recorded(14, 7, 10),
+    "poisson3d:128": Recorded(37, 18, 11),
+    "poisson3d:256": Recorded(202, 98, 12),
+    "poisson2d:2048": Recorded(53, 28, 12),
+    "tets:110": Recorded(30, 16, 11),
+    "graded:100": Recorded(34, 21, 15),
+    "quadratic:52": Recorded(27, 34, 24),
+    "rotated:1500": Recorded(38, 77, 44),
+    "lognormal:160": Recorded(60, 44, 16),
+    "spe10:85": Recorded(26, 20, 15),
+    "berea:400": Recorded(152, 78, 13),
 }
 _STRETCH = 3.0
 
@@ -95,7 +112,17 @@ def berea(n: int) -> System:
     return G.T @ G + sp.diags(2.0 * ((layer == 0) | (layer == n - 1))), 2.0 * (layer == 0)
 
 
-MODELS = poisson2d, poisson3d, tets, graded, quadratic, rotated, lognormal, spe10, berea
+def neighbours(points: int) -> System:
+    """The Laplacian of random points in a cube, each joined to its 14 nearest, in reverse Cuthill-McKee order."""
+    cloud = np.random.default_rng(0).random((points, 3))
+    nearest = KDTree(cloud).query(cloud, k=14, workers=-1)[1].ravel()
+    W = sp.csr_matrix((np.ones(nearest.size), nearest, 14 * np.arange(points + 1)))
+    W = W + W.T
+    order = reverse_cuthill_mckee(W, symmetric_mode=True)
+    return with_noise((sp.diags(np.ravel(W.sum(1)) + 1e-4) - W)[order][:, order])
+
+
+MODELS = neighbours, poisson2d, poisson3d, tets, graded, quadratic, rotated, lognormal, spe10, berea
 
 
 def coordinates(name: str) -> Any:

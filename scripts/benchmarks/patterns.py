@@ -6,9 +6,8 @@ from typing import Any
 import cupy
 import cupyx.scipy.sparse as sparse
 import numpy as np
-from measuring import peer_matrix
-from scipy.sparse.csgraph import reverse_cuthill_mckee
-from scipy.spatial import KDTree
+import suites
+from peers import peer_matrix
 
 import psbd
 
@@ -18,14 +17,9 @@ def _joined(rows: Any, columns: Any, n: int) -> Any:
 
 
 def mesh(points: int, block: int) -> Any:
-    """Random points in the unit cube, each joined to its 14 nearest, symmetrised, in reverse Cuthill-McKee order."""
-    coordinates = np.random.default_rng(0).random((points, 3))
-    nearest = cupy.asarray(KDTree(coordinates).query(coordinates, k=14, workers=-1)[1]).ravel()
-    own = cupy.arange(nearest.size) // 14
-    graph = _joined(cupy.concatenate((own, nearest)), cupy.concatenate((nearest, own)), points)
-    number = cupy.argsort(cupy.asarray(reverse_cuthill_mckee(graph.get(), symmetric_mode=True).copy()))
-    edges, inside = graph.tocoo(), cupy.arange(block * block)
-    rows, columns = (block * number[ends][:, None] for ends in (edges.row, edges.col))
+    """The graph of `diffusion.neighbours`, with a full block for each entry."""
+    edges, inside = sparse.csr_matrix(suites.system(f"neighbours:{points}")[0]).tocoo(), cupy.arange(block * block)
+    rows, columns = (block * ends[:, None] for ends in (edges.row, edges.col))
     return _joined(rows + inside // block, columns + inside % block, block * points)
 
 

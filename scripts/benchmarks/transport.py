@@ -7,6 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 from diffusion import System, laplacian, tetrahedra, with_noise
 
+SUITE = "upwind:128:1", "upwind:128", "galerkin:24:100", "galerkin:24:800", "supg:400:1e-3", "supg:400"
+
 
 def upwind(n: int, peclet: float = 100.0) -> System:
     """First-order upwinding in a cube, at this cell Péclet number."""

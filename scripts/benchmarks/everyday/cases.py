@@ -1,6 +1,5 @@
 """What an operation is given, and how its result is checked."""
 
-import importlib
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
+from peers import Peer
 
 import psbd
 
@@ -37,9 +37,7 @@ class Inputs:
     def __init__(self, ctx: psbd.Context, size: int, folder: Path) -> None:
         self.ctx, self.size, self.rows, self.folder = ctx, size, size**3, folder
         self.on_gpu, self.xp = ctx.device == "cuda", ctx.backend.xp
-        self.peer_name = "CuPy" if self.on_gpu else "SciPy"
-        package = "cupyx.scipy.sparse" if self.on_gpu else "scipy.sparse"
-        self.sparse, self.linalg = importlib.import_module(package), importlib.import_module(f"{package}.linalg")
+        self.peer_name, self.sparse, self.linalg = Peer.of(ctx)
         self.desc = psbd.Descriptor.block(self.rows, ctx)
         self.host_vector, other = np.random.default_rng(0).standard_normal((2, self.rows))
         self.u, self.v = self.xp.asarray(self.host_vector), self.xp.asarray(other)
