@@ -20,13 +20,9 @@ _SHARED_BYTES = 160 * 1024  # for tiles and table; more would leave the L1 cache
 
 
 class AdaptiveCSR(Format):
-    """CSR with balanced work, for graphs and other very uneven rows on a GPU. Not collective.
+    """CSR with balanced work, for graphs and other very uneven rows on a GPU.
 
-    Make one with `from_matrix(S, "csr-adaptive")`. `Format` has its methods.
-
-    Notes
-    -----
-    CSR, cut into tasks of about equal work, one for each warp.
+    Each warp takes a task, and all tasks are about equal work.
 
     A task is a block of short rows, or one long row, or a piece of a very long one. It has four numbers in `tasks`:
     its first row, its number of rows, its first entry and its number of entries. For a piece the second is instead
@@ -35,16 +31,6 @@ class AdaptiveCSR(Format):
     In a power-law matrix a few columns hold many of the entries, and the time goes into gathering x. So a GPU keeps
     x at the `popular` columns in shared memory. An entry in column `popular[k]` has the code ~k in `codes`, and any
     other its column.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from psbd import formats
-    >>> S = np.eye(64)
-    >>> S[0] = 1  # one full row
-    >>> A = formats.from_matrix(S, "csr-adaptive")
-    >>> A.nnz, A.parameters.allocated
-    (127, 127)
     """
 
     name = "csr-adaptive"

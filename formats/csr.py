@@ -28,21 +28,9 @@ _WORTH_COUNTING = 2**17  # entries; fewer are sorted sooner by NumPy than a kern
 
 
 class CSR(Format):
-    """Compressed sparse rows, for unstructured matrices on the CPU. Not collective.
+    """Compressed sparse rows, for unstructured matrices on the CPU.
 
-    Make one with `from_matrix(S, "csr")`. `Format` has its methods.
-
-    Notes
-    -----
     Row i holds entries `row_offsets[i]` to `row_offsets[i + 1]` of `columns` and `values`, sorted by column.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from psbd import formats
-    >>> A = formats.from_matrix(np.array([[2.0, 0.0], [1.0, 4.0]]), "csr")
-    >>> A.row_offsets.tolist(), A.columns.tolist()
-    ([0, 1, 3], [0, 0, 1])
     """
 
     name = "csr"

@@ -18,24 +18,12 @@ _LANES = 8  # GPU threads that share a row
 
 
 class Dense(Format):
-    """A full matrix, which stores its zeros too. Not collective.
+    """A full matrix, which stores its zeros too.
 
-    Make one with `from_matrix(S, "dense")`. `Format` has its methods.
-
-    Notes
-    -----
     Columns one after another: entry (i, j) lies at `j * pitch + i`. A bit for each remembers the sparse pattern.
 
     Products go through BLAS, which is cuBLAS on a GPU. Inside a solver, and for mixed types, they use a kernel of
     ours, since CuPy's cuBLAS calls cannot be captured in a graph.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from psbd import formats
-    >>> A = formats.from_matrix(np.eye(32), "dense")
-    >>> A.nnz, A.parameters.allocated
-    (32, 1024)
     """
 
     name = "dense"

@@ -18,23 +18,9 @@ _KERNEL = Twin("psbd.formats.kernels.ell", "ell_rows")
 
 
 class ELL(Format):
-    """ELLPACK, for rows of one length. Not collective.
+    """ELLPACK, for rows of one length.
 
-    Make one with `from_matrix(S, "ell")`. `Format` has its methods.
-
-    Notes
-    -----
     Every row padded to the longest. Entry `slot` of row i lies at `slot * pitch + i`; padding has column -1.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from psbd import formats
-    >>> S = np.eye(64)
-    >>> S[0] = 1  # one full row
-    >>> A = formats.from_matrix(S, "ell")
-    >>> A.nnz, A.parameters.allocated
-    (127, 4096)
     """
 
     name = "ell"

@@ -19,27 +19,13 @@ from psbd.utils.dtypes import DType
 
 
 class HDIA(Format):
-    """Hacked diagonals, for stencils on structured grids. Not collective.
+    """Hacked diagonals, for stencils on structured grids.
 
-    Make one with `from_matrix(S, "hdia")`. `Format` has its methods.
-
-    Notes
-    -----
     Rows in hacks of 32. Each hack stores the pieces of diagonals on which it has entries, and no column at all.
 
     Hack h has the pieces `hack_offsets[h]` to `hack_offsets[h + 1]`. In piece d, row i has its value at
     `32 * d + i % 32` and the column `i + offsets[d]`, if bit `i % 32` of `masks[d]` is set.
     `pieces` holds each offset and its mask side by side.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from psbd import formats
-    >>> A = formats.from_matrix(np.eye(32) + np.eye(32, k=1), "hdia")
-    >>> A.nnz, A.parameters.allocated
-    (63, 64)
-    >>> A.offsets.tolist()
-    [0, 1]
     """
 
     name = "hdia"

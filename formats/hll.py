@@ -24,27 +24,13 @@ _LARGEST_HACK = 4096
 
 
 class HLL(Format):
-    """Hacked ELLPACK, for meshes and finite elements on a GPU. Not collective.
+    """Hacked ELLPACK, for meshes and finite elements on a GPU.
 
-    Make one with `from_matrix(S, "hll")`. `Format` has its methods.
-
-    Notes
-    -----
     Rows in hacks of `hack_size`, each hack padded to its longest row and stored slot by slot.
 
     So a warp, with a thread for each row, reads consecutive memory. Padding is skipped by the row's length, and
     cannot bring a NaN of x into a result. Where it saves padding, the rows of each window are sorted by length:
     position p holds row `p + shifts[p]`. The columns are compressed into `hacks` and `steps`; see `hll_columns`.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from psbd import formats
-    >>> S = np.eye(64)
-    >>> S[0] = 1  # one full row
-    >>> A = formats.from_matrix(S, "hll")
-    >>> A.nnz, A.parameters.allocated
-    (127, 2080)
     """
 
     name = "hll"

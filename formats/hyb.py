@@ -15,27 +15,13 @@ from psbd.utils.dtypes import DType
 
 
 class HYB(Format):
-    """ELLPACK with coordinates for the rest, for even rows with some outliers. Not collective.
+    """ELLPACK with coordinates for the rest, for even rows with some outliers.
 
-    Make one with `from_matrix(S, "hyb")`. `Format` has its methods.
-
-    Notes
-    -----
     The first entries of each row in `ell`, and the others in `rest`.
 
     The ELL part has as many slots as at least a third of the rows fill (Bell and Garland, 2009). The rest are
     coordinates sorted by row. They are held with their rows run-length coded and multiplied as `csr-adaptive`,
     which needs no atomics and so repeats bit for bit.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from psbd import formats
-    >>> S = np.eye(64)
-    >>> S[0] = 1  # one full row
-    >>> A = formats.from_matrix(S, "hyb")
-    >>> A.nnz, A.parameters.allocated
-    (127, 127)
     """
 
     name = "hyb"

@@ -1,5 +1,9 @@
 """Records NumPy-looking vector code, and fuses it into as few kernels as its dependences allow."""
 
+# `__all__` has the names for those who extend psbd, which the reference shows. The others are for psbd's own layers.
+# mypy: implicit-reexport
+# ruff: noqa: F401
+
 from psbd.fusion.basis import Basis
 from psbd.fusion.maps import Chain, LinearMap, Permutation, ProductMap, Scaling, Sum, axpy
 from psbd.fusion.norms import SafeNorm, dot, norm, squared_norm
@@ -21,41 +25,4 @@ from psbd.fusion.values import (
     sqrt,
 )
 
-__all__ = [
-    "Allreduce",
-    "Basis",
-    "Buffer",
-    "Chain",
-    "Deferred",
-    "Input",
-    "Late",
-    "LinearMap",
-    "NoColumnsError",
-    "Permutation",
-    "ProductMap",
-    "Program",
-    "Routines",
-    "RowTotals",
-    "Rows",
-    "SafeNorm",
-    "Scaling",
-    "Scratch",
-    "Several",
-    "Source",
-    "Subprogram",
-    "Sum",
-    "Temporary",
-    "Value",
-    "Variable",
-    "as_argument",
-    "as_value",
-    "axpy",
-    "dot",
-    "hypot",
-    "norm",
-    "run_twin",
-    "select",
-    "sharers_of",
-    "sqrt",
-    "squared_norm",
-]
+__all__ = ["Buffer", "LinearMap", "Program", "Rows", "Value", "Variable", "dot", "norm", "run_twin", "select", "sqrt"]
