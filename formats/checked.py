@@ -8,11 +8,11 @@ from psbd.backend import Array, Backend
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_add, share, team_sum
 from psbd.formats.csr import CSR, Sorting
-from psbd.formats.elementwise import KERNEL_TYPES, backend_of, cast, read, take
+from psbd.formats.elementwise import backend_of, cast, read, take
 from psbd.formats.grouping import Grouping
 from psbd.formats.runs import STRETCH, index_type, run_of_each
 from psbd.utils import arrays, checks
-from psbd.utils.dtypes import DType
+from psbd.utils.dtypes import KERNEL_TYPES, DType
 from psbd.utils.errors import InputError
 
 _WORTH_AN_UPLOAD = 2**15  # entries; fewer are checked on the host, and travel with others later

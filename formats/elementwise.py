@@ -9,8 +9,7 @@ from psbd.backend import Array, Backend, cpu_backend, gpu_backend
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_max
 from psbd.utils import checks
-
-KERNEL_TYPES = "ilfdFD"
+from psbd.utils.dtypes import KERNEL_TYPES, widened
 
 
 def backend_of(array: Array) -> Backend:
@@ -97,6 +96,12 @@ def conjugated(values: Array) -> Array:
     return values
 
 
+def magnitudes(values: Array) -> Array:
+    """Return the absolute values in double precision."""
+    with np.errstate(over="ignore"):
+        return abs(values.astype(widened(values.dtype), copy=False))
+
+
 def concatenated(parts: Sequence[Array]) -> Array:
     """Join arrays of one type. A GPU does so by plain copies."""
     out, start = backend_of(parts[0]).xp.empty(sum(part.size for part in parts), parts[0].dtype), 0
@@ -141,6 +146,11 @@ def first_non_finite(values: Array) -> int | None:
 def is_finite(value: Any) -> bool:
     """For row kernels."""
     return (value.real - value.real) + (value.imag - value.imag) == 0
+
+
+def entry_at(values: Array, place: int, conjugate: int) -> Any:
+    """For row kernels: return an entry, or its conjugate."""
+    return values[place].conjugate() if conjugate else values[place]
 
 
 def _suits_a_kernel(array: Array) -> bool:

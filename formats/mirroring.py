@@ -1,7 +1,5 @@
 """Transposes that need no sort of the entries: a symmetric pattern is shared, and diagonals map to diagonals."""
 
-from typing import Any
-
 import numpy as np
 
 from psbd.backend import Array
@@ -9,7 +7,7 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_add, share, team_sum, zero
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
-from psbd.formats.elementwise import read
+from psbd.formats.elementwise import entry_at, read
 from psbd.formats.hdia import HDIA
 from psbd.formats.hdia_pieces import HACK
 from psbd.formats.runs import STRETCH, lower_bound, round_up, run_at
@@ -93,10 +91,6 @@ def _pair(piece: int, width: int, diagonals: Array, masks: Array, pieces: Array)
     pieces[2 * piece], pieces[2 * piece + 1] = diagonals[piece] - width, int(masks[piece])
 
 
-def _entry(values: Array, place: int, conjugate: int) -> Any:
-    return values[place].conjugate() if conjugate else values[place]
-
-
 @RowKernel
 def _mirror_entries(
     t: int,
@@ -127,9 +121,9 @@ def _mirror_entries(
             if image == offsets[j + 1] or columns[image] != i:
                 is_lacking[0], has_failed = 1, True
             elif looks:
-                out[k], count = _entry(values, image, conjugate), count + 1
+                out[k], count = entry_at(values, image, conjugate), count + 1
                 if by_length and j != i:
-                    out[image], count = _entry(values, k, conjugate), count + 1
+                    out[image], count = entry_at(values, k, conjugate), count + 1
     count = team_sum(count)
     for _one_thread in share(0, 1 if count else 0):
         atomic_add(done, 0, count)
@@ -177,4 +171,4 @@ def _mirror_diagonals(
             break
         for lane in share(0, HACK):
             place = HACK * (low if lane + shift < HACK else high - 1) + lane + shift
-            out[HACK * piece + lane] = _entry(values, place, conjugate) if mask >> lane & 1 else zero(values)
+            out[HACK * piece + lane] = entry_at(values, place, conjugate) if mask >> lane & 1 else zero(values)

@@ -108,6 +108,16 @@ def lower_bounds(backend: Backend, items: Array, wanted: Array) -> Array:
     return places
 
 
+def positions_among(backend: Backend, items: Array, wanted: Array) -> Array:
+    """Return where each wanted item stands among distinct `items` in any order, or -1."""
+    xp = backend.xp
+    if not items.size:
+        return xp.full(wanted.shape, -1, np.int32)
+    order = xp.argsort(items)
+    positions = order[xp.minimum(xp.searchsorted(items[order], wanted), items.size - 1)]
+    return xp.where(items[positions] == wanted, positions, np.int32(-1))
+
+
 def spread(backend: Backend, items: Array, positions: Array, size: int, padding: int = 0) -> Array:
     """Return an array of `size` entries, with `items` at `positions` and padding elsewhere."""
     array = backend.xp.full(size, padding, items.dtype)

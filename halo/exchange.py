@@ -8,9 +8,7 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.fusion import Buffer, Value
 from psbd.halo.plan import Plan
 from psbd.halo.transport import Gather, Side
-from psbd.utils.dtypes import DType
-
-_KERNEL_TYPES = "ilfdFD"
+from psbd.utils.dtypes import KERNEL_TYPES, DType
 
 
 class Exchange:
@@ -35,7 +33,7 @@ class Exchange:
             return
         by_rows = local.flags.c_contiguous
         is_plain = local.ndim <= 2 and (by_rows or local.flags.f_contiguous) and local.dtype == boundary.dtype
-        if backend.asynchronous and is_plain and local.dtype.char in _KERNEL_TYPES:  # CuPy's gather is slow to compile
+        if backend.asynchronous and is_plain and local.dtype.char in KERNEL_TYPES:  # CuPy's gather is slow to compile
             width = local.size // len(local)
             entries, steps = (local.ravel(), (width, 1)) if by_rows else (local.T.ravel(), (1, len(local)))
             _gather(backend, boundary.size, 1, entries, self._positions, width, *steps, boundary.ravel())

@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from psbd.backend import Launch
 from psbd.comm import Communicator
-from psbd.comm.launch import abort
+from psbd.comm.job import abort, deadline
 from psbd.halo.ipc import BIND_NONE
 from psbd.halo.transport import Side, Transport, TransportUnavailable, seconds_to_start
-from psbd.halo.watching import deadline
 
 RING_BYTES = 1 << 20
 _NODE_BYTES = 1 << 12  # to each of a node's other ranks

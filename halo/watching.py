@@ -2,12 +2,11 @@
 
 import atexit
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager
 from typing import TypeVar
 
-from psbd.comm.launch import abort, start_mpi
+from psbd.comm.job import abort, start_mpi
 
 T = TypeVar("T")
 
@@ -29,24 +28,6 @@ def watch(find_fault: Callable[[], str | None]) -> None:
                 return
 
     threading.Thread(target=look, name="psbd watch", daemon=True).start()
-
-
-@contextmanager
-def deadline(seconds: float, on_expiry: Callable[[], object]) -> Iterator[threading.Event]:
-    """Call a function, in another thread, if the enclosed code takes too long. The event says whether it did."""
-    has_expired = threading.Event()
-
-    def expire() -> None:
-        has_expired.set()
-        on_expiry()
-
-    timer = threading.Timer(seconds, expire)
-    timer.daemon = True
-    timer.start()
-    try:
-        yield has_expired
-    finally:
-        timer.cancel()
 
 
 def in_background(function: Callable[[], T]) -> Future[T]:

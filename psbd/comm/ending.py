@@ -5,13 +5,12 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from types import TracebackType
 from typing import Any, NoReturn
 
 from psbd.comm import farewells
-from psbd.comm.launch import abort, flush_files, start_mpi
+from psbd.comm.job import abort, deadline, flush_files, start_mpi
 from psbd.utils.launcher import Launcher
 
 # Each is read when a rank fails, so a program may set it before that.
@@ -46,20 +45,14 @@ def end_job_on_failure() -> None:
     atexit.register(_leave)
 
 
-@contextmanager
-def aborting_if_stuck(error: Exception) -> Iterator[None]:
+def aborting_if_stuck(error: Exception) -> AbstractContextManager[object]:
     """End the job with this rank's exception, unless the enclosed wait for the other ranks is over soon."""
 
     def give_up() -> None:
         traceback.print_exception(error)
         abort(f"the other ranks have not come back from the function that raised this in {SECONDS_TO_AGREE} seconds")
 
-    timer = threading.Timer(SECONDS_TO_AGREE, give_up)
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
+    return deadline(SECONDS_TO_AGREE, give_up)
 
 
 class _FailingExit(SystemExit):

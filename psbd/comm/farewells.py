@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from psbd.comm.launch import abort
+from psbd.comm.job import abort
 
 _TAG = 1  # halos have 0
 _BETWEEN_LOOKS = 0.5  # seconds

@@ -5,7 +5,7 @@ import sys
 from types import ModuleType
 
 from psbd.comm.communicator import Communicator
-from psbd.comm.launch import start_mpi
+from psbd.comm.job import start_mpi
 from psbd.utils.errors import InputError
 from psbd.utils.launcher import Launcher
 

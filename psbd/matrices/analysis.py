@@ -89,7 +89,7 @@ class Analysis:
         if self._diagonal is None:
             with A.ctx.comm.guard():
                 is_definite = A.is_definite
-                sizes = reductions.magnitudes(A.diagonal().local) if is_definite else None
+                sizes = elementwise.magnitudes(A.diagonal().local) if is_definite else None
                 self._diagonal, _ = self._centred_inverses(A, sizes) if is_definite else self.weights()
         return self._diagonal
 

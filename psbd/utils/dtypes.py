@@ -7,6 +7,7 @@ import numpy as np
 DType: TypeAlias = np.dtype[Any]
 
 SCALAR_TYPES = ("float32", "float64", "complex64", "complex128")
+KERNEL_TYPES = "ilfdFD"  # NumPy's codes of those, int32 and int64: the types for which copies and gathers have kernels
 BOOL, INT64, FLOAT32, FLOAT64 = (np.dtype(name) for name in ("bool", "int64", "float32", "float64"))
 COMPLEX64, COMPLEX128 = np.dtype("complex64"), np.dtype("complex128")
 
@@ -34,4 +35,4 @@ def real_type(dtype: DType) -> DType:
 
 def complex_type(dtype: DType) -> DType:
     """Return the complex type of the same precision."""
-    return COMPLEX64 if dtype.char in "fF" else COMPLEX128
+    return COMPLEX64 if is_single(dtype) else COMPLEX128

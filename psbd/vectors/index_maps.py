@@ -197,16 +197,6 @@ def process_grid(ranks: int) -> tuple[int, int, int]:
     return min(grids, key=lambda grid: (sum(grid), grid))
 
 
-def find(ctx: Context, items: Array, wanted: Array) -> Array:
-    """Return where each wanted item stands among distinct `items`, or -1."""
-    xp = ctx.backend.xp
-    if not items.size:
-        return xp.full(wanted.shape, -1, np.int32)
-    order = xp.argsort(items)
-    positions = order[xp.minimum(xp.searchsorted(items[order], wanted), items.size - 1)]
-    return xp.where(items[positions] == wanted, positions, np.int32(-1))
-
-
 def read_only(array: Indices) -> Indices:
     array.flags.writeable = False
     return array

@@ -56,12 +56,6 @@ def norm(ctx: Context, x: Array, order: float) -> float:
     raise InputError(f"the order of a vector's norm must be 1, 2 or math.inf, not {order!r}")
 
 
-def magnitudes(x: Array) -> Array:
-    """Return the absolute values in double precision. Not collective."""
-    with np.errstate(over="ignore"):
-        return abs(x.astype(widened(x.dtype), copy=False))
-
-
 def summed(ctx: Context, record: Callable[..., list[Variable]], *arguments: Any) -> list[Any]:
     """Run a routine that takes sums over the ranks. Under a guard, a rank that has failed to prepare it is noticed."""
     routine = ctx.routines.prepare(record, *arguments)

@@ -19,8 +19,8 @@ import llvmlite.binding as llvm
 from psbd.backend.codegen.cache_folder import CacheFolder
 from psbd.backend.codegen.cpu_source import cpu_source
 from psbd.backend.codegen.kernel import Kernel, Parameter, module_text
-from psbd.backend.codegen.launcher import Launcher
 from psbd.backend.codegen.lowering.entry import lowered
+from psbd.backend.codegen.trampoline import Trampoline
 from psbd.utils import checks
 from psbd.utils.folders import usable_cache_location
 
@@ -53,7 +53,7 @@ class Function:
         """Compile it, or find it compiled. Without `waits`, do nothing if another process is compiling it."""
         with _lock:
             if self._module and (address := _compiler().address(self._module, waits)):
-                self.call, self._module = _launcher().function(address, self._parameters), ""
+                self.call, self._module = _trampoline().function(address, self._parameters), ""
 
     def _first_call(self, *arguments: Any) -> None:
         load_all()
@@ -140,5 +140,5 @@ def _processor() -> tuple[str, str]:
 
 
 @cache
-def _launcher() -> Launcher:
-    return Launcher(_compiler().address)
+def _trampoline() -> Trampoline:
+    return Trampoline(_compiler().address)

@@ -12,9 +12,8 @@ from psbd.backend import Array, Backend
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_add, atomic_max
 from psbd.formats import CSR
-from psbd.formats.elementwise import cast
+from psbd.formats.elementwise import cast, magnitudes
 from psbd.utils.dtypes import widened
-from psbd.vectors import reductions
 
 _LEADING_BIT = 1 << 52  # of a double's significand
 _HALF = 1 << 31
@@ -27,7 +26,7 @@ def sums_of_columns(A: CSR, absolute: bool) -> Array:
     dtype = np.dtype(np.float64) if absolute else widened(A.dtype)
     if not A.nnz:
         return xp.zeros(A.shape[1], dtype)
-    values = reductions.magnitudes(A.values) if absolute and A.dtype.kind == "c" else cast(A.values, dtype)
+    values = magnitudes(A.values) if absolute and A.dtype.kind == "c" else cast(A.values, dtype)
     parts = dtype.itemsize // 8  # real and imaginary ones count as columns of their own
     bits, width = values.view(np.int64), parts * A.shape[1]
     exponents, halves, sums = xp.zeros(width, np.int32), xp.zeros(2 * width, np.int64), xp.empty(width)

@@ -7,7 +7,7 @@ import numpy as np
 from psbd import formats
 from psbd.backend import Array
 from psbd.formats import CSR, Format
-from psbd.formats.runs import run_of_each
+from psbd.formats.runs import positions_among, run_of_each
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.algebra.rows import fetch
 from psbd.matrices.blocks import Blocks
@@ -16,7 +16,7 @@ from psbd.utils import checks
 from psbd.utils.copying import Distributed
 from psbd.utils.errors import InputError
 from psbd.vectors.ghosts import Halo
-from psbd.vectors.index_maps import find, read_only
+from psbd.vectors.index_maps import read_only
 from psbd.vectors.multivector import Vectors, one_or_several, wrapped
 from psbd.vectors.vector import Vector
 
@@ -150,6 +150,6 @@ class Overlap(Distributed):
         with A.ctx.comm.collective_errors():
             rows = own.csr.layout()[0], A.shape[0] + xp.argsort(halo.places)[run_of_each(backend, offsets)]
             columns = xp.concatenate((A.columns.to_global(own.csr.columns), columns))
-            columns = find(A.ctx, backend.asarray(self.indices), columns)
+            columns = positions_among(backend, backend.asarray(self.indices), columns)
             kept = (a[columns >= 0] for a in (xp.concatenate(rows), columns, xp.concatenate((own.csr.values, values))))
             return formats.build(CSR.from_triplets(backend, (size, size), *kept), format)

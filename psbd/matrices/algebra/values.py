@@ -12,7 +12,7 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.comm import runs_of
 from psbd.formats import Format, Grouping, checked, sums
 from psbd.formats.elementwise import concatenated, first_non_finite, put, take
-from psbd.formats.runs import lower_bound, narrowed, positions_by_sign
+from psbd.formats.runs import lower_bound, narrowed, positions_among, positions_by_sign
 from psbd.halo import Route, Side
 from psbd.matrices.assembly import DUPLICATES, refuse_duplicate
 from psbd.matrices.blocks import Blocks
@@ -20,7 +20,6 @@ from psbd.utils import checks
 from psbd.utils.copying import Distributed
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
-from psbd.vectors.index_maps import find
 from psbd.vectors.vector import Vector
 
 
@@ -178,7 +177,7 @@ def _places(A: Blocks, rows: Array, columns: Array) -> Array:
     places = _looked_up(A.diag, own_rows, own_columns)
     _, foreign = positions_by_sign(backend, own_columns)
     if foreign.size:
-        ghost_rows = find(A.ctx, A.boundary_rows, own_rows[foreign])
+        ghost_rows = positions_among(A.backend, A.boundary_rows, own_rows[foreign])
         found = _looked_up(A.offdiag, ghost_rows, A.columns.among_ghosts(columns[foreign]))
         places[foreign] = xp.where(found < 0, -1, A.diag.values.size + found)
     if (missing := positions_by_sign(backend, places)[1]).size:

@@ -11,7 +11,7 @@ from psbd.backend.codegen.lowering.values import PARTS, STORED, Array, Number, V
 
 
 def lowered(function: FunctionType, parameters: Sequence[Parameter]) -> str:
-    """Return a module in LLVM's IR that defines `i32 @kernel(ptr %frame)`. `launcher.ll` describes the frame."""
+    """Return a module in LLVM's IR that defines `i32 @kernel(ptr %frame)`. `trampoline.ll` describes the frame."""
     code = Code()
     inline(code, function, *(_argument(code, position, given) for position, given in enumerate(parameters)))
     return code.finish()

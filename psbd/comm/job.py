@@ -3,8 +3,10 @@
 import gc
 import io
 import sys
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from types import ModuleType
 
 
@@ -26,6 +28,24 @@ def abort(cause: str) -> None:
     flush_files()
     time.sleep(0.5)  # lets the launcher pass the text on
     MPI.COMM_WORLD.Abort(1)
+
+
+@contextmanager
+def deadline(seconds: float, on_expiry: Callable[[], object]) -> Iterator[threading.Event]:
+    """Call a function, in another thread, if the enclosed code takes too long. The event says whether it did."""
+    has_expired = threading.Event()
+
+    def expire() -> None:
+        has_expired.set()
+        on_expiry()
+
+    timer = threading.Timer(seconds, expire)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield has_expired
+    finally:
+        timer.cancel()
 
 
 def flush_files() -> None:

@@ -16,8 +16,8 @@ class _PyMethodDef(ctypes.Structure):
     _fields_ = ("name", ctypes.c_char_p), ("call", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p)
 
 
-class Launcher:
-    """The machine code of `launcher.ll`, whose address `load` returns. It must outlive the functions that it makes."""
+class Trampoline:
+    """The machine code of `trampoline.ll`, whose address `load` returns. It must outlive the functions that it makes."""
 
     def __init__(self, load: Callable[[str], int]) -> None:
         address = load(f"%head = type [{object.__basicsize__} x i8]\n" + module_text(__name__, ".ll"))
