@@ -86,7 +86,7 @@ def triplets_of(backend: Backend, matrix: Any, dtype: Any = None) -> list[Array]
     else:
         rows, columns = matrix.nonzero()
         values = matrix[rows, columns]
-    return triplets(backend, rows, columns, values, shape, _scalar_type(values, dtype))
+    return triplets(backend, rows, columns, values, shape, checks.scalar_type_for(values.dtype, dtype))
 
 
 def csr_of(backend: Backend, matrix: Any, dtype: Any = None, may_share: bool = False) -> tuple[CSR, Grouping | None]:
@@ -112,10 +112,6 @@ def csr_of(backend: Backend, matrix: Any, dtype: Any = None, may_share: bool = F
     return places.with_values(take(given.values, places.values)), Grouping(backend, given.nnz, places.values, None)
 
 
-def _scalar_type(values: Array, dtype: Any) -> DType:
-    return checks.scalar_type_for(values.dtype) if dtype is None else checks.scalar_type(dtype)
-
-
 def _compressed(backend: Backend, matrix: Any, shape: tuple[int, int], dtype: Any, may_share: bool) -> tuple[CSR, bool]:
     """Return the arrays of a CSR matrix, or of a CSC matrix as its transpose, and whether each row's columns ascend."""
     (height, width), what = (shape[::-1], "row index") if matrix.format == "csc" else (shape, "column index")
@@ -136,7 +132,9 @@ def _compressed(backend: Backend, matrix: Any, shape: tuple[int, int], dtype: An
         )
     if has_bad_index:
         checks.index_array(columns[:end], width, what)
-    values = value_array(backend, given[2][:end], _scalar_type(given[2], dtype), "the values", may_share)
+    values = value_array(
+        backend, given[2][:end], checks.scalar_type_for(given[2].dtype, dtype), "the values", may_share
+    )
     must_copy = not may_share and isinstance(given[1], backend.xp.ndarray)
     pattern = cast(offsets, index_type(end), must_copy), cast(columns[:end], np.int32, must_copy)
     return CSR(backend, (height, width), *pattern, values), not descents

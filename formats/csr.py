@@ -12,11 +12,11 @@ from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.backend.codegen.rowwise import LongRows, RowKernel
 from psbd.backend.codegen.teams import atomic_max, share, team_max
 from psbd.formats.base import Format
-from psbd.formats.elementwise import cast, counting, read, take
+from psbd.formats.elementwise import cast, contiguous, counting, read, take
 from psbd.formats.grouping import Grouping
 from psbd.formats.long_rows import LONG, longer_than, usual_length
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import STRETCH, index_type, lanes_for, narrowed, run_of_each, runs_and_places
+from psbd.formats.runs import STRETCH, in_stretches, index_type, lanes_for, narrowed, run_of_each, runs_and_places
 from psbd.formats.scan import offsets_of
 from psbd.formats.transposition import transposed_pattern
 from psbd.fusion import Rows, Source, sharers_of
@@ -74,7 +74,7 @@ class CSR(Format):
         if not (self.nnz and self.backend.asynchronous):
             return int(self.row_lengths.max()) if self.nnz else 0
         longest = self.backend.xp.zeros(1, np.int64)
-        _note_longest(self.backend, -(-self.shape[0] // STRETCH), 32, self.shape[0], self.row_offsets, longest)
+        _note_longest(self.backend, *in_stretches(self.shape[0]), self.shape[0], self.row_offsets, longest)
         return read(longest)[0]
 
     @property
@@ -165,7 +165,7 @@ class Sorting:
         self._backend, self._shape = backend, shape
         xp, keys = backend.xp, backend.xp.empty(rows.size, np.int64)
         if rows.size:
-            _pack(backend, rows.size, 1, cast(rows, rows.dtype), cast(columns, columns.dtype), keys)
+            _pack(backend, rows.size, 1, contiguous(rows), contiguous(columns), keys)
         may_count = not backend.asynchronous and max(_WORTH_COUNTING, max(shape) // 4) < keys.size < 2**31
         argsort = partial(_order_by_counting, backend, shape, rows, columns) if may_count else None
         keys, self.sort_values = Grouping.of(backend, keys, keep_last, argsort)

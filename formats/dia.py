@@ -8,7 +8,7 @@ from psbd.backend.codegen.teams import share
 from psbd.formats.csr import CSR
 from psbd.formats.device_map import DeviceMap
 from psbd.formats.runs import positions_of
-from psbd.fusion import Buffer, Value, as_argument, select
+from psbd.fusion import Buffer, Value, as_argument, axpy, select
 
 _MOST_DIAGONALS = 16
 _MOST_PADDING = 1.3
@@ -48,9 +48,7 @@ class Diagonals(DeviceMap):
             columns = out.positions + as_argument(offset)
             entries = x[select(columns >= 0 if offset < 0 else columns < n, columns, 0)]
             terms.append(x.program.constant(diagonal).astype(dtype) * entries)
-        product = sum(terms[1:], terms[0])
-        product = product if alpha is None else alpha * product
-        out[:] = product if plus is None else product + plus
+        out[:] = axpy(alpha, sum(terms[1:], terms[0]), plus)
 
 
 @RowKernel

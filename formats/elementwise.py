@@ -43,6 +43,11 @@ def cast(array: Array, dtype: Any, copy: bool = False) -> Array:
     return out
 
 
+def contiguous(array: Array) -> Array:
+    """Return the array itself if a kernel can take it, and else a copy."""
+    return cast(array, array.dtype)
+
+
 def assign(target: Array, source: Array) -> None:
     """Copy an array into a contiguous one of the same shape."""
     if not target.size:

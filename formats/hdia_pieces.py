@@ -142,7 +142,8 @@ def _find_pieces(
         is_even, misfits = (stop - first) * longest <= 2 * entries, 0
         for i in share(first, first if task == _WRITE else stop):
             misfits += 0 if is_even and not misfits and _lies_within(offsets, columns, i, model) else 1
-        if of_hacks[h + 1] - of_hacks[h] > longest if task == _WRITE else team_max(misfits) > 0:
+        needs_merge = of_hacks[h + 1] - of_hacks[h] > longest if task == _WRITE else team_max(misfits) > 0
+        if needs_merge:
             most = entries if task >= _COUNT else 16 + min(2 * entries // HACK, 256 if is_even else 16)
             width = _merged(offsets, columns, first, stop, cursors, most, pieces, of_hacks[h] if task == _WRITE else -1)
             for i in share(first, stop):  # each entry that is left counts as a piece

@@ -17,7 +17,7 @@ from psbd.formats.csr import CSR
 from psbd.formats.elementwise import assign, read, take
 from psbd.formats.long_rows import LONG, longer_than
 from psbd.formats.loose import LooseRows
-from psbd.formats.runs import STRETCH, index_type, lower_bound, positions_of, run_at, runs_of_equal
+from psbd.formats.runs import STRETCH, in_stretches, index_type, lower_bound, positions_of, run_at, runs_of_equal
 from psbd.formats.scan import offsets_of
 
 _SPREAD = 4  # times the terms of a row of mean length, in both factors
@@ -81,7 +81,7 @@ def _by_sorting(A: CSR, B: LooseRows, count: int) -> CSR:
     keys = xp.empty(count, index_type(height * width))  # short ones sort twice as fast
     terms = xp.empty(count, dtype)
     factors = A.row_offsets, A.columns, A.values, B.bounds, B.columns, B.values
-    _expand(backend, -(-count // STRETCH), 32, height, width, offsets_of(backend, lengths), *factors, keys, terms)
+    _expand(backend, *in_stretches(count), height, width, offsets_of(backend, lengths), *factors, keys, terms)
     order = xp.argsort(keys, kind="stable")
     keys = take(keys, order)
     starts = runs_of_equal(backend, keys)

@@ -95,7 +95,7 @@ class HLL(Format):
         total = int(hack_offsets[-1])
         self._require(total, index_bytes=4)
         rows, slots = csr.rows_and_slots()
-        places = _places(hack_offsets, size, backend.xp.arange(self.shape[0]), rows, slots)
+        places = _places(hack_offsets, size, rows, slots)
         on_diagonal = backend.xp.flatnonzero(rows == csr.columns)
         return {
             "hack_size": size,
@@ -109,11 +109,11 @@ class HLL(Format):
     @classmethod
     def read_arrays(cls, raw: RawArrays) -> tuple[Array, Array, Array]:
         backend, size = raw.backend, cls.checked_hack_size(raw.number("hack_size"))
-        values, positions = raw.array("values", None), backend.xp.arange(raw.shape[0])
+        values, hack_of_row = raw.array("values", None), backend.xp.arange(raw.shape[0]) // size
         hack_offsets = raw.offsets("hack_offsets", round_up(raw.shape[0], size) // size, values.size)
         widths = (hack_offsets[1:] - hack_offsets[:-1]) // size
-        rows, slots = runs_and_places(backend, offsets_of(backend, raw.row_lengths(widths[positions // size])))
-        places = _places(hack_offsets, size, positions, rows, slots)
+        rows, slots = runs_and_places(backend, offsets_of(backend, raw.row_lengths(widths[hack_of_row])))
+        places = _places(hack_offsets, size, rows, slots)
         return rows, raw.indices("columns", values.size)[places], values[places]
 
 
@@ -124,9 +124,9 @@ def _widths(backend: Backend, lengths: Array, hack_size: int) -> Array:
     return padded.reshape(-1, hack_size).max(axis=1)
 
 
-def _places(hack_offsets: Array, hack_size: int, position_of_row: Array, rows: Array, slots: Array) -> Array:
+def _places(hack_offsets: Array, hack_size: int, rows: Array, slots: Array) -> Array:
     """Return where the entries with these rows and slots lie."""
-    return (hack_offsets[position_of_row // hack_size] + position_of_row % hack_size)[rows] + slots * hack_size
+    return hack_offsets[rows // hack_size] + rows % hack_size + slots * hack_size
 
 
 @RowKernel

@@ -10,7 +10,7 @@ from psbd.formats.csr import CSR
 from psbd.formats.elementwise import entry_at, read
 from psbd.formats.hdia import HDIA
 from psbd.formats.hdia_pieces import HACK
-from psbd.formats.runs import STRETCH, lower_bound, round_up, run_at
+from psbd.formats.runs import STRETCH, in_stretches, lower_bound, round_up, run_at
 from psbd.formats.sums import have_one_pattern
 from psbd.utils import checks
 
@@ -43,7 +43,7 @@ def mirrored(A: CSR, conjugate: bool) -> CSR | None:
     out, is_lacking, done = xp.empty(A.nnz, A.dtype), xp.zeros(1, np.int64), xp.zeros(1, np.int64)
     numbers = A.shape[0], int(conjugate), int(A.longest_row > _EVEN_ROW)
     arrays = A.row_offsets, A.columns, A.values, out, is_lacking, done
-    _mirror_entries(backend, -(-A.nnz // STRETCH), 32, *numbers, *arrays)
+    _mirror_entries(backend, *in_stretches(A.nnz), *numbers, *arrays)
     return A.with_values(out) if read(done)[0] == A.nnz else None
 
 

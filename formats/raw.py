@@ -17,6 +17,8 @@ def checked_base(index_base: object) -> int:
 
 
 class RawArrays:
+    """The arrays that `from_arrays` was given. Each method returns one of them, after its checks."""
+
     def __init__(self, arrays: Mapping[str, Any], shape: tuple[int, int], index_base: int, backend: Backend) -> None:
         self._arrays = arrays
         self._base = checked_base(index_base)

@@ -5,7 +5,7 @@ import numpy as np
 from psbd.backend import Array, Backend
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share
-from psbd.formats.elementwise import cast, take
+from psbd.formats.elementwise import cast, contiguous, take
 from psbd.formats.scan import offsets_of
 
 LARGEST_NARROW_INDEX = 2**31 - 1  # beyond it, offsets and places take 64 bits
@@ -17,7 +17,7 @@ def run_of_each(backend: Backend, offsets: Array) -> Array:
     if not backend.asynchronous:
         return np.repeat(np.arange(offsets.size - 1), np.diff(offsets))
     runs = backend.xp.empty(int(offsets[-1]), np.int64)
-    _note_runs(backend, -(-runs.size // STRETCH), 32, cast(offsets, offsets.dtype), offsets.size - 1, runs)
+    _note_runs(backend, *in_stretches(runs.size), contiguous(offsets), offsets.size - 1, runs)
     return runs
 
 
@@ -146,6 +146,11 @@ def set_bits(backend: Backend, words: Array) -> Array:
 def lanes_for(entries: int, runs: int) -> int:
     """Return how many GPU threads should share each run: a power of two that leaves each about three entries."""
     return min(32, 2 ** max(0, (entries // (3 * max(1, runs))).bit_length() - 1))
+
+
+def in_stretches(entries: int) -> tuple[int, int]:
+    """Return the rows and the lanes of a row kernel that gives each `STRETCH` of the entries a warp."""
+    return -(-entries // STRETCH), 32
 
 
 def lanes_across(entries: int, rows: int) -> int:

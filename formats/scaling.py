@@ -4,11 +4,19 @@ from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, zero
 from psbd.formats.base import Format
+from psbd.formats.csr import CSR
 from psbd.formats.hdia import HDIA
 from psbd.formats.hdia_pieces import HACK
 from psbd.formats.hll import HLL
 from psbd.formats.hll_layout import IN_RUNS, WIDE
 from psbd.formats.runs import round_up
+
+
+def scaled(A: CSR, left: Array, right: Array) -> CSR:
+    """Return it in A's type, with A's pattern. An array of one entry stands for a constant."""
+    out = A.backend.xp.empty(A.nnz, A.dtype)
+    _scale_csr(A, left, right, out)
+    return A.with_values(out)
 
 
 def scale_into(target: Format, A: Format, left: Array, right: Array) -> None:
@@ -21,20 +29,35 @@ def scale_into(target: Format, A: Format, left: Array, right: Array) -> None:
             backend, height, 1, A.hack_size, A.run, A.window, A.hacks, A.shifts, A.sorted_lengths, A.steps, *arrays
         )
     elif A.is_in_csr_order:
-        A.as_csr().each_row(_scale_rows, *arrays)
+        _scale_csr(A.as_csr(), left, right, target.values)
     else:
         csr = A.as_csr()
-        scaled = csr.blank(target.dtype)
-        scale_into(scaled, csr, left, right)
-        target.fill(scaled)
+        result = csr.blank(target.dtype)
+        _scale_csr(csr, left, right, result.values)
+        target.fill(result)
         return
     target.note_new_values()
 
 
+def _scale_csr(A: CSR, left: Array, right: Array, out: Array) -> None:
+    if A.nnz:
+        A.each_row(_scale_rows, A.values, left, right, out, int(left.size > 1), int(right.size > 1))
+
+
 @RowKernel
-def _scale_rows(i: int, offsets: Array, columns: Array, values: Array, left: Array, right: Array, out: Array) -> None:
+def _scale_rows(
+    i: int,
+    offsets: Array,
+    columns: Array,
+    values: Array,
+    left: Array,
+    right: Array,
+    out: Array,
+    left_step: int,
+    right_step: int,
+) -> None:
     for k in share(offsets[i], offsets[i + 1]):
-        out[k] = left[i] * values[k] * right[columns[k]]
+        out[k] = left[i * left_step] * values[k] * right[columns[k] * right_step]
 
 
 @RowKernel

@@ -10,7 +10,7 @@ from psbd.backend.codegen.teams import share, zero
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
 from psbd.formats.elementwise import is_finite, read, take
-from psbd.formats.runs import STRETCH, index_type, lanes_to_write, lower_bound, run_at
+from psbd.formats.runs import STRETCH, in_stretches, index_type, lanes_to_write, lower_bound, run_at
 from psbd.formats.scan import offsets_of
 from psbd.utils.dtypes import DType
 
@@ -30,7 +30,7 @@ def have_one_pattern(A: Format, B: Format) -> bool:
         return all(np.array_equal(a, b) for a, b in pairs)
     found = backend.xp.zeros(1, np.int64)
     for a, b in pairs:
-        _find_difference(backend, -(-a.size // STRETCH), 32, a.size, a, b, found)
+        _find_difference(backend, *in_stretches(a.size), a.size, a, b, found)
     return not read(found)[0]
 
 
@@ -52,17 +52,8 @@ def may_overflow(A: Format, factor: complex) -> bool:
     if not size or abs(factor.real) + abs(factor.imag) <= 1:
         return False
     found, largest = A.backend.xp.zeros(1, np.int64), float(np.finfo(A.dtype).max)
-    _find_overflow(A.backend, -(-size // STRETCH), 32, size, factor, A.values, largest, found)
+    _find_overflow(A.backend, *in_stretches(size), size, factor, A.values, largest, found)
     return bool(read(found)[0])
-
-
-def scaled(A: CSR, left: Array, right: Array) -> CSR:
-    """Return diag(left) A diag(right), in A's type. An array of one entry stands for a constant."""
-    out, steps = A.backend.xp.empty(A.nnz, A.dtype), (int(left.size > 1), int(right.size > 1))
-    if A.nnz:
-        arrays = A.row_offsets, A.columns, A.values, left, right, out
-        _scale(A.backend, -(-A.nnz // STRETCH), 32, A.shape[0], *steps, *arrays)
-    return A.with_values(out)
 
 
 def merged(A: CSR, sign: float, B: CSR, dtype: DType) -> CSR:
@@ -125,25 +116,6 @@ def _find_overflow(t: int, size: int, factor: Any, a: Array, largest: float, fou
         count += 0 if abs(product.real) <= largest and abs(product.imag) <= largest else 1
     if count:
         found[0] = 1
-
-
-@RowKernel
-def _scale(
-    t: int,
-    height: int,
-    left_step: int,
-    right_step: int,
-    offsets: Array,
-    columns: Array,
-    values: Array,
-    left: Array,
-    right: Array,
-    out: Array,
-) -> None:
-    i = 0
-    for k in share(t * STRETCH, min(t * STRETCH + STRETCH, offsets[height])):
-        i = run_at(offsets, height, i, k)
-        out[k] = values[k] * left[i * left_step] * right[columns[k] * right_step]
 
 
 @RowKernel

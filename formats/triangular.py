@@ -10,7 +10,7 @@ from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share
 from psbd.formats.device_map import DeviceMap
-from psbd.formats.elementwise import cast, concatenated, counting, take, take_into
+from psbd.formats.elementwise import concatenated, contiguous, counting, take, take_into
 from psbd.formats.runs import lanes_for
 from psbd.formats.scan import offsets_of
 from psbd.formats.triangular_pieces import Pieces
@@ -92,7 +92,7 @@ class TriangularSolver(DeviceMap):
             whole, numbers = self._pieces.places, self._pieces.numbers
         self._size = whole.shape[0]
         self._order = counting(self.backend, 0, self._size, np.int32)
-        self._take_triangle(whole, self._order if numbers is None else cast(numbers, numbers.dtype), lower)
+        self._take_triangle(whole, self._order if numbers is None else contiguous(numbers), lower)
         self._reorder(self._order if numbers is None else xp.argsort(numbers), backwards=not lower)
         if self.backend.asynchronous:
             self._reorder(xp.argsort(take(self._find_levels(), self._order), kind="stable"), backwards=False)

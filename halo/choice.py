@@ -44,15 +44,14 @@ class _Choice:
         self._nodes = len({node for node, _ in self._cards})
 
     def named(self, name: str) -> Transport:
-        if name == "peer":
-            return self._tried(Peer, *([self._network()] if self._nodes > 1 else []))[0]
-        return self._tried(_KINDS[name])[0]
+        network = self._network() if name == "peer" and self._nodes > 1 else None
+        return self._tried(_KINDS[name], network)[0]
 
     def best(self) -> Transport:
         network = self._network() if self._nodes > 1 else None
         if self._nodes < self._comm.size and not self._ranks_take_turns():
             with suppress(TransportUnavailable):
-                return self._tried(Peer, *([network] if network else []))[0]
+                return self._tried(Peer, network)[0]
         return network or self._network()
 
     def _network(self) -> Transport:
@@ -71,14 +70,14 @@ class _Choice:
         fastest = min(sum(times) for _, times in found)
         return next(link for link, times in found if sum(times) <= _TOLERANCE * fastest)
 
-    def _tried(self, kind: Any, *parts: Transport) -> tuple[Transport, Times]:
-        """A communicator tries each transport once, however many contexts it has."""
+    def _tried(self, kind: Any, network: Transport | None = None) -> tuple[Transport, Times]:
+        """A communicator tries each transport once, however many contexts it has. Only `peer` takes a `network`."""
         verdicts = _verdicts.setdefault(self._comm, {})
-        key = self._backend, self._cards, kind, *(part.name for part in parts)
+        key = self._backend, self._cards, kind, network and network.name
         verdict = verdicts.get(key)
         if isinstance(verdict, TransportUnavailable):
             raise type(verdict)(*verdict.args)
-        link = kind(self._comm, self._backend, *parts)
+        link = kind(self._comm, self._backend, network) if network else kind(self._comm, self._backend)
         if verdict is None:
             try:
                 verdict = verdicts[key] = try_out(link)

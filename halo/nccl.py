@@ -19,6 +19,7 @@ from psbd.halo.transport import (
     seconds_to_start,
 )
 from psbd.halo.watching import in_background, watch
+from psbd.utils.errors import InputError
 
 _BETWEEN_NOTES = 0.5  # seconds
 _connections: dict[tuple[object, ...], "_Connection | str"] = {}  # by device and processes, or why there is none
@@ -166,12 +167,10 @@ def load_library() -> Any:
 
 
 def _require_one_version(comm: Communicator, version: int) -> None:
-    versions = comm.allgather(version)
-    for rank, other in enumerate(versions):
-        if other != versions[0]:
-            raise TransportUnavailable(
-                f"NCCL's version must be the same on all ranks: rank 0 has {versions[0]}, rank {rank} {other}"
-            )
+    try:
+        comm.same(version, "NCCL's version")
+    except InputError as error:
+        raise TransportUnavailable(str(error)) from None
 
 
 def _require_own_cards(comm: Communicator, backend: Backend) -> None:

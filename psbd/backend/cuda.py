@@ -69,7 +69,7 @@ class CudaBackend(Backend):
             if function.call is None:
                 load_all()  # now, since loading waits for the device, on which the next steps may wait for other ranks
                 load(function)
-            n = span.data.size // span.columns if span.is_array else span.data
+            n = span.length
             blocks = -(-n // (ENTRIES_PER_THREAD * block)) if threads is None else -(-threads // block)
             if is_bounded:
                 blocks = min(blocks, function.resident * multiprocessors)

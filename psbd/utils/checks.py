@@ -62,8 +62,10 @@ def scalar_type(dtype: Any) -> np.dtype[Any]:
     return np.dtype(known_name(name, SCALAR_TYPES, "dtype"))
 
 
-def scalar_type_for(data_type: np.dtype[Any]) -> np.dtype[Any]:
-    """Return the scalar type that holds data of `data_type`. Integers become float64."""
+def scalar_type_for(data_type: np.dtype[Any], named: Any = None) -> np.dtype[Any]:
+    """Return the scalar type that the user `named`, or else the one that holds such data. Integers become float64."""
+    if named is not None:
+        return scalar_type(named)
     return np.dtype("float64") if data_type.kind in "biu" else scalar_type(np.promote_types(data_type, "float32"))
 
 
@@ -138,11 +140,6 @@ def converted(array: Any, dtype: np.dtype[Any], what: str) -> Any:
     require_holding(array.dtype, dtype, what)
     with np.errstate(over="ignore"):  # callers that need finite values look for the infinities
         return array.astype(dtype, order="C")
-
-
-def value_array(values: Any, dtype: np.dtype[Any]) -> Any:
-    """Return a copy of `values` in `dtype`."""
-    return converted(numeric_array(values, "the values"), dtype, "the values")
 
 
 def paired(parts: list[Any], what: str) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from psbd.backend import Array, Backend, Phase
-from psbd.formats import Grouping
+from psbd.formats import Grouping, checked
 from psbd.formats.elementwise import cast, copied, counting, put, take
 from psbd.halo import Exchange, Plan
 from psbd.utils import checks
@@ -202,10 +202,10 @@ class Halo(Handle):
         ctx = self.desc.ctx
         with ctx.comm.collective_errors():
             x = one_or_several(x, self.desc, "x", "the halo's vectors", may_copy=False)
-            ghosts, shape = checks.value_array(ghosts, x.dtype), (self.ghosts.size, *x.local.shape[1:])
+            ghosts = checked.value_array(ctx.backend, ghosts, x.dtype, "the values", may_share=True)
+            shape = self.ghosts.size, *checks.writable(x.local, "x").shape[1:]
             if ghosts.shape != shape:
                 raise InputError(f"the ghosts of rank {ctx.rank} must have shape {shape}, not {ghosts.shape}")
-            ghosts = ctx.backend.asarray(ghosts)
         exchange = self._take(x.local, reverse=True)
         exchange.ghosts[slice(None) if self.places is None else self.places] = ghosts
 

@@ -110,7 +110,7 @@ class MultiVector(Shareable, Data):
                 raise InputError(
                     f"the array has shape {array.shape}, but rank {comm.rank} owns {desc.local_size} entries"
                 )
-            own_type = checks.scalar_type_for(array.dtype) if dtype is None else checks.scalar_type(dtype)
+            own_type = checks.scalar_type_for(array.dtype, dtype)
         dtype = comm.common_type(own_type, array.size)
         with comm.collective_errors():
             return cls(_by_columns(desc.ctx.backend, array, dtype), desc)

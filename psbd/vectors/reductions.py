@@ -27,10 +27,8 @@ def dots(ctx: Context, pairs: Sequence[tuple[Array, Array]]) -> NDArray[Any]:
     local = ctx.backend.xp.empty(len(pairs), dtype)
     for k, (x, y) in enumerate(pairs):
         ctx.local_routines.run(_record_stored_dot, x, y, local[k : k + 1])
-    totals = np.empty(len(pairs), dtype)
     with ctx.backend.phase(Phase.REDUCTIONS):
-        ctx.comm.allreduce(ctx.backend.to_host(local), totals)
-    return totals
+        return ctx.comm.totals(ctx.backend.to_host(local))
 
 
 def total(ctx: Context, x: Array) -> complex:

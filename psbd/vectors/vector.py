@@ -90,7 +90,7 @@ class Vector(Shareable, Data):
         ctx = checks.instance(desc, Descriptor, "desc").ctx
         with ctx.comm.collective_errors():
             array = _entries(array, desc.local_size, f"rank {ctx.rank} owns")
-            own_type = checks.scalar_type_for(array.dtype) if dtype is None else checks.scalar_type(dtype)
+            own_type = checks.scalar_type_for(array.dtype, dtype)
         dtype = ctx.comm.common_type(own_type, array.size)
         with ctx.comm.collective_errors():
             return cls(checked.value_array(ctx.backend, array, dtype, "the entries"), desc)
@@ -147,7 +147,7 @@ class Vector(Shareable, Data):
         with ctx.comm.collective_errors():
             if ctx.rank == root:
                 array = _entries(array, desc.size, "the descriptor has")
-                root_type = checks.scalar_type_for(array.dtype) if dtype is None else checks.scalar_type(dtype)
+                root_type = checks.scalar_type_for(array.dtype, dtype)
                 stays = ctx.size == 1 and desc.map.is_consecutive  # or else it is copied on its way
                 backend = ctx.backend if stays else backend_of(array)
                 array = checked.value_array(backend, array, root_type, "the entries", may_share=not stays)
@@ -459,12 +459,10 @@ def dots(*pairs: tuple[Vector, Vector]) -> NDArray[Any]:
     """
     if not pairs or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
         raise InputError("dots takes one or more pairs of vectors, as in dots((x, y), (r, r))")
-    ctx = checks.instance(pairs[0][0], Vector, "the first operand").desc.ctx
+    first = checks.instance(pairs[0][0], Vector, "the first operand").desc
     for x, _ in pairs:
-        other = checks.instance(x, Vector, "the first operand").desc.ctx
-        if (other.comm, other.placement) != (ctx.comm, ctx.placement):
-            raise InputError("the pairs belong to different communicators or devices")
-    return reductions.dots(ctx, [(x.local, x.matching(y)) for x, y in pairs])
+        first.require_same_ranks(checks.instance(x, Vector, "the first operand").desc, "a pair", "the first")
+    return reductions.dots(first.ctx, [(x.local, x.matching(y)) for x, y in pairs])
 
 
 def agreed_root(root: Any, ctx: Context, may_be_all: bool = False) -> Any:

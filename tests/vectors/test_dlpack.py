@@ -88,6 +88,7 @@ def test_a_read_only_array_is_read_but_never_written():
     y = A @ x
     assert y.local.tolist() == [1, 0, 1]
     writes = [lambda: x.axpby(1, y), lambda: A.apply(y, out=x), lambda: setattr(x, "local", y.local)]
+    writes.append(lambda: psbd.Halo(x.desc, [0]).accumulate([1.0], x))
     assert_refused([(write, "read-only") for write in writes])
 
 

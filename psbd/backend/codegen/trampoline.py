@@ -17,7 +17,7 @@ class _PyMethodDef(ctypes.Structure):
 
 
 class Trampoline:
-    """The machine code of `trampoline.ll`, whose address `load` returns. It must outlive the functions that it makes."""
+    """The machine code of `trampoline.ll`, whose address `load` returns. It must outlive the functions it makes."""
 
     def __init__(self, load: Callable[[str], int]) -> None:
         address = load(f"%head = type [{object.__basicsize__} x i8]\n" + module_text(__name__, ".ll"))

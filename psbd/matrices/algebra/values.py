@@ -10,7 +10,7 @@ import numpy as np
 from psbd.backend import Array, Phase
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.comm import runs_of
-from psbd.formats import Format, Grouping, checked, sums
+from psbd.formats import Format, Grouping, checked, scaling, sums
 from psbd.formats.elementwise import concatenated, first_non_finite, put, take
 from psbd.formats.runs import lower_bound, narrowed, positions_among, positions_by_sign
 from psbd.halo import Route, Side
@@ -125,8 +125,8 @@ def scale(A: Blocks, left: Vector | complex | None, right: Vector | complex | No
     with comm.collective_errors():
         of_boundary = take(of_rows, A.boundary_rows) if isinstance(left, Vector) else of_rows
         results = (
-            sums.scaled(A.diag.as_csr(), of_rows, of_columns),
-            sums.scaled(A.offdiag.as_csr(), of_boundary, of_ghosts),
+            scaling.scaled(A.diag.as_csr(), of_rows, of_columns),
+            scaling.scaled(A.offdiag.as_csr(), of_boundary, of_ghosts),
         )
         for block, result in zip(A.parts, results, strict=True):
             if first_non_finite(result.values) is not None:
