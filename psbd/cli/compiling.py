@@ -15,7 +15,7 @@ from typing import Any
 from psbd.backend import DEVICES, Device, required_backend
 from psbd.backend.codegen.cache_folder import CacheFolder
 from psbd.backend.codegen.compile_timer import COMPILE_TIMER
-from psbd.cli import arguments, choices, interrupts
+from psbd.cli import arguments, interrupts
 from psbd.cli.printing import counted, say
 from psbd.cli.rehearsal import Rehearsal, rehearsals
 from psbd.comm import connect
@@ -23,6 +23,7 @@ from psbd.context import Context
 from psbd.halo import channels
 from psbd.krylov import METHODS
 from psbd.precond import PRECONDITIONERS
+from psbd.solvers import option_strings
 from psbd.utils import checks
 from psbd.utils.dtypes import SCALAR_TYPES
 from psbd.utils.errors import InputError
@@ -96,8 +97,8 @@ def _named(given: Sequence[str], names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(name for word in given for name in (names if word == "all" else [word])))
 
 
-def _parsed(given: Sequence[str], table: choices.Table, what: str) -> list[Any]:
-    return [choices.parse(text, table, what) for text in _named(given, ["auto", *table])]
+def _parsed(given: Sequence[str], table: option_strings.Table, what: str) -> list[Any]:
+    return [option_strings.parse(text, table, what) for text in _named(given, ["auto", *table])]
 
 
 def _writable_folder(device: str) -> Path:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from psbd import io
-from psbd.cli import arguments, choices, interrupts, plots, progress
+from psbd.cli import arguments, interrupts, plots, progress
 from psbd.cli.printing import say
 from psbd.context import Context
 from psbd.formats import FORMAT_NAMES
@@ -24,6 +24,7 @@ from psbd.krylov import CRITERIA, METHODS
 from psbd.matrices.matrix import Matrix
 from psbd.matrices.nodes import BY_COMPONENT, node_structure
 from psbd.precond import AMG, PRECONDITIONERS
+from psbd.solvers import option_strings
 from psbd.solvers.attempts import Attempt
 from psbd.solvers.auto import Auto
 from psbd.solvers.options import DEFAULT_MAXITER, Limits
@@ -58,14 +59,14 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--profile", action="store_true", help="print the time and the traffic of each phase")
     parser.set_defaults(run=run)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
-    listed = dict.fromkeys([*choices.listing(METHODS), *choices.listing(PRECONDITIONERS)])
+    listed = dict.fromkeys([*option_strings.listing(METHODS), *option_strings.listing(PRECONDITIONERS)])
     parser.epilog = "\n  ".join(["A method or preconditioner may be followed by options. The defaults are:", *listed])
 
 
 def run(options: argparse.Namespace) -> int:
     ctx = Context(device=options.device, transport=options.transport)
     with ctx.comm.collective_errors():  # before any long work
-        method = choices.parse(options.method, METHODS, "method")
+        method = option_strings.parse(options.method, METHODS, "method")
         M = _preconditioner(options)
         limits = Limits(options.rtol, options.maxiter, options.atol, options.criterion, options.time_limit).checked()
         if ctx.rank == 0:
@@ -137,7 +138,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _preconditioner(options: argparse.Namespace) -> Any:
     """An option that only multigrid can use turns `auto` into `amg`."""
-    M = choices.parse(options.preconditioner, PRECONDITIONERS, "preconditioner")
+    M = option_strings.parse(options.preconditioner, PRECONDITIONERS, "preconditioner")
     if options.block_size is None and (options.coordinates is None or options.partition == "rcb"):
         return M
     M = AMG() if isinstance(M, Auto) else M

@@ -6,10 +6,10 @@ from typing import Any
 from mpi4py import MPI
 from petsc4py import PETSc
 
-from psbd.cli import choices
 from psbd.context import Context
 from psbd.krylov import METHODS, Method
 from psbd.precond import PRECONDITIONERS, Preconditioner
+from psbd.solvers import option_strings
 from psbd.solvers.auto import Auto
 from psbd.utils.errors import InputError
 
@@ -74,14 +74,14 @@ class Settings:
 def _method(given: Any) -> Method | Auto:
     if isinstance(given, Method | Auto):
         return given
-    return choices.parse(_text(given, "Method"), METHODS, "method")
+    return option_strings.parse(_text(given, "Method"), METHODS, "method")
 
 
 def _preconditioner(given: Any) -> Preconditioner | Auto | str:
     if isinstance(given, Preconditioner | Auto):
         return given
     text = _text("none" if given is None else given, "Preconditioner")
-    return text if text == PETSCS_OWN else choices.parse(text, PRECONDITIONERS, "preconditioner")
+    return text if text == PETSCS_OWN else option_strings.parse(text, PRECONDITIONERS, "preconditioner")
 
 
 def _text(given: Any, kind: str) -> str:

@@ -1,13 +1,13 @@
-"""Methods and preconditioners with options, as the command line spells them."""
+"""Methods and preconditioners with options, as the command line and PETSc's options spell them."""
 
 import re
 
 import pytest
 
 import psbd
-from psbd.cli import choices
 from psbd.krylov import METHODS
 from psbd.precond import PRECONDITIONERS
+from psbd.solvers import option_strings
 
 pytestmark = pytest.mark.serial
 
@@ -29,13 +29,13 @@ TABLE = METHODS | PRECONDITIONERS
     ],
 )
 def test_options_are_read(text, expected):
-    assert choices.parse(text, TABLE, "choice") == expected
-    assert choices.parse(choices.spelled(expected), TABLE, "choice") == expected
+    assert option_strings.parse(text, TABLE, "choice") == expected
+    assert option_strings.parse(option_strings.spelled(expected), TABLE, "choice") == expected
 
 
 @pytest.mark.parametrize("name", TABLE)
 def test_every_option_of_every_choice_can_be_set(name):
-    assert choices.parse(choices.spelled(TABLE[name]()), TABLE, "choice") == TABLE[name]()
+    assert option_strings.parse(option_strings.spelled(TABLE[name]()), TABLE, "choice") == TABLE[name]()
 
 
 @pytest.mark.parametrize(
@@ -60,4 +60,4 @@ def test_every_option_of_every_choice_can_be_set(name):
 )
 def test_a_bad_option_is_refused_with_what_is_valid(text, message):
     with pytest.raises(psbd.InputError, match=re.escape(message)):
-        choices.parse(text, TABLE, "choice")
+        option_strings.parse(text, TABLE, "choice")
