@@ -34,8 +34,9 @@ from psbd.krylov import (
     Workspace,
 )
 from psbd.matrices.builder import MatrixBuilder, VectorBuilder
+from psbd.matrices.linear_operator import LinearOperator
 from psbd.matrices.matrix import Matrix
-from psbd.matrices.operators import LinearOperator, Operator
+from psbd.matrices.operators import Operator
 from psbd.precond import (
     AINV,
     AMG,

@@ -23,8 +23,9 @@ from psbd.backend import Array
 from psbd.krylov import CG, GMRES, MINRES, BiCGSTAB, Method, Reason
 from psbd.krylov.progress import Observer
 from psbd.matrices.builder import MatrixBuilder
+from psbd.matrices.linear_operator import LinearOperator
 from psbd.matrices.matrix import Matrix
-from psbd.matrices.operators import LinearOperator, Operator
+from psbd.matrices.operators import Operator
 from psbd.solvers.factorised import Factorised
 from psbd.solvers.foreign import adopted_matrix, adopted_preconditioner, device_for
 from psbd.solvers.options import Limits

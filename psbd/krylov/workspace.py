@@ -10,7 +10,7 @@ import numpy as np
 from psbd.backend import Array, Step
 from psbd.backend.codegen.kernel import Cell
 from psbd.fusion import Buffer, Deferred, LinearMap, Temporary, Value, Variable, norm, select
-from psbd.matrices.operators import LinearOperator
+from psbd.matrices.linear_operator import LinearOperator
 from psbd.utils.dtypes import DType, widened
 from psbd.vectors.descriptor import Descriptor
 

@@ -7,8 +7,9 @@ from petsc4py import PETSc
 
 from psbd.context import Context
 from psbd.krylov import Method
+from psbd.matrices.linear_operator import LinearOperator
 from psbd.matrices.matrix import Matrix
-from psbd.matrices.operators import LinearOperator, Operator
+from psbd.matrices.operators import Operator
 from psbd.petsc.declarations import declare_nullspace, identity_of
 from psbd.petsc.mirror import Mirror, has_entries, require_square
 from psbd.petsc.settings import PETSCS_OWN, Settings

@@ -10,8 +10,9 @@ import numpy as np
 from psbd.backend import Device, cpu_backend
 from psbd.comm import Communicator, Launcher
 from psbd.context import Alone, Context, chosen_backend
+from psbd.matrices.linear_operator import Function, LinearOperator
 from psbd.matrices.matrix import Matrix
-from psbd.matrices.operators import Function, LinearOperator, Operator
+from psbd.matrices.operators import Operator
 from psbd.precond import Preconditioner
 from psbd.solvers.auto import Auto
 from psbd.utils import arrays, checks

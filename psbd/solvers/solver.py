@@ -22,8 +22,9 @@ from psbd.krylov import (
 )
 from psbd.krylov.progress import Observer
 from psbd.matrices.analysis import Analysis
+from psbd.matrices.linear_operator import Function, LinearOperator
 from psbd.matrices.matrix import Matrix
-from psbd.matrices.operators import Function, LinearOperator, Operator, ProductOperator
+from psbd.matrices.operators import Operator, ProductOperator
 from psbd.precond import Preconditioner
 from psbd.solvers.attempts import FallbackRunner
 from psbd.solvers.auto import Auto, FallbackPlan
