@@ -132,10 +132,10 @@ def needed_on_all_ranks(comm: Communicator) -> Iterator[None]:
         try:
             yield
         except TransportUnavailable as obstacle:
-            own = obstacle
-    reason = comm.first_obstacle(None if own is None else str(own))
+            own = str(obstacle)  # the exception would hold this frame, and all callers', in a cycle
+    reason = comm.first_obstacle(own)
     if reason is not None:
-        raise TransportUnavailable(reason) from own
+        raise TransportUnavailable(reason)
 
 
 def processes_of(comm: Communicator, backend: Backend) -> tuple[tuple[uuid.UUID, str], ...]:

@@ -23,6 +23,7 @@ class GpuObstacle:
     """Why this process cannot compute on a GPU, given the exception with which CuPy failed to start."""
 
     def __init__(self, cause: Exception) -> None:
+        cause.__traceback__ = cause.__cause__ = cause.__context__ = None  # they would keep all callers' frames alive
         self.cause = cause
         self._summary = str(cause).strip().partition("\n")[0]
 

@@ -181,14 +181,14 @@ class Communicator:
     @contextmanager
     def collective_errors(self) -> Iterator[None]:
         """Raise on every rank if the enclosed code raises on any. That code must not communicate."""
-        failure = None
         try:
             yield
         except Exception as error:
             if self.size == 1 or (self._is_guarded and hasattr(error, "is_agreed")):
                 raise
-            failure = error
-        self._agree(failure)
+            self._agree(error)
+        else:
+            self._agree(None)
 
     @contextmanager
     def guard(self) -> Iterator[None]:
@@ -258,7 +258,10 @@ class Communicator:
         error.is_agreed = True
         if failure is not None and error is not failure:
             error.__cause__ = failure
-        raise error
+        try:
+            raise error
+        finally:
+            del error, failure  # the traceback holds this frame, and so they would hold all callers' arrays in a cycle
 
 
 class HeldFailure:
@@ -277,7 +280,10 @@ class HeldFailure:
 
     def raise_any(self) -> None:
         if self._failure:
-            raise self._failure
+            try:
+                raise self._failure
+            finally:
+                self._failure = None  # its traceback refers back to us
 
 
 def runs_of(counts: NDArray[Any] | Mapping[int, int]) -> Runs:

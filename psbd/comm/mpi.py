@@ -55,6 +55,7 @@ class MpiCommunicator(Communicator):
     def free(self) -> None:
         if self._farewell:
             self._farewell.send()
+            self._farewell = None  # it refers back to us
         self._comm.Free()
 
     def takes_device_memory(self) -> bool:

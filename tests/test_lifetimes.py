@@ -1,0 +1,30 @@
+"""Device memory and communicators are freed with their last reference, without waiting for the garbage collector."""
+
+import gc
+import weakref
+from contextlib import suppress
+
+import pytest
+from mpi4py import MPI
+
+import psbd
+
+
+@pytest.mark.parametrize("fails_on", [(), (0,), range(MPI.COMM_WORLD.size)], ids=["no rank", "one rank", "all ranks"])
+def test_a_context_and_its_callers_objects_are_freed_even_after_an_error(device, fails_on):
+    def use():
+        comm = MPI.COMM_WORLD.Dup()
+        ctx = psbd.Context(comm, device="auto" if device == psbd.Context().device else device)
+        A, b = psbd.gallery.problem("poisson3d:4", ctx, "csr")
+        solver = psbd.Solver(A, "cg", "jacobi")
+        with suppress(psbd.InputError):
+            solver.solve(b, rtol=-1 if comm.rank in fails_on else 1e-8)
+        comm.Free()
+        return [weakref.ref(item) for item in (ctx, A.blocks, solver)]
+
+    use()  # compilers leave cycles of their own, which hold their callers' frames
+    gc.disable()
+    try:
+        assert [reference() for reference in use()] == [None] * 3
+    finally:
+        gc.enable()
