@@ -1,7 +1,6 @@
 """A sparse solve that JAX can compile, differentiate and map."""
 
 from collections import deque
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -12,13 +11,12 @@ from jax.experimental import sparse
 from jax.experimental.buffer_callback import buffer_callback
 
 from psbd.backend import Array
+from psbd.gradients.buffers import borrowed
 from psbd.gradients.kept import Options, solve_rows
 from psbd.gradients.patterns import Form, require_system
 from psbd.solvers.options import Limits
 from psbd.solvers.solver import MethodLike, PreconditionerLike
-from psbd.utils import arrays
 from psbd.utils.errors import ConvergenceError, InputError
-from psbd.utils.folders import import_cupy
 
 __all__ = ["solve"]
 
@@ -132,13 +130,7 @@ def _solve(form: Form, options: Options, indices: tuple[jax.Array, ...], values:
 
 
 def _on_buffers(form: Form, options: Options, transpose: str, context: Any, *buffers: Any) -> None:
-    """Work on XLA's own memory, once its stream has come this far. `solve_rows` returns when its work is done."""
-    gpu = arrays.gpu_of(buffers[0])
-    xp = np if gpu is None else import_cupy()
-    with nullcontext() if gpu is None else xp.cuda.Device(gpu):
-        if gpu is not None:
-            xp.cuda.runtime.streamSynchronize(context.stream)
-        X, *matrix, B = map(xp.asarray, buffers)
+    with borrowed(buffers, lambda: context.stream) as (X, *matrix, B):
         try:
             _solve_batch(form, matrix, B, X, transpose, options)
         except (ConvergenceError, InputError) as error:

@@ -1,15 +1,17 @@
 """A sparse solve that PyTorch can differentiate."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 
+from psbd.backend import Array
+from psbd.gradients.buffers import borrowed
 from psbd.gradients.kept import Options, solve_rows
+from psbd.gradients.outer import add_outer
 from psbd.gradients.patterns import Form, require_system
 from psbd.solvers.options import Limits
 from psbd.solvers.solver import MethodLike, PreconditionerLike
-from psbd.utils import arrays
 from psbd.utils.errors import InputError
 
 __all__ = ["solve"]
@@ -73,13 +75,15 @@ def _solve(A: torch.Tensor, b: torch.Tensor, options: Options) -> torch.Tensor:
     # Autograd would not notice if the tensor that A was made from changed before the backward pass.
     needs_copy = torch.is_grad_enabled() and (A.requires_grad or b.requires_grad)
     values = values.to(_scalar_type(values.dtype), copy=needs_copy)
+    if values.requires_grad:
+        values.register_hook(_refuse_graph)
     B = b.to(torch.promote_types(values.dtype, b.dtype))
     X = _Solve.apply(first, second, values, B.unsqueeze(0) if b.ndim == 1 else B.T, form, False, options)
     return X.squeeze(0) if b.ndim == 1 else X.T
 
 
 class _Solve(torch.autograd.Function):  # type: ignore[misc]
-    """Solves with A or Aᴴ, for each row of B. Its derivatives are such solves, so they can be differentiated too."""
+    """Solves with A or Aᴴ, for each row of B. The gradient for B is such a solve, so it can be differentiated too."""
 
     @staticmethod
     def forward(
@@ -91,10 +95,8 @@ class _Solve(torch.autograd.Function):  # type: ignore[misc]
         is_adjoint: bool,
         options: Options,
     ) -> torch.Tensor:
-        """A view makes CuPy's stream wait for PyTorch's, and `solve_rows` returns once its work is done."""
-        with torch.cuda.device(B.device) if B.is_cuda else nullcontext():
-            X = torch.empty(B.shape, dtype=B.dtype, device=B.device)
-            *matrix, sides, out = (arrays.view(each.detach().contiguous()) for each in (first, second, values, B, X))
+        X = torch.empty(B.shape, dtype=B.dtype, device=B.device)
+        with _borrowed(first, second, values, B, X) as (*matrix, sides, out):
             solve_rows(form, matrix, list(sides), list(out), "C" if is_adjoint else "N", options)
         return X
 
@@ -116,16 +118,33 @@ class _Solve(torch.autograd.Function):  # type: ignore[misc]
         (first, second, values, X), (form, is_adjoint, options) = ctx.saved_tensors, ctx.settings
         Y, of_values = _Solve.apply(first, second, values, G, form, not is_adjoint, options), None
         if ctx.needs_input_grad[2]:
-            of_rows, of_columns = (-X, Y.conj()) if is_adjoint else (-Y, X.conj())
-            if form.format != "coo":
-                first = torch.repeat_interleave(first.diff(), output_size=second.numel())
-            rows, columns = (second, first) if form.format == "csc" else (first, second)
-            for left, right in zip(of_rows, of_columns, strict=True):
-                term = left.index_select(0, rows) * right.index_select(0, columns)
-                of_values = term if of_values is None else of_values + term
-            if of_values is not None:
-                of_values = (of_values if values.is_complex() else of_values.real).to(values.dtype)
+            of_values = _outer(form, first, second, *((X, Y) if is_adjoint else (Y, X)))
+            of_values = (of_values if values.is_complex() else of_values.real).to(values.dtype)
         return None, None, of_values, Y, None, None, None
+
+
+def _outer(form: Form, first: torch.Tensor, second: torch.Tensor, L: torch.Tensor, R: torch.Tensor) -> torch.Tensor:
+    """Return the sum of -l rᴴ over the rows l of L and r of R, at the entries of a pattern that a solve has checked."""
+    out = torch.zeros(second.shape, dtype=L.dtype, device=L.device)
+    if L.numel():
+        with _borrowed(first, second, L, R, out) as (*indices, left, right, total):
+            add_outer(total, *form.coordinates(*indices), zip(left, right, strict=True))
+    return out
+
+
+def _refuse_graph(gradient: torch.Tensor) -> None:
+    """PyTorch's sparse tensors detach their values' gradient without a word, so its derivative would lack terms."""
+    if torch.is_grad_enabled():
+        raise InputError(
+            "the gradient for the values of A cannot be taken with create_graph=True, since PyTorch does not "
+            "differentiate it through a sparse tensor: psbd.jax.solve has such second derivatives"
+        )
+
+
+def _borrowed(*tensors: torch.Tensor) -> AbstractContextManager[list[Array]]:
+    """PyTorch may only have noted a conjugation or a sign."""
+    plain = [tensor.detach().resolve_conj().resolve_neg().contiguous() for tensor in tensors]
+    return borrowed(plain, lambda: torch.cuda.current_stream(tensors[0].device).cuda_stream)
 
 
 def _require_tensors(A: Any, b: Any) -> None:
@@ -174,8 +193,6 @@ def _keep_gradient_sparse(A: torch.Tensor) -> None:
     def mark(gradients: tuple[torch.Tensor | None]) -> tuple[torch.Tensor] | None:
         (G,) = gradients
         if G is None or G.layout != layout or not all(map(torch.equal, _compressed_indices(G), indices)):
-            return None
-        if torch.is_grad_enabled():  # the steps are being recorded, for a second derivative
             return None
         marked = torch.Tensor._make_subclass(_Masked, G)
         marked.plain = G

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from psbd.backend import Array
-from psbd.backend.codegen.rowwise import RowKernel
-from psbd.backend.codegen.teams import share
 from psbd.formats import checked
 from psbd.formats.elementwise import concatenated, put, take
 from psbd.formats.runs import positions_by_sign
+from psbd.gradients.outer import add_outer, outer_on_pattern
 from psbd.matrices.matrix import Matrix
 from psbd.solvers.result import Result
 from psbd.solvers.solver import Several, Solver
@@ -57,17 +56,12 @@ class Gradient:
         if not isinstance(self._operator, Matrix):
             raise InputError("an operator has no entries: the gradient for a parameter p is -Re(λ.dot(dA/dp x))")
         A = self._operator.blocks
-        with A.ctx.comm.collective_errors():
-            parts = [block.as_csr().blank(self._dtype) for block in A.parts]
-        for adjoint, x in self._pairs:
-            sides = (adjoint.local, x.local), (take(adjoint.local, A.boundary_rows), A.halo.exchange(x))
-            for part, (of_rows, of_columns) in zip(parts, sides, strict=True):
-                if part.nnz:
-                    part.each_row(_add_to_rows, of_rows, of_columns, part.values)
+        owned = [(adjoint.local, x.local) for adjoint, x in self._pairs]
+        beside = [(take(adjoint.local, A.boundary_rows), A.halo.exchange(x)) for adjoint, x in self._pairs]
         with A.ctx.comm.collective_errors():
             diag, offdiag = (
-                block.with_values_of(part.with_values(self._like_entries(part.values)))
-                for block, part in zip(A.parts, parts, strict=True)
+                block.with_values(self._like_entries(outer_on_pattern(block, pairs, self._dtype)))
+                for block, pairs in zip(A.parts, (owned, beside), strict=True)
             )
         return Matrix(A.with_blocks(diag, offdiag, A.format))
 
@@ -95,8 +89,8 @@ class Gradient:
             rows, cols = checks.paired(indices, "rows and columns")
             values = backend.xp.zeros(rows.size, self._dtype)
         at_rows, at_columns = _Entries(desc, rows), _Entries(desc, cols)
-        for adjoint, x in self._pairs:
-            _add_pairs(backend, values.size, 1, at_rows(adjoint), at_columns(x), values)
+        pairs = ((at_rows.extended(adjoint), at_columns.extended(x)) for adjoint, x in self._pairs)
+        add_outer(values, at_rows.positions, at_columns.positions, pairs)
         return self._like_entries(values).reshape(shape)
 
     def _like_entries(self, values: Array) -> Array:
@@ -151,7 +145,7 @@ def _listed(vectors: Any, name: str, desc: Descriptor) -> list[Vector]:
 
 
 class _Entries:
-    """Takes the entries of vectors at global indices. Each of another rank's travels once. Collective."""
+    """The `positions` of some global indices in an `extended` vector. Each entry travels once. Collective."""
 
     def __init__(self, desc: Descriptor, indices: Array) -> None:
         backend, positions = desc.ctx.backend, desc.map.to_local(indices)
@@ -161,19 +155,8 @@ class _Entries:
             ghosts, which = np.unique(backend.to_host(take(indices, foreign)), return_inverse=True)
             put(positions, foreign, backend.asarray((desc.local_size + which).astype(positions.dtype)))
             self._halo = Halo(desc, ghosts)
-        self._positions = positions
+        self.positions = positions
 
-    def __call__(self, vector: Vector) -> Array:
-        known = vector.local if self._halo is None else concatenated([vector.local, self._halo.exchange(vector)])
-        return take(known, self._positions)
-
-
-@RowKernel
-def _add_to_rows(i: int, offsets: Array, columns: Array, adjoint: Array, x: Array, out: Array) -> None:
-    for k in share(offsets[i], offsets[i + 1]):
-        out[k] -= adjoint[i] * x[columns[k]].conjugate()
-
-
-@RowKernel
-def _add_pairs(k: int, adjoint: Array, x: Array, out: Array) -> None:
-    out[k] -= adjoint[k] * x[k].conjugate()
+    def extended(self, vector: Vector) -> Array:
+        """Return this rank's entries, followed by those of other ranks that the indices name."""
+        return vector.local if self._halo is None else concatenated([vector.local, self._halo.exchange(vector)])

@@ -51,22 +51,23 @@ class _Kept:
     def __init__(self, ctx: Context, form: Form, indices: Sequence[Array], values: Array, options: Options) -> None:
         self._form, self._indices, self._values = form, [copied(array) for array in indices], copied(values)
         self._options = options  # which holds the objects whose ids are in the key
-        rows, columns, self._places = form.entries(ctx.backend, *indices)
+        rows, columns, self._places = form.entries(*indices)
         desc = Descriptor.block(form.size, ctx)
         self._A = Matrix(assemble(Triplets(rows, columns, copied(self._stored(values))), desc, desc, "auto"))
         del rows, columns
         self._updater: Updater | None = None
         self.solver = Solver(self._A, options.method, options.preconditioner)
 
-    def has_pattern(self, indices: Sequence[Array]) -> bool:
-        return _are_equal(self._A.ctx, list(zip(indices, self._indices, strict=True)))
-
-    def solver_for(self, values: Array) -> Solver:
+    def solver_for(self, indices: Sequence[Array], values: Array) -> Solver | None:
+        """Return the solver, once it has these values, or None if it is for another pattern."""
         ctx = self._A.ctx
-        if _are_equal(ctx, [(values, self._values)]):
+        *in_indices, in_values = _differences(ctx, (*indices, values), (*self._indices, self._values))
+        if any(in_indices):
+            return None
+        if not in_values:
             return self.solver
         if self._updater is None:
-            rows, columns, _ = self._form.entries(ctx.backend, *self._indices)
+            rows, columns, _ = self._form.entries(*self._indices)
             self._updater = self._A.updater(rows, columns)
         self._updater.set(self._stored(values))
         ctx.backend.copy(self._values, values)
@@ -112,7 +113,7 @@ def keep_solvers(count: int) -> int:
 def solve_rows(
     form: Form, matrix: Sequence[Array], B: Sequence[Array], X: Sequence[Array], transpose: str, options: Options
 ) -> None:
-    """Solve for each array of B, into that of X, and wait for the device. `matrix` is the indices and the values.
+    """Solve for each array of B, into that of X. `matrix` is the indices and the values.
 
     All arrays are contiguous and on one device. Without `options.check`, an x that is not found is all NaN.
     """
@@ -132,7 +133,9 @@ def _solve_rows(
         wanted = [k for k in wanted if first_non_finite(B[k]) is None]
         if first_non_finite(values) is not None:
             wanted = []
-    if wanted:
+    if not wanted:
+        form.entries(*indices)  # which checks them, for the gradients
+    else:
         solver, limits = _solver(ctx, form, indices, values, options), options.limits
         sides = [Vector(B[k], solver.A.row_desc) for k in wanted]
         results = solver.solve(
@@ -148,15 +151,14 @@ def _solve_rows(
                 raise ConvergenceError(whose + which + result.message, result, results)
     for k in set(range(len(X))) - solved:
         X[k].fill(complex(np.nan, np.nan) if X[k].dtype.kind == "c" else np.nan)
-    ctx.backend.synchronize()
 
 
 def _solver(ctx: Context, form: Form, indices: Sequence[Array], values: Array, options: Options) -> Solver:
     key = ctx.backend, form, options.set_up, [(array.shape, array.dtype) for array in (*indices, values)]
     for position in reversed(range(len(_kept))):
-        if _kept[position][0] == key and _kept[position][1].has_pattern(indices):
+        if _kept[position][0] == key and (solver := _kept[position][1].solver_for(indices, values)):
             _kept.append(_kept.pop(position))
-            return _kept[-1][1].solver_for(values)
+            return solver
     _drop_beyond(_most - 1)
     kept = _Kept(ctx, form, indices, values, options)
     if _most:
@@ -177,14 +179,15 @@ def _identity(option: Any) -> Hashable:
     return option if isinstance(option, str | int | float | None) else (id(option),)
 
 
-def _are_equal(ctx: Context, pairs: Sequence[tuple[Array, Array]]) -> bool:
-    found = ctx.backend.xp.zeros(1, np.int64)
-    for first, second in pairs:
-        _find_difference(ctx.backend, first.size, 1, first, second, found)
-    return not read(found)[0]
+def _differences(ctx: Context, given: Sequence[Array], kept: Sequence[Array]) -> list[int]:
+    """Return for each array whether it differs from the kept one, with one wait for the device."""
+    found = ctx.backend.xp.zeros(len(given), np.int64)
+    for number, (first, second) in enumerate(zip(given, kept, strict=True)):
+        _find_difference(ctx.backend, first.size, 1, first, second, number, found)
+    return read(found)
 
 
 @RowKernel
-def _find_difference(k: int, first: Array, second: Array, found: Array) -> None:
+def _find_difference(k: int, first: Array, second: Array, number: int, found: Array) -> None:
     if first[k].real != second[k].real or first[k].imag != second[k].imag:
-        found[0] = 1
+        found[number] = 1

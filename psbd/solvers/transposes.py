@@ -35,38 +35,38 @@ class Route(NamedTuple):
 class Transposes:
     """Finds the routes for an operator's present values.
 
-    A matrix that is Hermitian or symmetric within its rounding stands for its own adjoint, so nothing more is stored.
-    The adjoint of any other is kept, and takes the new values in place.
+    A matrix that is Hermitian or symmetric within its rounding stands for its own adjoint. The adjoint of any other is
+    kept, and takes the new values in place. So is that of a matrix which has to be compared again and again.
     """
 
     def __init__(self, A: Operator) -> None:
-        self._A = A
-        self._adjoint: tuple[int, Route] | None = None  # with the version of the values
-        self._kept: KeptAdjoints | None = None  # if that is a matrix of its own
+        self._A, self._route = A, Route(A)  # the latter of the conjugate transpose
+        self._version: int | None = None  # of the values that the route is for
+        self._kept: tuple[Matrix, KeptAdjoints] | None = None
 
     def route(self, transpose: str) -> Route:
         A = self._A
-        if self._adjoint and self._adjoint[0] != A.version and not self._kept:
-            self._adjoint = None
         if transpose == "N":
             return Route(A)
-        if self._adjoint is None or self._adjoint[0] != A.version:
+        if self._version != A.version:
             with A.ctx.backend.phase(Phase.SET_UP):
-                self._adjoint = A.version, self._of_matrix(A) if isinstance(A, Matrix) else _of_operator(A)
-        operator, conjugates = self._adjoint[1]
+                self._route = self._of_matrix(A) if isinstance(A, Matrix) else _of_operator(A)
+            self._version = A.version
+        operator, conjugates = self._route
         return Route(operator, conjugates != (transpose == "T" and A.dtype.kind == "c"))
 
     def _of_matrix(self, A: Matrix) -> Route:
-        if self._adjoint and self._kept:
-            self._kept.refresh()
-            adjoint = self._adjoint[1].operator
-            assert isinstance(adjoint, Matrix)
-            adjoint.declared_nullspace = None  # the left one may have changed, so the solver declares them anew
-            return self._adjoint[1]
-        kept = KeptAdjoints()
-        route = _compared(A, Matrix(kept.of_matrix(A.blocks)))
-        self._kept = None if route.operator is A else kept
-        return route
+        if self._kept is None:
+            kept = KeptAdjoints()
+            adjoint = Matrix(kept.of_matrix(A.blocks))
+            route = _compared(A, adjoint)
+            if route.operator is adjoint or self._version is not None:
+                self._kept = adjoint, kept
+            return route
+        adjoint, kept = self._kept
+        kept.refresh()
+        adjoint.declared_nullspace = None  # the left one may have changed, so the solver declares them anew
+        return self._route if self._route.operator is adjoint else _compared(A, adjoint)
 
 
 class Swapped(Declaration):

@@ -94,5 +94,6 @@ if __name__ == "__main__":
     for spec in arguments.specs:
         A, b = psbd.gallery.problem(spec, psbd.Context(device=arguments.device))
         for name in arguments.libraries:
+            psbd.keep_solvers(psbd.keep_solvers(0))  # two problems may have one pattern
             times = measure(LIBRARIES[name](A.gather(), b.gather(), arguments.device), arguments.repeats)
             print(f"| `{spec}` | {name} | " + " | ".join(f"{each:.1f}" for each in times) + " |", flush=True)

@@ -49,7 +49,24 @@ def test_gradients_agree_with_finite_differences(tensor, rng, kind, format):
         assert_near(numpy(leaf.grad), expected)
 
 
-def test_second_derivatives_and_duplicates(tensor, rng):
+@pytest.mark.parametrize("format", ["coo", "csr"])
+def test_only_the_gradient_for_b_can_be_differentiated(tensor, rng, format):
+    S, b, _ = problem(rng, "real")
+    S, inverse = S.asformat(format), np.linalg.inv(S.toarray())
+    values, rhs = tensor(S.data, True), tensor(b, True)
+    loss = psbd.torch.solve(sparse(S, values), rhs, **EXACTLY).square().sum() / 2
+    with pytest.raises(psbd.InputError, match="create_graph"):
+        torch.autograd.grad(loss, values, create_graph=True)
+
+    loss = psbd.torch.solve(sparse(S, values), rhs, **EXACTLY).square().sum() / 2
+    torch.autograd.grad(loss, rhs, create_graph=True)[0].sum().backward()
+    x, y = inverse @ b, inverse.sum(1)  # that sum is y.dot(x)
+    assert_near(numpy(rhs.grad), y @ inverse)
+    of_entries = -np.outer(y @ inverse, x) - np.outer(x @ inverse, y)
+    assert_near(numpy(values.grad), of_entries[S.tocoo().coords])
+
+
+def test_duplicates_are_added(tensor, rng):
     S, b, _ = problem(rng, "complex", n=3)
     indices = np.tile(np.stack(S.tocoo().coords), 2)
 
@@ -58,8 +75,6 @@ def test_second_derivatives_and_duplicates(tensor, rng):
 
     inputs = tensor(np.tile(S.data, 2), True), tensor(b, True)
     assert torch.autograd.gradcheck(solve, inputs)
-
-    assert torch.autograd.gradgradcheck(solve, inputs)
 
 
 @pytest.mark.parametrize("format", ["coo", "csr"])

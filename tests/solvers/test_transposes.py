@@ -97,6 +97,19 @@ def test_one_entry_that_spoils_symmetry_slightly_is_not_overlooked(ctx, rng):
     assert np.linalg.norm(b - S.T @ x) <= 1e-12 * np.linalg.norm(b)
 
 
+def test_symmetry_is_judged_anew_for_each_set_of_values(ctx, rng):
+    S = sp.csr_array(sp.diags_array([-1.0, 3.0, -1.0], offsets=(-1, 0, 1), shape=(70, 70)))
+    b, coo, original = rng.standard_normal(70), S.tocoo(), S.data.copy()
+    A, rhs = system(ctx, S, b)
+    mine = slice(None if ctx.rank == 0 else 0)
+    solver, updater = psbd.Solver(A, "gmres", "jacobi", rtol=1e-12), A.updater(coo.row[mine], coo.col[mine])
+    for factor, upper in (1, 1), (2, 1), (3, 1), (3, 1.5), (4, 1):
+        S.data = factor * original * np.where(coo.col > coo.row, upper, 1)
+        updater.set(S.data[mine])
+        x = whole(solver.solve(rhs, transpose="T").x)
+        assert np.allclose(x, np.linalg.solve(S.toarray().T, b), rtol=0, atol=1e-10)
+
+
 def test_a_declared_null_space_changes_sides(ctx, rng):
     S, b = neumann(8, speed=0.3), rng.standard_normal(64)
     A, rhs = system(ctx, S, b)

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import partial
 
 from psbd.backend import Array, Phase
-from psbd.formats import CSR, Format
-from psbd.formats.elementwise import assign, conjugated, copied, take
+from psbd.backend.codegen.rowwise import RowKernel
+from psbd.formats import Format
+from psbd.formats.elementwise import assign, conjugated, copied, filled, put
 from psbd.matrices.algebra.products import transposed
 from psbd.matrices.blocks import Blocks
 
@@ -44,7 +45,7 @@ class _Matrix:
 
     def __init__(self, make: Callable[[], Blocks], source: Format) -> None:
         self._make, self._source, self.adjoint = make, source, make()
-        self._places: CSR | None = None
+        self._origins: Array = None  # the place in the source of each stored value, or -1 for padding
 
     def refresh(self) -> None:
         target = self.adjoint
@@ -55,6 +56,16 @@ class _Matrix:
                     block.fill(part.as_csr())
             return
         with target.backend.phase(Phase.ASSEMBLY):
-            if self._places is None:
-                self._places = self._source.places().transposed()
-            target.diag.fill(self._places.with_values(conjugated(take(self._source.values, self._places.values))))
+            values, source = target.diag.values, self._source
+            if self._origins is None:
+                origins = source.places().transposed().values
+                self._origins = filled(target.backend, values.size, -1, origins.dtype)
+                put(self._origins, target.diag.places().values, origins)
+            _take_conjugates(target.backend, values.size, 1, source.values, self._origins, values)
+            target.diag.note_new_values()
+
+
+@RowKernel
+def _take_conjugates(k: int, values: Array, origins: Array, out: Array) -> None:
+    if origins[k] >= 0:
+        out[k] = values[origins[k]].conjugate()
