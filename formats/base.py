@@ -212,7 +212,7 @@ class Format(SeveralAtOnce):
         >>> A.triangular_solver().solve(np.array([2.0, 9.0])).tolist()
         [1.0, 2.0]
         """
-        return TriangularSolver(self, lower, unit_diagonal)
+        return TriangularSolver(self, checks.flag(lower, "lower"), checks.flag(unit_diagonal, "unit_diagonal"))
 
     def _multiply_transposed(self, transpose: str, x: Array, out: Array, alpha: Any, beta: Any) -> None:
         """Multiply by a stored transpose, made at first use. Scattering from A's own rows would need atomics."""

@@ -174,8 +174,8 @@ def from_arrays(arrays: Mapping[str, Any], format: str, index_base: int = 0, dev
     [[2.0, 0.0], [1.0, 4.0]]
     """
     kind = FORMATS[checks.known_name(format, FORMATS, "format")]
-    if "values" not in arrays or "shape" not in arrays:
-        raise InputError("raw arrays must include 'shape' and 'values'")
+    if not (isinstance(arrays, Mapping) and "values" in arrays and "shape" in arrays):
+        raise InputError("raw arrays must be a dict that includes 'shape' and 'values'")
     backend = _backend(arrays["values"], device)
     raw = RawArrays(arrays, _checked_shape(arrays["shape"]), index_base, backend)
     rows, columns, values = kind.read_arrays(raw)

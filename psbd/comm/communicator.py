@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from psbd.comm.ending import aborting_if_stuck
 from psbd.comm.portable import PortableError
@@ -146,6 +146,14 @@ class Communicator:
         """Return the ranks' arrays, joined, on `root`, and an empty array elsewhere."""
         sent = np.zeros(self.size, np.int64)
         sent[root] = array.size
+        return self.alltoallv(array, sent, self.alltoall(sent))
+
+    def scatterv(self, array: NDArray[Any], counts: ArrayLike, root: int = 0) -> NDArray[Any]:
+        """Return this rank's run of the root's array, which has `counts[rank]` entries for each rank in turn.
+
+        Only the root's counts are read. The other ranks' arrays give only the type.
+        """
+        sent = np.array(counts, np.int64) if self.rank == root else np.zeros(self.size, np.int64)
         return self.alltoallv(array, sent, self.alltoall(sent))
 
     def same(self, item: T, what: str) -> T:

@@ -31,6 +31,13 @@ def instance(value: object, kind: type[T], what: str) -> T:
     return value
 
 
+def flag(value: object, what: str) -> bool:
+    """Return `value` as a bool. Refuse what is only truthy, such as a name that was meant for another argument."""
+    if not (isinstance(value, int | np.integer | np.bool_) and value in (0, 1)):
+        raise InputError(f"{what} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def whole_number(value: object, what: str, least: int = 0, most: float = math.inf) -> int:
     """Return `value` as an int from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:

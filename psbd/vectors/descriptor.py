@@ -282,8 +282,7 @@ class Descriptor(Handle):
             return backend.asarray(array)
         order = slice(None) if self.map.is_consecutive else comm.gatherv(self.owned, root)
         outgoing = backend.to_host(array)[order] if comm.rank == root else np.empty(0, dtype)
-        sent = np.array(self.counts, np.int64) if comm.rank == root else np.zeros(comm.size, np.int64)
-        return backend.asarray(comm.alltoallv(outgoing, sent, comm.alltoall(sent)))
+        return backend.asarray(comm.scatterv(outgoing, self.counts, root))
 
     def gather(self, local: Array, root: int = 0) -> NDArray[Any]:
         """Return all ranks' entries in global order on the root, and an empty array elsewhere. Collective."""

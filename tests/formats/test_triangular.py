@@ -64,6 +64,8 @@ def test_singular_rectangular_and_empty_matrices(ctx):
     with pytest.raises(psbd.InputError, match="singular: row 1"):
         A.triangular_solver()
     assert A.triangular_solver(unit_diagonal=True).solve(ctx.backend.xp.ones(2)).tolist() == [1, -2]
+    with pytest.raises(psbd.InputError, match="lower must be True or False, not 'upper'"):
+        A.triangular_solver("upper")
     with pytest.raises(psbd.InputError, match="needs a square matrix"):
         from_matrix(np.ones((2, 3)), "csr", ctx.device).triangular_solver()
     assert from_matrix(np.ones((0, 0)), "csr", ctx.device).triangular_solver().solve(ctx.backend.xp.ones(0)).size == 0
