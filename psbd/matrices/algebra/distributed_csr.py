@@ -10,7 +10,7 @@ from psbd.backend.codegen.teams import share, team_sum
 from psbd.context import Context
 from psbd.formats import CSR
 from psbd.formats.elementwise import put, take
-from psbd.formats.runs import index_type, lengths_of, positions_of
+from psbd.formats.runs import index_type, lanes_for, lengths_of, lower_bound, positions_of
 from psbd.formats.scan import offsets_of
 from psbd.matrices.blocks import Blocks
 from psbd.matrices.columns import Columns, checked_width
@@ -88,12 +88,36 @@ def beside(left: CSR, right: CSR, rows: Array) -> CSR:
     backend, shape = left.backend, (left.shape[0], checked_width(left.shape[1] + right.shape[1]))
     if not right.nnz:
         return CSR(backend, shape, left.row_offsets, left.columns, left.values)
-    lengths = backend.xp.zeros(shape[0], np.int32)
-    put(lengths, rows, lengths_of(backend, right.row_offsets))
     C = _unfilled(left, shape, None, left.nnz + right.nnz)
-    ghosts = offsets_of(backend, lengths), right.columns, right.values
-    left.each_row(_join, left.values, left.shape[1], *ghosts, C.row_offsets, C.columns, C.values)
+    ghosts = _offsets_in(shape[0], right, rows), right.columns, right.values, left.shape[1]
+    left.each_row(_join, left.values, 0, *ghosts, C.row_offsets, C.columns, C.values)
     return C
+
+
+def with_global_columns(A: Blocks) -> tuple[Array, Array, Array]:
+    """Return a copy of a rank's rows as offsets, global columns and values. Not collective.
+
+    The rows are sorted if the rank's own columns are consecutive.
+    """
+    backend, xp, columns_map, height = A.backend, A.backend.xp, A.col_desc.map, A.shape[0]
+    owned, ghost = (block.as_csr() for block in (A.held, A.offdiag))
+    if columns_map.is_consecutive:
+        columns, first = owned.columns, int(columns_map.offsets[A.ctx.rank])
+    else:
+        columns, first = columns_map.to_global(owned.columns), 0
+    ghosts = _offsets_in(height, ghost, A.boundary_rows), take(A.halo.ghosts, ghost.columns), ghost.values, 0
+    size = owned.nnz + ghost.nnz
+    rows = xp.zeros(height + 1, index_type(size)), xp.empty(size, index_type(A.col_desc.size)), xp.empty(size, A.dtype)
+    _join(backend, height, lanes_for(size, height), owned.row_offsets, columns, owned.values, first, *ghosts, *rows)
+    return rows
+
+
+def _offsets_in(height: int, block: CSR, rows: Array) -> Array:
+    """Return the offsets of `height` rows, of which the ascending `rows` are the block's and the others are empty."""
+    backend = block.backend
+    lengths = backend.xp.zeros(height, np.int32)
+    put(lengths, rows, lengths_of(backend, block.row_offsets))
+    return offsets_of(backend, lengths)
 
 
 def _unfilled(like: CSR, shape: tuple[int, int], offsets: Array, size: int) -> CSR:
@@ -152,20 +176,24 @@ def _join(
     owned_offsets: Array,
     owned_columns: Array,
     owned_values: Array,
-    width: int,
-    starts: Array,
+    owned_shift: int,
+    ghost_offsets: Array,
     ghost_columns: Array,
     ghost_values: Array,
+    ghost_shift: int,
     offsets: Array,
     columns: Array,
     values: Array,
 ) -> None:
-    before, owned_end = starts[i], owned_offsets[i + 1]
-    offsets[i + 1] = owned_end + starts[i + 1]
-    for k in share(owned_offsets[i], owned_end):
-        columns[k + before], values[k + before] = owned_columns[k], owned_values[k]
-    for k in share(before, starts[i + 1]):
-        columns[k + owned_end], values[k + owned_end] = ghost_columns[k] + width, ghost_values[k]
+    """Put a row's owned entries between its ghosts below `owned_shift` and the others. The shifts add to columns."""
+    begin, end = owned_offsets[i], owned_offsets[i + 1]
+    above = lower_bound(ghost_columns, ghost_offsets[i], ghost_offsets[i + 1], owned_shift)
+    offsets[i + 1] = end + ghost_offsets[i + 1]
+    for k in share(begin, end):
+        columns[k + above], values[k + above] = owned_columns[k] + owned_shift, owned_values[k]
+    for k in share(ghost_offsets[i], ghost_offsets[i + 1]):
+        place = k + (begin if k < above else end)
+        columns[place], values[place] = ghost_columns[k] + ghost_shift, ghost_values[k]
 
 
 @RowKernel

@@ -9,12 +9,12 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share
 from psbd.comm import Runs, runs_of
 from psbd.formats import CSR
-from psbd.formats.elementwise import cast, concatenated, put, read, take
+from psbd.formats.elementwise import cast, concatenated, read, take
 from psbd.formats.loose import LooseRows
-from psbd.formats.runs import index_type, lanes_for, lengths_of, lower_bound
+from psbd.formats.runs import index_type, lanes_for, lengths_of
 from psbd.formats.scan import offsets_of
 from psbd.halo import Plan, Route
-from psbd.matrices.algebra.distributed_csr import DistributedCSR
+from psbd.matrices.algebra.distributed_csr import DistributedCSR, with_global_columns
 from psbd.matrices.assembly import Triplets
 from psbd.matrices.blocks import Blocks
 from psbd.matrices.columns import Columns
@@ -54,8 +54,7 @@ def local_rows(A: Blocks) -> Any:
     """Return this rank's rows with global columns, as a SciPy CSR array. Not collective."""
     if A.ctx.size == 1 and A.col_desc.map.is_consecutive:
         return A.held.to_scipy()
-    offsets, columns, values = _on_host(A)
-    return _scipy_rows(A, offsets, columns, values)
+    return _scipy_rows(A, *_on_host(A))
 
 
 def gathered(A: Blocks) -> Any:
@@ -118,11 +117,8 @@ class RowFetch:
         else:
             (offsets, indices, values), route = send(plan.route, GlobalRows.of(wanted, columns))
             wider, numbers = Columns.holding(columns.desc, indices, columns.ghosts)
-            self._known = (
-                route,
-                CSR(backend, (plan.ghost_count, wider.size), offsets, numbers, backend.xp.empty(0)),
-                wider,
-            )
+            pattern = CSR(backend, (plan.ghost_count, wider.size), offsets, numbers, backend.xp.empty(0))
+            self._known = route, pattern, wider
             self._numbers = wider.to_local(columns.ghosts) if 0 < columns.ghosts.size < wider.ghosts.size else None
         _, pattern, wider = self._known
         both = own.above(pattern.with_values(values), may_share)
@@ -145,21 +141,8 @@ def wanted_rows(A: Blocks, indices: Any) -> Any:
 
 def _on_host(A: Blocks) -> GlobalRows:
     """Return a copy of this rank's rows, sorted by global column."""
-    backend, xp, columns_map = A.backend, A.backend.xp, A.col_desc.map
-    owned, ghost = (block.as_csr() for block in (A.held, A.offdiag))
-    lengths, size = xp.zeros(A.shape[0], np.int32), owned.nnz + ghost.nnz
-    put(lengths, A.boundary_rows, ghost.row_lengths)
-    ghosts = offsets_of(backend, lengths), take(A.halo.ghosts, ghost.columns), ghost.values
-    if columns_map.is_consecutive:
-        first, columns = int(columns_map.offsets[A.ctx.rank]), owned.columns
-    else:
-        first, columns = 0, columns_map.to_global(owned.columns)
-    offsets = xp.zeros(A.shape[0] + 1, index_type(size))
-    rows = GlobalRows(offsets, xp.empty(size, index_type(A.col_desc.size)), xp.empty(size, A.dtype))
-    lanes = lanes_for(size, A.shape[0])
-    _interleave(backend, A.shape[0], lanes, first, owned.row_offsets, columns, owned.values, *ghosts, *rows)
-    rows = GlobalRows(*map(backend.to_host, rows))
-    if columns_map.is_consecutive:
+    rows = GlobalRows(*map(A.backend.to_host, with_global_columns(A)))
+    if A.col_desc.map.is_consecutive:
         return rows
     ordered = _scipy_rows(A, *rows).sorted_indices()
     return GlobalRows(ordered.indptr, ordered.indices.astype(rows.columns.dtype, copy=False), ordered.data)
@@ -176,28 +159,3 @@ def _renumber(i: int, bounds: Array, width: int, ghosts: Array, columns: Array) 
     for k in share(bounds[2 * i], bounds[2 * i + 1]):
         if columns[k] >= width:
             columns[k] = ghosts[columns[k] - width]
-
-
-@RowKernel
-def _interleave(
-    i: int,
-    first: int,
-    owned_offsets: Array,
-    owned_columns: Array,
-    owned_values: Array,
-    ghost_offsets: Array,
-    ghost_columns: Array,
-    ghost_values: Array,
-    offsets: Array,
-    columns: Array,
-    values: Array,
-) -> None:
-    """Put a row's owned entries, whose columns count from `first`, between its ghosts below that and those above."""
-    begin, end = owned_offsets[i], owned_offsets[i + 1]
-    above = lower_bound(ghost_columns, ghost_offsets[i], ghost_offsets[i + 1], first)
-    offsets[i + 1] = end + ghost_offsets[i + 1]
-    for k in share(begin, end):
-        columns[k + above], values[k + above] = first + owned_columns[k], owned_values[k]
-    for k in share(ghost_offsets[i], ghost_offsets[i + 1]):
-        place = k + (begin if k < above else end)
-        columns[place], values[place] = ghost_columns[k], ghost_values[k]
