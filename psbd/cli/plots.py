@@ -102,9 +102,7 @@ def cell_counts(A: Matrix) -> NDArray[np.int64]:
             rows, columns = (to_host(array).astype(np.int64) for array in blocks.layout(block)[:2])
             add(counts[0], A.row_desc.owned[rows], by_user[columns])
             add(grid, row_starts[ctx.rank] + rows, by_rank[columns])
-    total = np.empty_like(counts)
-    ctx.comm.allreduce(counts, total)
-    return total
+    return ctx.comm.totals(counts)
 
 
 def draw_pattern(path: str, name: str, A: Matrix, partition: str) -> None:

@@ -22,12 +22,12 @@ from psbd.matrices.algebra.nullspace import (
     ROUNDING,
     NullSpace,
     Subspace,
-    declared_tolerance,
     floating_rows,
     is_orthogonal_to_range,
     kept,
     orthogonal_pieces,
 )
+from psbd.matrices.declarations import declared_tolerance
 from psbd.matrices.matrix import Matrix
 from psbd.matrices.operators import Operator
 from psbd.utils.dtypes import DType, widened
@@ -101,12 +101,8 @@ class Analysis:
         if self._has_searched:
             return
         self._has_searched, A = True, self._A
-        ctx, desc = A.ctx, A.row_desc
-        ones, tolerance, multiply = (
-            elementwise.ones(ctx.backend, desc.local_size),
-            ROUNDING * self._epsilon,
-            _product(A),
-        )
+        ctx, desc, multiply = A.ctx, A.row_desc, _product(A)
+        ones, tolerance = elementwise.ones(ctx.backend, desc.local_size), ROUNDING * self._epsilon
         with ctx.comm.guard(), np.errstate(all="ignore"):
             components = Components(ctx)
             if not isinstance(A, Matrix):
@@ -114,7 +110,7 @@ class Analysis:
                 right = kept(ones, defect <= tolerance * size)
             elif (pressure := _free_pressure(A, tolerance)) is not None:
                 right = ones = pressure
-            elif self._balanced_rows or self._any(A, orthogonal_pieces(ones, components, multiply, desc, tolerance)):
+            elif self._balanced_rows or _is_nonzero(A, orthogonal_pieces(ones, components, multiply, desc, tolerance)):
                 components = connected_components(A.blocks)
                 right = floating_rows(A.blocks, components, tolerance, _MEAN_ROUNDING * self._epsilon)
             else:
@@ -122,9 +118,9 @@ class Analysis:
             left = orthogonal_pieces(ones, components, multiply, desc, tolerance)
             unmatched = ctx.backend.xp.empty(desc.local_size)
             ctx.local_routines.run(_record_unmatched, right, left, unmatched)
-            right_space = Subspace([right], components) if self._any(A, right) else None
-            left_space = Subspace([left], components) if self._any(A, left) else None
-            self._unmatched = [unmatched] if isinstance(A, Matrix) and self._any(A, unmatched) else []
+            right_space = Subspace([right], components) if _is_nonzero(A, right) else None
+            left_space = Subspace([left], components) if _is_nonzero(A, left) else None
+            self._unmatched = [unmatched] if isinstance(A, Matrix) and _is_nonzero(A, unmatched) else []
             self.nullspace = NullSpace(right_space, left_space)
 
     def find_left_nullspace(self, solve: SolveSingular) -> None:
@@ -186,10 +182,6 @@ class Analysis:
         elif A.shape[0] and (balanced == A.shape[0] or abs(total) <= _MEAN_ROUNDING * self._epsilon * size):
             self.find_nullspace()
 
-    @staticmethod
-    def _any(A: Operator, vector: Array) -> bool:
-        return reductions.norm(A.ctx, vector, 2) > 0
-
 
 def _record_dirichlet_rows(diagonal: Buffer, totals: Buffer, inverses: Buffer) -> list[Variable]:
     is_dirichlet = abs(diagonal.wide()) * (1 + 4 * _DOUBLE_EPSILON) > totals.imag
@@ -239,6 +231,10 @@ def _free_pressure(A: Matrix, tolerance: float) -> Array | None:
 
 def _record_sizes(sizes: Buffer, totals: Buffer) -> None:
     sizes[:] = totals.imag
+
+
+def _is_nonzero(A: Operator, vector: Array) -> bool:
+    return reductions.norm(A.ctx, vector, 2) > 0
 
 
 def _product(A: Operator) -> Callable[[Array], Array]:

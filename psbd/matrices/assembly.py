@@ -34,6 +34,10 @@ class Triplets(NamedTuple):
     values: Array
 
     @classmethod
+    def empty(cls, backend: Backend, dtype: DType) -> "Triplets":
+        return cls(*(backend.xp.empty(0, kind) for kind in (np.int64, np.int64, dtype)))
+
+    @classmethod
     def joined(cls, backend: Backend, parts: Sequence["Triplets"], dtype: DType) -> "Triplets":
         """Return the parts as one, in their order, on the device. It may share memory with them."""
         pieces: list[Triplets] = []
@@ -44,7 +48,7 @@ class Triplets(NamedTuple):
                 run = [cls(*map(np.concatenate, zip(*run, strict=True)))]
             pieces += [cls(*map(backend.asarray, part)) for part in run]
         if not pieces:
-            return cls(*(backend.xp.empty(0, kind) for kind in (np.int64, np.int64, dtype)))
+            return cls.empty(backend, dtype)
         return pieces[0] if len(pieces) == 1 else cls(*map(concatenated, zip(*pieces, strict=True)))
 
 
@@ -84,7 +88,7 @@ def assemble(
         rows, global_columns, values = to_owners(entries, row_desc)
         with comm.collective_errors():
             rows, columns = _local(row_desc, rows), _local(col_desc, global_columns)
-            outside = Triplets.joined(backend, [], values.dtype)
+            outside = Triplets.empty(backend, values.dtype)
             if comm.size > 1:
                 own, foreign = positions_by_sign(backend, columns)
                 outside = Triplets(*_at((rows, global_columns, values), foreign))

@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from psbd.backend import Array
-from psbd.formats import Format, build
+from psbd.formats import DeviceMap, Format, build
 from psbd.formats.elementwise import first_non_finite
 from psbd.formats.several import SeveralAtOnce
 from psbd.fusion import Buffer, Several, Value
 from psbd.matrices.columns import Columns
 from psbd.matrices.ghost_terms import GhostTerms, places_of_rows
+from psbd.utils import checks
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.ghosts import Halo
-from psbd.vectors.multivector import MultiVector
+from psbd.vectors.multivector import MultiVector, Vectors, one_or_several, wrapped
 
 _CONVERTING = Lock()
 
@@ -78,7 +79,7 @@ class Blocks(SeveralAtOnce):
         self.defers_format = defers_format
         self._ghost_terms = GhostTerms(halo.plan, boundary_rows, self.shape[0])
         self.boundary_rows = self._ghost_terms.rows
-        self.near_nullspace: NearNullSpace | None = None  # the near null space, if the user has given it
+        self.near_nullspace: NearNullSpace | None = None  # if the user has given it
         self.nodes: tuple[int, NodeStructure] | None = None  # once they have been looked for, with that version
         self.wants_contiguous_vectors = diag.wants_contiguous_vectors
 
@@ -165,6 +166,15 @@ class Blocks(SeveralAtOnce):
         routine = self._routines.prepare(record, *arguments)
         self.ctx.comm.checkpoint()
         routine(*arguments)
+
+
+def applied(local: DeviceMap, x: Vectors, out: Any, alpha: complex, beta: complex, row_desc: Descriptor) -> Vectors:
+    """Return `alpha local(x) + beta out` as distributed vectors, in the user's `out` unless that is None."""
+    if out is None:
+        return wrapped(local.apply(x.local, None, alpha, beta), row_desc)
+    out = one_or_several(out, row_desc, "out", "the matrix's rows", may_copy=False)
+    local.apply(x.local, checks.writable(out.local, "out"), alpha, beta)
+    return out
 
 
 def require_square(row_desc: Descriptor, col_desc: Descriptor, what: str) -> None:

@@ -86,8 +86,7 @@ class MatrixBuilder(_Builder):
         super().__init__(desc, dtype, duplicates)
         self.row_desc = desc
         self.col_desc = desc if col_desc is None else checks.instance(col_desc, Descriptor, "col_desc")
-        if (self.col_desc.ctx.comm, self.col_desc.ctx.placement) != (desc.ctx.comm, desc.ctx.placement):
-            raise InputError("col_desc belongs to another communicator or device than desc")
+        desc.require_same_ranks(self.col_desc, "col_desc", "desc")
 
     def add(self, rows: Any, cols: Any, values: Any) -> None:
         """Add a copy of some entries. Not collective.

@@ -20,6 +20,10 @@ _NOISE = 1e-14  # of a row's size. A smaller diagonal entry is what rounding has
 # Of a row's size over its diagonal entry. Upwinding stays below the first, and most definite matrices below the second.
 _WEAK, _VERY_WEAK = 2.5, 1e3
 _VOTES = 3  # rounds
+_LEAST_WEAK_ROWS = 0.05  # of the coupled ones, for the couplings to be worth a look
+
+# What a division by the couplings must show. The first is of the linked rows, and the others are of the constraints.
+_MOST_CONSTRAINTS, _MOST_DISSENT, _MOST_UNCANCELLED = 0.43, 0.1, 0.6
 
 
 class Constraints(NamedTuple):
@@ -37,6 +41,7 @@ class Constraints(NamedTuple):
         no constraint.
         """
         ctx = A.ctx
+        A.require_square("a search for constraints")
         with ctx.comm.guard(), np.errstate(all="ignore"):
             diagonal, totals = A.diag.diagonal(), row_totals(A)
             weakness = np.float64(_VERY_WEAK if is_hermitian else _WEAK)
@@ -46,7 +51,9 @@ class Constraints(NamedTuple):
                 flags = A.backend.xp.empty(diagonal.size, np.int32)
                 ctx.routines.run(_record_flags, flags, diagonal, totals, np.float64(-1 if negative > positive else 1))
                 return cls(flags, zeros + min(positive, negative), zeros)
-            return cls._by_couplings(A, diagonal, is_hermitian) if 20 * weak > positive + negative else cls()
+            if weak > _LEAST_WEAK_ROWS * (positive + negative):
+                return cls._by_couplings(A, diagonal, is_hermitian)
+            return cls()
 
     @classmethod
     def _by_couplings(cls, A: Blocks, diagonal: Array, is_hermitian: bool) -> "Constraints":
@@ -74,8 +81,10 @@ class Constraints(NamedTuple):
             ctx.routines.run(_record_vote, sides, neighbours_mean(sides))
         outcome = reductions.summed(ctx, _record_outcome, flags, sides, links, neighbours_mean(sides), net)
         count, linked, dissent, uncancelled = outcome
-        is_found = 0 < count < 0.43 * linked and 2 * linked > A.row_desc.size and dissent < 0.1 * count
-        return cls(flags, int(count)) if is_found and (is_hermitian or uncancelled < 0.6 * count) else cls()
+        is_minority = 0 < count < _MOST_CONSTRAINTS * linked and 2 * linked > A.row_desc.size
+        is_bipartite = dissent < _MOST_DISSENT * count
+        is_transport = not is_hermitian and uncancelled >= _MOST_UNCANCELLED * count
+        return cls(flags, int(count)) if is_minority and is_bipartite and not is_transport else cls()
 
 
 def _is_zero(diagonal: Buffer, totals: Buffer) -> Value:

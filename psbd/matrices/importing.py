@@ -70,7 +70,7 @@ def blocks_of_rows(own: CSR, row_desc: Descriptor, col_desc: Descriptor, format:
     """Build blocks from a rank's sorted rows with global columns, of which it owns a range. They may keep `own`."""
     backend, xp, height, width = own.backend, own.backend.xp, own.shape[0], col_desc.local_size
     if row_desc.ctx.size == 1:
-        return blocks_of(own, Triplets.joined(backend, [], own.dtype), row_desc, col_desc, format)
+        return blocks_of(own, Triplets.empty(backend, own.dtype), row_desc, col_desc, format)
     with row_desc.ctx.comm.collective_errors():
         first, lengths = int(col_desc.map.offsets[row_desc.ctx.rank]), xp.empty(height, np.int32)
         _count_outside(backend, height, 1, own.row_offsets, own.columns, first, width, lengths)

@@ -8,26 +8,25 @@ from psbd.context import Context
 from psbd.fusion import Buffer, Value
 from psbd.matrices import importing
 from psbd.matrices.algebra import norms, products, rows, stacking, sums, values
-from psbd.matrices.algebra.nullspace import Declaration
 from psbd.matrices.algebra.overlap import Overlap
 from psbd.matrices.algebra.partitions import checked_partition, redistributed
 from psbd.matrices.algebra.submatrices import submatrix
 from psbd.matrices.algebra.triangular import BlockTriangularSolver
 from psbd.matrices.assembly import Triplets, assemble, checked_format
-from psbd.matrices.blocks import Blocks, NearNullSpace
+from psbd.matrices.blocks import Blocks, applied
 from psbd.matrices.constraints import Constraints
+from psbd.matrices.declarations import Declaration, checked_near_nullspace, pass_on_near_nullspace
 from psbd.matrices.operators import Operator, ProductOperator
 from psbd.matrices.partitioning.coordinates import of_all_points, of_own_points
 from psbd.matrices.traits import Traits
+from psbd.matrices.versioned import Versioned
 from psbd.utils import checks
 from psbd.utils.copying import Data
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
-from psbd.vectors.multivector import MultiVector, Vectors, one_or_several, wrapped
+from psbd.vectors.multivector import MultiVector, Vectors, one_or_several
 from psbd.vectors.subsets import Subset
 from psbd.vectors.vector import Vector
-
-_MOST_MODES = 32
 
 
 class Matrix(ProductOperator, Data):
@@ -65,8 +64,8 @@ class Matrix(ProductOperator, Data):
         self.blocks, self.halo = blocks, blocks.halo
         self.nnz = self.ctx.comm.sum(blocks.held.nnz + blocks.offdiag.nnz)
         self.declared_nullspace: Declaration | None = None
-        self._traits: tuple[int, Traits] | None = None  # with the version that they are for
-        self._constraints: tuple[int, Constraints] | None = None  # likewise
+        self._traits: Versioned[Traits] = Versioned()
+        self._constraints: Versioned[Constraints] = Versioned()
         self._transposes: dict[bool, tuple[int, Matrix]] = {}  # each with the version that it was made from
 
     @classmethod
@@ -173,12 +172,8 @@ class Matrix(ProductOperator, Data):
         if transpose != "N":
             checks.known_name(transpose, ("N", "T", "C"), "transpose")
             return self._kept_transpose(transpose == "C").apply(x, out, alpha, beta)
-        local = one_or_several(x, self.col_desc, "x", "the matrix's columns").local
-        if out is None:
-            return wrapped(self.blocks.apply(local, None, alpha, beta), self.row_desc)
-        out = one_or_several(out, self.row_desc, "out", "the matrix's rows", may_copy=False)
-        self.blocks.apply(local, checks.writable(out.local, "out"), alpha, beta)
-        return out
+        x = one_or_several(x, self.col_desc, "x", "the matrix's columns")
+        return applied(self.blocks, x, out, alpha, beta, self.row_desc)
 
     @overload
     def __matmul__(self, x: Vector) -> Vector: ...
@@ -237,12 +232,7 @@ class Matrix(ProductOperator, Data):
 
         Node k has the unknowns from `block_size * k` on. Without `vectors`, each of them has its own constant.
         """
-        with self.ctx.comm.collective_errors():
-            self.blocks.require_square("a near null space")
-            if self.shape[0] % (block_size := checks.whole_number(block_size, "block_size", least=1, most=_MOST_MODES)):
-                raise InputError(f"the matrix's {self.shape[0]} rows are no multiple of block_size {block_size}")
-        self.ctx.comm.same(block_size, "block_size")
-        self.blocks.near_nullspace = NearNullSpace(self._copied_vectors(vectors, "the near null space"), block_size)
+        self.blocks.near_nullspace = checked_near_nullspace(self.blocks, vectors, block_size)
 
     def set_nullspace(self, vectors: Any = None, left: Any = None) -> None:
         """Declare the matrix singular, so that solves project b onto its range. Collective.
@@ -264,16 +254,7 @@ class Matrix(ProductOperator, Data):
         InputError
             If the matrix does not map the vectors to zero. A solve after new values checks that again.
         """
-        with self.ctx.comm.collective_errors():
-            self.blocks.require_square("a null space")
-            is_removal = isinstance(vectors, list | tuple) and not vectors
-        if self.ctx.comm.same(is_removal, "whether the null space is empty"):
-            self.declared_nullspace = None
-            return
-        given = self._copied_vectors(vectors, "the null space"), self._copied_vectors(left, "the left null space")
-        declaration = Declaration(*given)
-        declaration.checked(self.blocks)
-        self.declared_nullspace = declaration
+        self.declared_nullspace = Declaration.of(self.blocks, vectors, left)
 
     # New matrices
 
@@ -412,21 +393,17 @@ class Matrix(ProductOperator, Data):
     @property
     def traits(self) -> Traits:
         """What its diagonal and two products tell of a square matrix. They are kept until it gets new values."""
-        if self._traits is None or self._traits[0] != self.version:
-            self._traits = self.version, Traits.of(self.blocks)
-        return self._traits[1]
+        return self._traits.get(self.version, lambda: Traits.of(self.blocks))
 
     @property
     def constraints(self) -> Constraints:
         """The rows that make a square matrix a saddle point. They are kept until it gets new values."""
-        if self._constraints is None or self._constraints[0] != self.version:
-            self._constraints = self.version, Constraints.of(self.blocks, self.is_hermitian)
-        return self._constraints[1]
+        return self._constraints.get(self.version, lambda: Constraints.of(self.blocks, self.is_hermitian))
 
     @property
     def is_definite(self) -> bool:
         """Whether it looks definite: it is Hermitian, and its diagonal has one sign."""
-        return self.traits.may_be_definite
+        return self.is_hermitian and self.traits.has_one_sign
 
     @property
     def nbytes(self) -> int:
@@ -479,34 +456,11 @@ class Matrix(ProductOperator, Data):
         self._transposes[conjugate] = self.blocks.version, kept
         return kept
 
-    def _copied_vectors(self, vectors: Any, what: str) -> MultiVector | None:
-        """Return a copy of the vectors of a null space or a near null space, after checking them."""
-        with self.ctx.comm.collective_errors():
-            if vectors is not None:
-                given = one_or_several(vectors, self.col_desc, what, "the matrix's columns")
-                vectors = MultiVector.from_vectors([given] if isinstance(given, Vector) else list(given))
-                if len(vectors) > _MOST_MODES:
-                    raise InputError(f"{what} may have {_MOST_MODES} vectors, not {len(vectors)}")
-                if vectors.dtype.kind == "c" and self.dtype.kind != "c":
-                    raise InputError(f"{what} is complex, but the matrix is {self.dtype}")
-                if checks.first_non_finite(vectors.local.T.ravel()) is not None:
-                    raise InputError(f"{what} holds NaN or infinity")
-        self.ctx.comm.same(vectors and len(vectors), f"the number of vectors of {what}")
-        if vectors is not None and not all(vector.norm() for vector in vectors):
-            raise InputError(f"a vector of {what} is zero")
-        return vectors
-
-    def _pass_on_near_nullspace(self, other: "Matrix") -> None:
-        if self.blocks.near_nullspace:
-            vectors, block_size = self.blocks.near_nullspace
-            other.blocks.near_nullspace = NearNullSpace(_moved(vectors, other.col_desc), block_size)
-
     def _with_nullspaces(self, other: "Matrix") -> "Matrix":
         """Return a matrix with this one's values, or a multiple of them, once it has this one's null spaces too."""
-        self._pass_on_near_nullspace(other)
-        if declared := self.declared_nullspace:
-            moved = _moved(declared.right, other.col_desc), _moved(declared.left, other.row_desc)
-            other.declared_nullspace = Declaration(*moved)
+        pass_on_near_nullspace(self.blocks, other.blocks)
+        if self.declared_nullspace:
+            other.declared_nullspace = self.declared_nullspace.moved_to(other.blocks)
         return other
 
     def _sum(self, sign: int, other: Any) -> "Matrix":
@@ -520,15 +474,9 @@ class Matrix(ProductOperator, Data):
         if (other.row_desc, other.col_desc) != (self.row_desc, self.col_desc):
             term = redistributed(term, self.row_desc, self.col_desc, "csr")
         total = Matrix(sums.summed(self.blocks, float(sign), term))
-        (self if self.blocks.near_nullspace else other)._pass_on_near_nullspace(total)
+        pass_on_near_nullspace(self.blocks if self.blocks.near_nullspace else other.blocks, total.blocks)
         return total
 
 
 def _lacks_entries(other: object) -> bool:
     return isinstance(other, Operator) and not isinstance(other, Matrix)
-
-
-def _moved(vectors: MultiVector | None, desc: Descriptor) -> MultiVector | None:
-    if vectors is None or vectors.desc == desc:
-        return vectors
-    return MultiVector.from_vectors([vector.redistribute(desc) for vector in vectors])

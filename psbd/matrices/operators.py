@@ -11,6 +11,7 @@ from psbd.backend import Array
 from psbd.fusion import Buffer, Input, LinearMap, ProductMap, Routines, Temporary, Value
 from psbd.matrices.blocks import require_square
 from psbd.matrices.traits import Traits, is_hermitian
+from psbd.matrices.versioned import Versioned
 from psbd.utils import arrays, checks
 from psbd.utils.copying import Distributed
 from psbd.utils.dtypes import COMPLEX128, FLOAT64, DType, is_single
@@ -65,7 +66,7 @@ class Operator(LinearMap, Distributed):
         self.row_desc, self.col_desc, self.ctx = row_desc, col_desc, row_desc.ctx
         self.shape = row_desc.size, col_desc.size
         self.dtype: DType = np.dtype(dtype)
-        self._routines: tuple[int, Routines] | None = None
+        self._routines: Versioned[Routines] = Versioned()
 
     @property
     def version(self) -> int:
@@ -82,11 +83,12 @@ class Operator(LinearMap, Distributed):
     @property
     def traits(self) -> Traits:
         """What two products tell of it. Without entries, the diagonal counts as positive. Collective."""
+        self.require_square("a test for symmetry")
         return Traits(is_hermitian(self.probe, self.row_desc, self.dtype), True, True)
 
     @property
     def is_hermitian(self) -> bool:
-        return self.traits.is_hermitian
+        return self.shape[0] == self.shape[1] and self.traits.is_hermitian
 
     @property
     def is_definite(self) -> bool:
@@ -99,9 +101,7 @@ class Operator(LinearMap, Distributed):
     @property
     def routines(self) -> Routines:
         """The short programs that use this operator, as of its latest `refresh`."""
-        if self._routines is None or self._routines[0] != self.recording_version:
-            self._routines = self.recording_version, self.ctx.new_routines()
-        return self._routines[1]
+        return self._routines.get(self.recording_version, self.ctx.new_routines)
 
     def adjoint(self) -> "Operator":
         """Return the conjugate transpose. Collective."""

@@ -30,6 +30,7 @@ class Traits(NamedTuple):
 
     @classmethod
     def of(cls, A: Blocks) -> "Traits":
+        A.require_square("a test for symmetry")
         with A.ctx.comm.guard():
             diagonal = A.diag.diagonal()
             zeros, not_positive, not_negative = reductions.summed(A.ctx, _record_signs, diagonal)

@@ -9,8 +9,9 @@ from psbd.formats.elementwise import conjugated, copied
 from psbd.fusion import Buffer, Value, Variable, select
 from psbd.matrices.algebra.adjoints import KeptAdjoints
 from psbd.matrices.algebra.norms import row_totals
-from psbd.matrices.algebra.nullspace import Declaration, NullSpace
+from psbd.matrices.algebra.nullspace import NullSpace
 from psbd.matrices.blocks import Blocks
+from psbd.matrices.declarations import Declaration
 from psbd.matrices.matrix import Matrix
 from psbd.matrices.operators import Operator
 from psbd.utils.errors import InputError

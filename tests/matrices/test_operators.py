@@ -127,3 +127,19 @@ def test_functions_may_keep_and_change_their_operands_and_share_a_result(ctx, me
     assert result.iterations == pytest.approx(psbd.solve(A, b, method, "jacobi").iterations, abs=1)
     assert all((x.local == number).all() for number, x in enumerate(kept))
     assert len(kept) == result.iterations * (2 if method == "bicgstab" else 1) + 1  # none after the stop, but the check
+
+
+def test_a_rectangular_operator_is_neither_hermitian_nor_definite(ctx):
+    A = psbd.Matrix.from_global(sp.eye_array(4, 6), ctx)
+    composed = A @ psbd.LinearOperator(A.col_desc, lambda x: x)
+    assert [A.is_hermitian, A.is_definite, composed.is_hermitian, composed.is_definite] == [False] * 4
+    with pytest.raises(psbd.InputError, match="needs a square matrix, but this one is 4 x 6"):
+        _ = A.traits
+
+
+def test_symmetry_is_not_judged_from_rows_and_columns_that_are_divided_differently(ctx):
+    A = psbd.Matrix.from_global(laplacian(6), ctx)
+    A = A.redistribute(A.row_desc, psbd.Descriptor.from_owned(A.row_desc.owned[::-1], ctx))
+    for operator in (A, A @ psbd.LinearOperator(A.col_desc, lambda x: x)):
+        with pytest.raises(psbd.InputError, match="divided among the ranks alike"):
+            _ = operator.is_hermitian

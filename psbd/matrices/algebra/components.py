@@ -18,6 +18,7 @@ from psbd.formats import CSR
 from psbd.formats.elementwise import counting, take
 from psbd.formats.scan import offsets_of
 from psbd.matrices.blocks import Blocks
+from psbd.matrices.delivery import Delivery
 from psbd.vectors import reductions
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.ghosts import Halo
@@ -101,9 +102,8 @@ def _join(desc: Descriptor, parents: Indices, edges: Indices) -> None:
 
     def parents_of(pieces: Indices) -> Indices:
         owners, positions = desc.map.locate(pieces)
-        positions, askers = comm.route(owners, [positions, np.full(pieces.size, comm.rank)])
-        answers = np.empty_like(pieces)
-        (answers[np.argsort(owners, kind="stable")],) = comm.route(askers, [parents[positions]])
+        asking, answers = Delivery(comm, owners), np.empty_like(pieces)
+        asking.back(parents[asking.forth(positions)], answers)
         return answers
 
     while True:

@@ -8,19 +8,16 @@ import numpy as np
 from psbd.backend import Array
 from psbd.formats.elementwise import backend_of, ones
 from psbd.fusion import Buffer, Value, select
-from psbd.matrices.algebra.components import Components, connected_components
+from psbd.matrices.algebra.components import Components
 from psbd.matrices.algebra.gram_schmidt import orthonormalise
 from psbd.matrices.algebra.norms import row_totals
 from psbd.matrices.blocks import Blocks
-from psbd.utils.dtypes import DType, widened
-from psbd.utils.errors import InputError
+from psbd.utils.dtypes import widened
 from psbd.vectors import reductions
 from psbd.vectors.descriptor import Descriptor
-from psbd.vectors.multivector import MultiVector
 from psbd.vectors.random import hashed_random
 
 ROUNDING = 32  # epsilons of a row's size, which assembly may leave of a sum that should be zero
-_ADVICE = ". If new values have changed the null space, call set_nullspace again; set_nullspace([]) removes it"
 
 
 class Subspace:
@@ -47,30 +44,6 @@ class NullSpace(NamedTuple):
     left: Subspace | None
 
 
-class Declaration:
-    """What a user has said of a matrix's null spaces. Vectors of None stand for the constants on each component."""
-
-    def __init__(self, right: MultiVector | None, left: MultiVector | None) -> None:
-        self.right, self.left = right, left
-        self._checked: tuple[int, NullSpace] | None = None  # with the version of the values
-
-    def checked(self, A: Blocks) -> NullSpace:
-        """Return the null spaces, or raise if they are not those of the matrix's present values."""
-        if self._checked is None or self._checked[0] != A.version:
-            with A.ctx.comm.guard(), np.errstate(all="ignore"):
-                right = _constants(A) if self.right is None else _null_vectors(A, self.right)
-                left = None if self.left is None else _spanned(self.left)
-                if left and not is_orthogonal_to_range(left, A.apply, A.row_desc, declared_tolerance(A.dtype)):
-                    raise InputError(f"the adjoint does not map the vectors of `left` to zero{_ADVICE}")
-            self._checked = A.version, NullSpace(right, left)
-        return self._checked[1]
-
-
-def declared_tolerance(dtype: DType) -> float:
-    """Return how far from zero a null vector's product may be, against a row's size. A text file may have 7 digits."""
-    return 1e-6 if dtype.char in "dD" else 2e-5
-
-
 def floating_rows(A: Blocks, components: Components, tolerance: float, mean_tolerance: float) -> Array:
     """Return 1 for the rows of each component whose rows all sum to zero, and 0 for the others.
 
@@ -95,7 +68,7 @@ def orthogonal_pieces(
 ) -> Array:
     """Return the pieces of a vector y for which A* y is zero within the tolerance, and zero in place of the others.
 
-    It needs no adjoint: the sum y* A v is compared with its terms, for two scrambled vectors v.
+    It needs no adjoint: the sum y* A v is compared with its terms, for two random vectors v.
     """
     xp, run = desc.ctx.backend.xp, desc.ctx.local_routines.run
     defect = size = 0.0
@@ -117,31 +90,6 @@ def is_orthogonal_to_range(
         if reductions.norm(desc.ctx, rest, 2):
             return False
     return True
-
-
-def _spanned(vectors: MultiVector) -> Subspace:
-    return Subspace([vector.local for vector in vectors], Components(vectors.desc.ctx))
-
-
-def _constants(A: Blocks) -> Subspace:
-    components, tolerance = connected_components(A), declared_tolerance(A.dtype)
-    constants = floating_rows(A, components, tolerance, tolerance)
-    if A.row_desc.size and not reductions.norm(A.ctx, constants, 2):
-        raise InputError(f"the constants are no null space, since the matrix's rows do not sum to zero{_ADVICE}")
-    return Subspace([constants], components)
-
-
-def _null_vectors(A: Blocks, vectors: MultiVector) -> Subspace:
-    sizes = row_totals(A).imag
-    for number, vector in enumerate(vectors):
-        product = A.apply(vector.local.astype(widened(vector.dtype)) / vector.norm(np.inf))
-        defect = reductions.norm(A.ctx, product / (sizes + (sizes == 0)), np.inf)
-        if not defect <= declared_tolerance(A.dtype):
-            raise InputError(
-                f"the matrix does not map vector {number} of the null space, counting from 0, to zero: it leaves "
-                f"{defect:.1e} of a row's size{_ADVICE}"
-            )
-    return _spanned(vectors)
 
 
 def _record_anchors(sums: Buffer, totals: Buffer, tolerance: Value, sizes: Buffer, is_anchor: Buffer) -> None:

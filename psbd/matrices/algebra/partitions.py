@@ -10,8 +10,9 @@ from psbd.matrices.algebra.rows import entries, local_rows
 from psbd.matrices.algebra.sums import copied
 from psbd.matrices.assembly import Triplets, assemble
 from psbd.matrices.blocks import Blocks
+from psbd.matrices.delivery import Delivery
 from psbd.matrices.partitioning import methods
-from psbd.matrices.partitioning.graph import Delivery, Graph
+from psbd.matrices.partitioning.graph import Graph
 from psbd.utils import checks
 from psbd.utils.errors import InputError
 from psbd.vectors.bisection import Axes, bisected
@@ -93,8 +94,7 @@ def _by_nonzeros(own_lengths: Indices, row_desc: Descriptor) -> Descriptor:
         return blocks
     middles = sum(totals[: ctx.rank]) + lengths.cumsum() - lengths / 2
     owners = np.minimum(middles * ctx.size // sum(totals), ctx.size - 1).astype(np.int64)
-    counts = np.empty(ctx.size, np.int64)
-    ctx.comm.allreduce(np.bincount(owners, minlength=ctx.size), counts)
+    counts = ctx.comm.totals(np.bincount(owners, minlength=ctx.size))
     return Descriptor(Ranges(counts.tolist(), ctx))
 
 

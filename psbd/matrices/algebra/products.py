@@ -35,7 +35,7 @@ def product(A: Blocks, B: Blocks, format: str) -> Blocks:
 def as_blocks(A: DistributedCSR, format: str) -> Blocks:
     """Return sorted rows as a matrix for users, in a format that has been checked."""
     owned, ghost, rows = A.parted()
-    outside = Triplets.joined(owned.backend, [], owned.dtype)
+    outside = Triplets.empty(owned.backend, owned.dtype)
     if ghost.nnz:
         indices = take(A.columns.ghosts, ghost.columns)
         outside = Triplets(take(rows, run_of_each(owned.backend, ghost.row_offsets)), indices, ghost.values)
@@ -50,7 +50,7 @@ def _operand(A: Blocks) -> DistributedCSR:
 def _transposed_ghosts(A: Blocks, conjugate: bool) -> Triplets:
     """Return the transpose's entries outside this rank's own block, with local rows and global columns."""
     if A.ctx.size == 1:
-        return Triplets.joined(A.backend, [], A.dtype)
+        return Triplets.empty(A.backend, A.dtype)
     plan, T = A.halo.plan, A.offdiag.transposed(conjugate)
     outgoing = GlobalRows(T.row_offsets, A.row_desc.map.to_global(take(A.boundary_rows, T.columns)), T.values)
     (offsets, columns, values), _ = send(plan.route.reversed(), outgoing)

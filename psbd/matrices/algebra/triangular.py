@@ -3,9 +3,9 @@
 from typing import Any
 
 from psbd.formats import TriangularSolver
-from psbd.matrices.blocks import Blocks
+from psbd.matrices.blocks import Blocks, applied
 from psbd.utils.copying import Distributed
-from psbd.vectors.multivector import Vectors, one_or_several, wrapped
+from psbd.vectors.multivector import Vectors, one_or_several
 
 
 class BlockTriangularSolver(Distributed):
@@ -57,8 +57,4 @@ class BlockTriangularSolver(Distributed):
                 self._solver.refresh()
             self._version = A.version
         b = one_or_several(b, desc, "b", "the matrix's rows")
-        if out is None:
-            return wrapped(self._solver.apply(b.local, None, alpha, beta), desc)
-        out = one_or_several(out, desc, "out", "the matrix's rows", may_copy=False)
-        self._solver.apply(b.local, out.local, alpha, beta)
-        return out
+        return applied(self._solver, b, out, alpha, beta, desc)

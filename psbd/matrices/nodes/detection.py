@@ -18,7 +18,7 @@ from psbd.matrices.matrix import Matrix
 from psbd.matrices.nodes.numberings import BY_COMPONENT, INTERLEAVED, SCALAR, regular_nodes
 from psbd.matrices.nodes.sampling import Trial, sampled, tried_in_full
 from psbd.matrices.nodes.seeds import by_stencil, completed, in_nodes, in_ranges
-from psbd.matrices.nodes.signs import Indices
+from psbd.matrices.nodes.signs import GlobalColumns
 from psbd.vectors.descriptor import Descriptor
 
 _MOST_PULL, _MOST_IRREGULAR_PULL = 0.04, 0.12  # a few wrong rows add to it
@@ -47,7 +47,7 @@ def detected_nodes(A: Blocks, rows: DistributedCSR | None = None) -> NodeStructu
 
 def _detect(A: DistributedCSR) -> NodeStructure:
     """A regular numbering can pass the sample although a few unknowns are missing, which shifts those behind them."""
-    indices = Indices.of(A)
+    indices = GlobalColumns.of(A)
     trials, signs = sampled(A, indices)
     regular = _regular_guess(A.row_desc, trials)
     for find_seeds in (in_nodes, in_ranges, by_stencil):

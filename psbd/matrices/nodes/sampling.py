@@ -18,7 +18,7 @@ from psbd.matrices.nodes.signs import (
     IN_ALL,
     LONGEST,
     NEGLIGIBLE,
-    Indices,
+    GlobalColumns,
     global_index,
     is_node,
     is_paired,
@@ -68,11 +68,15 @@ class Signs(NamedTuple):
     def of(cls, tallies: NDArray[np.int64]) -> "Signs":
         common = _COMMON * tallies[_COUPLED]
         covered, length = max((size * tallies[_STARTS + size], size) for size in range(2, LARGEST + 1))
-        flags = [bool(tallies[place] > common) for place in (_BALANCED, _AT_AN_END, _PAIRED)]
-        return cls(flags[0], flags[1], flags[2], length if covered > common else 1)
+        return cls(
+            are_balanced=bool(tallies[_BALANCED] > common),
+            cancel_at_an_end=bool(tallies[_AT_AN_END] > common),
+            are_paired=bool(tallies[_PAIRED] > common),
+            run_length=length if covered > common else 1,
+        )
 
 
-def sampled(A: DistributedCSR, indices: Indices) -> tuple[dict[tuple[str, int], Trial], Signs]:
+def sampled(A: DistributedCSR, indices: GlobalColumns) -> tuple[dict[tuple[str, int], Trial], Signs]:
     """Return the trial of each regular numbering and block size that may hold, in ascending sizes, and the signs."""
     count = min(indices.width, max(_LEAST_SAMPLE, SAMPLE * indices.width // max(1, A.row_desc.size)))
     *of_trials, signs = _tallied(A, indices, count, range(_SIGNS + 1))
@@ -85,13 +89,13 @@ def sampled(A: DistributedCSR, indices: Indices) -> tuple[dict[tuple[str, int], 
     return trials, Signs.of(signs)
 
 
-def tried_in_full(A: DistributedCSR, indices: Indices, nodes: NodeStructure) -> Trial:
+def tried_in_full(A: DistributedCSR, indices: GlobalColumns, nodes: NodeStructure) -> Trial:
     trial, components = nodes.block_size - 2, A.columns.extended(nodes.components)
     return Trial.of(_tallied(A, indices, indices.width, range(trial, trial + 1), components)[trial])
 
 
 def _tallied(
-    A: DistributedCSR, indices: Indices, count: int, trials: range, components: Array = None
+    A: DistributedCSR, indices: GlobalColumns, count: int, trials: range, components: Array = None
 ) -> NDArray[np.int64]:
     """Return the tallies of each trial, on `count` of this rank's rows. `components` replace the regular ones."""
     backend, csr = A.ctx.backend, A.csr

@@ -22,7 +22,7 @@ from psbd.matrices.nodes.signs import (
     BEHIND,
     IN_ALL,
     LONGEST_STENCIL,
-    Indices,
+    GlobalColumns,
     is_node,
     likeness_of,
     where_cancelled,
@@ -34,7 +34,7 @@ _ANY, _NOT_FIRST, _NOT_LAST = -1, -2, -3  # in place of a component, for a row t
 _VOTE, _PLACE = 2, 2**31 - 1  # for a range against one vote, and the bits of a row's place below a sum of votes
 
 
-def in_nodes(A: DistributedCSR, indices: Indices, signs: Signs) -> NodeStructure | None:
+def in_nodes(A: DistributedCSR, indices: GlobalColumns, signs: Signs) -> NodeStructure | None:
     """Return the components of the rows in whole nodes, but not of the others, as on a plane of symmetry."""
     backend, csr, height, block_size = A.ctx.backend, A.csr, indices.width, signs.run_length
     if block_size == 1:
@@ -45,7 +45,7 @@ def in_nodes(A: DistributedCSR, indices: Indices, signs: Signs) -> NodeStructure
     return NodeStructure(block_size, INTERLEAVED, is_regular=False, components=components)
 
 
-def in_ranges(A: DistributedCSR, indices: Indices, signs: Signs) -> NodeStructure | None:
+def in_ranges(A: DistributedCSR, indices: GlobalColumns, signs: Signs) -> NodeStructure | None:
     """The same for two or three ranges of a rank's rows, of any lengths, as on a staggered grid.
 
     Only the last entries of a row of the first component cancel, and only the first in one of the last. Some more may
@@ -69,7 +69,7 @@ def in_ranges(A: DistributedCSR, indices: Indices, signs: Signs) -> NodeStructur
     return NodeStructure(block_size, BY_COMPONENT, is_regular=False, components=components)
 
 
-def by_stencil(A: DistributedCSR, indices: Indices, signs: Signs) -> NodeStructure | None:
+def by_stencil(A: DistributedCSR, indices: GlobalColumns, signs: Signs) -> NodeStructure | None:
     """The same for a staggered grid that is numbered cell by cell. Its inner rows have a component's own signs."""
     backend, csr, height = A.ctx.backend, A.csr, indices.width
     if not signs.are_paired:

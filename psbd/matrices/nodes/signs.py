@@ -14,7 +14,7 @@ CANCELLED, NEGLIGIBLE = 1e-5, 1e-9  # a sum over that of its terms' magnitudes, 
 BEFORE, BEHIND, IN_ALL = 1, 2, 4  # where a row's entries cancel, as seen from the diagonal
 
 
-class Indices(NamedTuple):
+class GlobalColumns(NamedTuple):
     """What gives a kernel the global index of a column."""
 
     first: int
@@ -24,7 +24,7 @@ class Indices(NamedTuple):
     ghosts: Array
 
     @classmethod
-    def of(cls, A: DistributedCSR) -> "Indices":
+    def of(cls, A: DistributedCSR) -> "GlobalColumns":
         indices, none = A.row_desc.map, A.ctx.backend.xp.empty(0, np.int64)
         owned = none if indices.is_consecutive else indices.owned_on_device()
         return cls(int(indices.offsets[A.ctx.rank]), owned.size, owned, indices.local_size, A.columns.ghosts)

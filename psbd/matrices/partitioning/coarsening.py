@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd.fusion import Scratch
+from psbd.matrices.delivery import Delivery
 from psbd.matrices.partitioning import host
-from psbd.matrices.partitioning.graph import Delivery, Graph, Runs, hashed, run
+from psbd.matrices.partitioning.graph import EdgeRuns, Graph, hashed, run
 
 _ROUNDS = 6  # of the independent set, after which few vertices are undecided
 
@@ -49,7 +50,7 @@ def _stars(graph: Graph) -> NDArray[Any]:
     return run(host.adopt_lonely, graph.first, *graph.edges, labels)[: graph.size]
 
 
-def _edges_between(graph: Graph, contraction: Contraction, numbers: NDArray[Any]) -> Runs:
+def _edges_between(graph: Graph, contraction: Contraction, numbers: NDArray[Any]) -> EdgeRuns:
     """Send each vertex's edges that leave its cluster to the rank of that. `numbers` has each vertex's cluster."""
     comm, delivery, ends = graph.comm, contraction.delivery, np.empty(graph.size + 1, np.int64)
     ids, weights = np.empty(graph.neighbours.size, numbers.dtype), np.empty_like(graph.weights)
@@ -60,4 +61,4 @@ def _edges_between(graph: Graph, contraction: Contraction, numbers: NDArray[Any]
     received = np.diff(arrived[delivery.received.cumsum()], prepend=0)
     ids = comm.alltoallv(ids[: ends[-1]], sent, received)
     weights = comm.alltoallv(weights[: ends[-1]], sent, received)
-    return Runs(contraction.clusters, arrived, ids, weights)
+    return EdgeRuns(contraction.clusters, arrived, ids, weights)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from psbd.matrices.partitioning.graph import Delivery
+from psbd.matrices.delivery import Delivery
 from psbd.utils.errors import InputError
 from psbd.vectors.bisection import Axes, checked_axes
 from psbd.vectors.descriptor import Descriptor

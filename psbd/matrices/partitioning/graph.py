@@ -11,28 +11,9 @@ from psbd.backend.codegen.kernel import Twin
 from psbd.comm import Communicator
 from psbd.formats.runs import index_type
 from psbd.fusion import Scratch, run_twin
+from psbd.matrices.delivery import Delivery
 from psbd.matrices.partitioning import host
 from psbd.vectors.index_maps import Indices
-
-
-class Delivery:
-    """A way from each of a rank's items to a given rank, and back. Making and using one is collective."""
-
-    def __init__(self, comm: Communicator, ranks: NDArray[Any]) -> None:
-        ranks = ranks.astype(np.min_scalar_type(comm.size))  # short keys sort fastest
-        self.comm, self.order, self.sent = comm, np.argsort(ranks, kind="stable"), np.bincount(ranks, None, comm.size)
-        self.received = comm.alltoall(self.sent)
-
-    @classmethod
-    def to_owners(cls, comm: Communicator, starts: Indices, vertices: NDArray[Any]) -> "Delivery":
-        """`starts` has each rank's first vertex."""
-        return cls(comm, np.searchsorted(starts, vertices, side="right") - 1)
-
-    def forth(self, values: NDArray[Any]) -> NDArray[Any]:
-        return self.comm.alltoallv(values.take(self.order), self.sent, self.received)
-
-    def back(self, answers: NDArray[Any], out: NDArray[Any]) -> None:
-        out[self.order] = self.comm.alltoallv(answers, self.received, self.sent)
 
 
 class GhostUpdate(NamedTuple):
@@ -57,7 +38,7 @@ class GhostUpdate(NamedTuple):
         return GhostUpdate(self.comm, *sides)
 
 
-class Runs(NamedTuple):
+class EdgeRuns(NamedTuple):
     """Edges in runs. Each run belongs to one of the rank's vertices, which may have any number of them."""
 
     vertices: Indices
@@ -69,7 +50,7 @@ class Runs(NamedTuple):
 class Graph:
     """A rank's vertices and their edges, in CSR. `neighbours` counts its `size` own vertices and then its ghosts."""
 
-    def __init__(self, comm: Communicator, starts: Indices, loads: Indices, runs: Runs) -> None:
+    def __init__(self, comm: Communicator, starts: Indices, loads: Indices, runs: EdgeRuns) -> None:
         """`starts` has each rank's first vertex and the end, and `loads` the own vertices' weights. Collective.
 
         It overwrites the neighbours of the runs.
@@ -105,10 +86,8 @@ class Graph:
         """Return the graph of A + Aᵀ, given a rank's rows of A. It may overwrite the global `columns`. Collective."""
         first, offsets = int(starts[comm.rank]), offsets.astype(np.int64, copy=False)
         columns, rows = columns.astype(index_type(int(starts[-1])), copy=False), np.arange(loads.size)
-        sums, totals = np.zeros((2, 2), np.int64)
-        run(host.measure_asymmetry, first, offsets, columns, sums)
-        comm.allreduce(sums, totals)
-        if totals.any():
+        checksums = run(host.measure_asymmetry, first, offsets, columns, np.zeros(2, np.int64))
+        if comm.totals(checksums).any():
             mirror = Delivery.to_owners(comm, starts, columns)
             images = mirror.forth(np.repeat((rows + first).astype(columns.dtype), np.diff(offsets)))
             rows = np.concatenate((rows, mirror.forth(columns) - first))
@@ -116,7 +95,7 @@ class Graph:
             offsets = np.concatenate((offsets, offsets[-1] + np.arange(1, images.size + 1)))
             columns = np.concatenate((columns, images))
             del images
-        return cls(comm, starts, loads, Runs(rows, offsets, columns, np.empty(0, np.int32)))
+        return cls(comm, starts, loads, EdgeRuns(rows, offsets, columns, np.empty(0, np.int32)))
 
     @property
     def edges(self) -> tuple[NDArray[Any], ...]:
