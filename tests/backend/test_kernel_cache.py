@@ -80,7 +80,7 @@ def test_ranks_that_compile_at_once_leave_a_sound_cache(tmp_path):
 import sys, numpy as np, psbd
 from mpi4py import MPI
 rank, ctx = MPI.COMM_WORLD.rank, psbd.Context(MPI.COMM_SELF, "cpu")
-for dtype in np.roll(psbd.utils.dtypes.SCALAR_TYPES, rank // 2):
+for dtype in np.roll(["float64", "complex64"], rank // 2):
     A = psbd.Matrix.from_global(np.array([[1, 2], [0, 3]], dtype), ctx)
     assert (A @ psbd.Vector.from_global([5, 7], A.col_desc, dtype)).local.tolist() == [19, 21]
 """

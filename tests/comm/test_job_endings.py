@@ -92,7 +92,7 @@ if ctx.rank == 0:
 def test_sys_exit_ends_the_job_before_mpi_has_started():
     script = """
 import sys, psbd
-psbd.comm.ending.SECONDS_TO_FOLLOW = psbd.comm.ending.SECONDS_TO_EXIT = 3
+psbd.comm.ending.SECONDS_TO_FOLLOW, psbd.comm.ending.SECONDS_TO_EXIT = 1, 2
 if psbd.comm.Launcher.current().rank == 0:
     sys.exit("no input")
 psbd.Context(device="cpu")

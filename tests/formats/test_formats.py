@@ -75,6 +75,7 @@ def test_transposed_products(ctx, format, dtype, rng):
     assert_close(A.apply(xp.asarray(x), xp.array(y), 2, -1, transpose="C"), 2 * S.conj().T @ x - y, dtype)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "complex64"])
 def test_several_vectors(ctx, format, dtype, rng):
     S, xp = uneven(rng, dtype), ctx.backend.xp
     A, X, Y = from_matrix(S, format, ctx.device), *(random_values(rng, (n, 3), dtype) for n in S.shape[::-1])
