@@ -20,6 +20,7 @@ from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError
 
 _KERNELS = "psbd.formats.kernels.triangular"
+_MARK_UNSOLVED, _FIND_LEVELS = Twin(_KERNELS, "mark_unsolved"), Twin(_KERNELS, "find_levels")
 # Of a row that waits for others. With fewer, so many rows wait at once that their polling slows those that work.
 FEWEST_WAITING_LANES = 8
 
@@ -164,11 +165,11 @@ class TriangularSolver(DeviceMap):
             x, given = program.empty(self._size, dtype), x
             self._pieces.pad.record(given, x)
         factor = (as_value(1.0) if alpha is None else alpha).astype(dtype)
-        lanes = max(FEWEST_WAITING_LANES, lanes_for(6 * self._values.size, self.shape[0]))  # at most an entry each
-        lanes = (
-            lanes if program.columns == 1 else max(1, min(lanes, 4 * lanes // program.columns, 256 // program.columns))
+        substitute, arguments = (
+            Twin(_KERNELS, "substitute", (program.columns,)),
+            (self._values, self._diagonal, x, factor),
         )
-        self._record_in_order("substitute", lanes, (self._values, self._diagonal, x, factor), solution)
+        self._record_in_order(substitute, self._lanes(program.columns), arguments, solution)
         if self._pieces:
             self._pieces.trim.record(solution, out, None, plus)
         elif not is_direct:
@@ -177,6 +178,11 @@ class TriangularSolver(DeviceMap):
     def _multiply(self, x: Array, out: Array, alpha: Any, beta: Any) -> None:
         self.refresh()
         super()._multiply(x, out, alpha, beta)
+
+    def _lanes(self, columns: int) -> int:
+        """Return the GPU threads for one column of a row. All of a row's lie in one block."""
+        alone = max(FEWEST_WAITING_LANES, lanes_for(6 * self._values.size, self.shape[0]))  # at most an entry each
+        return max(1, min(alone, 4 * alone // columns, Grid().block // columns))
 
     def _take_triangle(self, whole: Any, numbers: Array, lower: bool) -> None:
         """An upper triangle is stored backwards, so that in either one a row's last entry is the last to be ready."""
@@ -212,15 +218,16 @@ class TriangularSolver(DeviceMap):
         levels = self.backend.xp.empty(self._size, np.int32)
         program = Program(self.backend)
         with program.section() as steps:
-            self._record_in_order("find_levels", lanes_for(self._places.size, levels.size), (), program.buffer(levels))
+            self._record_in_order(_FIND_LEVELS, lanes_for(self._places.size, levels.size), (), program.buffer(levels))
         self.backend.runner(steps)()
         return levels
 
-    def _record_in_order(self, function: str, lanes: int, arguments: Sequence[Any], results: Buffer) -> None:
+    def _record_in_order(self, twin: Twin, lanes: int, arguments: Sequence[Any], results: Buffer) -> None:
         ticket = Scratch(self.backend.xp.zeros(1, np.uint32))
         schedule = self._order, self._begins, self._ends, self._columns, lanes, ticket
-        results.program.call(Twin(_KERNELS, "mark_unsolved"), (), results)
-        results.program.call(Twin(_KERNELS, function), (*schedule, *arguments), results, Grid(lanes * self._size))
+        program = results.program
+        program.call(_MARK_UNSOLVED, (), results, self._size * program.columns)
+        program.call(twin, (*schedule, *arguments), results, self._size, lanes * program.columns)
 
 
 @RowKernel

@@ -2,10 +2,6 @@
 //
 // A result announces itself, so no memory fence is needed: until it is written, all its bits are set.
 
-#ifndef COLUMNS
-#define COLUMNS 1
-#endif
-
 DEVICE bool is_unsolved(int32 a) { return a == -1; }
 DEVICE bool is_unsolved(float32 a) { return __float_as_int(a) == -1; }
 DEVICE bool is_unsolved(float64 a) { return __double_as_longlong(a) == -1; }
@@ -27,11 +23,12 @@ template <class T> DEVICE void mark_unsolved(T* results, int64 n, float64*) {
 
 // Give each row `lanes` threads. `start(row)` loads what a row needs, and returns the function from its total to its
 // result. The total is the `join` of the results in the row's columns, each times its entry's `factor_of(k)`.
-template <class Offset, class T, class Start, class Factor, class Join>
+// COUNT neighbouring teams take the same row, each with its own `results`, whose entries lie COUNT apart.
+template <int COUNT, class Offset, class T, class Start, class Factor, class Join>
 DEVICE void in_dependency_order(const int* order, const Offset* begins, const Offset* ends, const int* columns,
                                 int lanes, uint32* ticket, T* results, int64 n, const Start& start,
                                 const Factor& factor_of, const Join& join) {
-    const int64 position = thread_by_arrival(ticket) >> (__ffs(lanes * COLUMNS) - 1);
+    const int64 position = thread_by_arrival(ticket) >> (__ffs(lanes * COUNT) - 1);
     if (!n) return;
     const int lane = threadIdx.x & (lanes - 1);
     const unsigned team = ALL_LANES >> (WARP - lanes) << (threadIdx.x % WARP - lane);
@@ -45,7 +42,7 @@ DEVICE void in_dependency_order(const int* order, const Offset* begins, const Of
     // No thread spins alone, since the row that it needs may be in its own warp.
     while (__any_sync(ALL_LANES, is_waiting)) {
         while (k < stop) {
-            const T result = fresh(results + int64(column) * COLUMNS);
+            const T result = fresh(results + int64(column) * COUNT);
             if (is_unsolved(result)) break;
             total = join(total, factor * result);
             k += lanes;
@@ -56,7 +53,7 @@ DEVICE void in_dependency_order(const int* order, const Offset* begins, const Of
         T of_team = total;
         for (int distance = lanes / 2; distance > 0; distance /= 2)
             of_team = join(of_team, shuffle_down(of_team, distance));
-        if (is_complete && lane == 0) publish(results + int64(row) * COLUMNS, finish(of_team));
+        if (is_complete && lane == 0) publish(results + int64(row) * COUNT, finish(of_team));
         is_waiting &= !is_complete;
     }
 }
@@ -64,7 +61,7 @@ DEVICE void in_dependency_order(const int* order, const Offset* begins, const Of
 template <class Offset>
 DEVICE void find_levels(const int* order, const Offset* begins, const Offset* ends, const int* columns, int lanes,
                         uint32* ticket, int* levels, int64 n, float64*) {
-    in_dependency_order(
+    in_dependency_order<1>(
         order, begins, ends, columns, lanes, ticket, levels, n, [](int) { return [](int most) { return most + 1; }; },
         [](int64) { return 1; }, [](int a, int b) { return max(a, b); });
 }
@@ -76,34 +73,19 @@ template <class X, class T> DEVICE auto over(const T* diagonal, int row) {
     return [entry = Convert<X>::from(diagonal[row])](X a) { return divide(a, entry); };
 }
 
-template <class Offset, class T, class Diagonal, class B, class X>
+// b and x hold COUNT columns, side by side in each row. Each column has its own team of threads.
+template <int COUNT, class Offset, class T, class Diagonal, class B, class X>
 DEVICE void substitute(const int* order, const Offset* begins, const Offset* ends, const int* columns, int lanes,
                        uint32* ticket, const T* values, Diagonal diagonal, const B* b, X alpha, X* x, int64 n,
                        float64*) {
+    const int own = threadIdx.x >> (__ffs(lanes) - 1) & (COUNT - 1);
+    b += own, x += own;
     const auto start = [&](int row) {
-        return [given = alpha * Convert<X>::from(b[int64(row) * COLUMNS]), divided = over<X>(diagonal, row)](X total) {
+        return [given = alpha * Convert<X>::from(b[int64(row) * COUNT]), divided = over<X>(diagonal, row)](X total) {
             return divided(given - total);
         };
     };
-    in_dependency_order(
+    in_dependency_order<COUNT>(
         order, begins, ends, columns, lanes, ticket, x, n, start, [&](int64 k) { return Convert<X>::from(values[k]); },
         [](X a, X b) { return a + b; });
-}
-
-// With columns, each has its own team of threads. Those that have stopped are solved too.
-
-template <class T> DEVICE void mark_unsolved_in_columns(T* results, unsigned, int64 n, float64*) {
-    if (thread_in_grid() >= n) return;
-    int32* words = reinterpret_cast<int32*>(results + thread_in_grid() * COLUMNS + threadIdx.x % COLUMNS);
-#pragma unroll
-    for (int k = 0; k < sizeof(T) / 4; ++k) words[k] = -1;
-}
-
-template <class Offset, class T, class Diagonal, class B, class X>
-DEVICE void substitute_in_columns(const int* order, const Offset* begins, const Offset* ends, const int* columns,
-                                  int lanes, uint32* ticket, const T* values, Diagonal diagonal, const B* b, X alpha,
-                                  X* x, unsigned, int64 n, float64* scratch) {
-    const int column = threadIdx.x >> (__ffs(lanes) - 1) & (COLUMNS - 1);
-    b += column, x += column;
-    substitute(order, begins, ends, columns, lanes, ticket, values, diagonal, b, alpha, x, n, scratch);
 }

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from psbd.backend.codegen.prelude import add_term, each_column, index, twin
+from psbd.backend.codegen.prelude import each_column, twin
 
 
 @twin
@@ -23,34 +23,6 @@ def find_levels(order: Any, begins: Any, ends: Any, columns: Any, lanes: int, ti
 
 @twin
 def substitute(
-    order: Any,
-    begins: Any,
-    ends: Any,
-    columns: Any,
-    lanes: int,
-    ticket: Any,
-    values: Any,
-    diagonal: Any,
-    b: Any,
-    alpha: Any,
-    x: Any,
-    n: int,
-) -> None:
-    for position in range(n):
-        row = index(order[position])
-        rest = alpha * b[row]
-        for k in range(index(begins[position]), index(ends[position])):
-            rest = add_term(rest, x, row, columns[k], -values[k])
-        x[row] = rest if diagonal is None else rest / diagonal[row]
-
-
-@twin
-def mark_unsolved_in_columns(count: int, results: Any, live: Any, n: int) -> None:
-    """As for one column."""
-
-
-@twin
-def substitute_in_columns(
     count: int,
     order: Any,
     begins: Any,
@@ -63,9 +35,9 @@ def substitute_in_columns(
     b: Any,
     alpha: Any,
     x: Any,
-    live: Any,
     n: int,
 ) -> None:
+    """`b` and `x` hold `count` columns, side by side in each row."""
     rest = np.empty(count, x.dtype)
     for position in range(n):
         row = order[position]

@@ -223,24 +223,12 @@ class Program:
             self._sum_slots += 1
         return total
 
-    def call(self, twin: Twin, arguments: Sequence[Any], output: Buffer, grid: Grid | None = None) -> None:
-        """Record a twin that takes `arguments` and then `output`, which it fills: by default with a thread an entry.
+    def call(self, twin: Twin, arguments: Sequence[Any], output: Buffer, rows: int, lanes: int = 1) -> None:
+        """Record a twin that takes `arguments` and then `output`, which it fills, with `lanes` GPU threads a row.
 
-        With columns it is the twin's form `_in_columns`, and each of the grid's threads stands for one in each column.
+        It sees all columns side by side, and runs until all have stopped.
         """
-        self._call(twin, arguments, output.cell, output.cell, grid or Grid(output.cell.length), partials=0)
-        output.version += 1
-
-    def call_rows(self, kernel: RowKernel, rows: int, lanes: int, *arguments: Any, takes_columns: bool = False) -> None:
-        """Record the launch of a row kernel that writes only its last argument, which is a buffer.
-
-        One that `takes_columns` sees them all side by side, and runs until all have stopped.
-        """
-        if not takes_columns:
-            self.require_one_column("a row kernel")
-        *given, output = arguments
-        twin = kernel.twin_for(tuple(int if isinstance(item, int) else item.dtype.char for item in arguments))
-        forms, cells, reads = traced((lanes, *given))
+        forms, cells, reads = traced(arguments)
         self._await(reads)
         self._cut()
         builder = KernelBuilder(self._guard if self.columns == 1 else self._all_stopped())
@@ -248,10 +236,26 @@ class Program:
         self._add_kernel(builder, columns=1)
         output.version += 1
 
+    def call_rows(self, kernel: RowKernel, rows: int, lanes: int, *arguments: Any, takes_columns: bool = False) -> None:
+        """`call` for a row kernel that writes only its last argument. Unless it `takes_columns`, there must be one."""
+        if not takes_columns:
+            self.require_one_column("a row kernel")
+        *given, output = arguments
+        twin = kernel.twin_for(tuple(int if isinstance(item, int) else item.dtype.char for item in arguments))
+        self.call(twin, (lanes, *given), output, rows, lanes)
+
     def sums_by(self, twin: Twin, arguments: Sequence[Any], span: Cell, totals: Buffer) -> None:
-        """Fill `totals` with sums over all ranks. The twin takes `arguments` and an array for this rank's sums."""
+        """Fill `totals` with sums over all ranks. The twin takes `arguments` and an array for this rank's sums.
+
+        With columns it is the twin's form `_in_columns`.
+        """
         local = self._zeros(totals.cell.length, totals.dtype) if self._allreduce else totals.cell
-        self._call(twin, arguments, local, span, Grid(), local.length * local.dtype.itemsize // FLOAT64.itemsize)
+        forms, cells, reads = traced(arguments)
+        self._await(reads)
+        self._cut()
+        partials = local.length * local.dtype.itemsize // FLOAT64.itemsize
+        self._builder.call(twin, forms, (*cells, local), span, Grid(), partials)
+        self._cut()
         if self._allreduce:
             self.add_step(self._allreduce(local.data, totals.cell.data))
         totals.version += 1
@@ -301,15 +305,6 @@ class Program:
         yield
         self._depth -= 1
         self._builder.control("end")
-
-    def _call(self, twin: Twin, arguments: Sequence[Any], output: Cell, span: Cell, grid: Grid, partials: int) -> None:
-        if self.columns > 1 and not twin.has_form_in_columns:
-            self.require_one_column(f"the kernel {twin.function}")
-        forms, cells, reads = traced(arguments)
-        self._await(reads)
-        self._cut()
-        self._builder.call(twin, forms, (*cells, output), span, grid, partials)
-        self._cut()
 
     def _all_stopped(self) -> Value | None:
         if self._guard is None:

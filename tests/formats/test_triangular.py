@@ -69,3 +69,14 @@ def test_singular_rectangular_and_empty_matrices(ctx):
     with pytest.raises(psbd.InputError, match="needs a square matrix"):
         from_matrix(np.ones((2, 3)), "csr", ctx.device).triangular_solver()
     assert from_matrix(np.ones((0, 0)), "csr", ctx.device).triangular_solver().solve(ctx.backend.xp.ones(0)).size == 0
+
+
+@pytest.mark.parametrize(("dtype", "columns"), [("float32", 2), ("complex128", 16)])
+def test_a_program_with_columns_solves_for_each(ctx, dtype, columns, rng):
+    S, B = well_conditioned(rng, 50, dtype), random_values(rng, (50, columns), dtype)
+    solver, program = from_matrix(S, "csr", ctx.device).triangular_solver(), ctx.program(columns=columns)
+    b, x = program.buffer(ctx.backend.asarray(B.ravel()), columns), program.empty(50, S.dtype)
+    with program.section() as steps:
+        solver.record(b, x)
+    ctx.backend.runner(steps)()
+    assert_close(x.cell.data.reshape(B.shape), scipy.linalg.solve_triangular(S.toarray(), B, lower=True), dtype)
