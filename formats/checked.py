@@ -10,7 +10,8 @@ from psbd.backend.codegen.teams import atomic_add, share, team_sum
 from psbd.formats.csr import CSR, Sorting
 from psbd.formats.elementwise import backend_of, cast, read, take
 from psbd.formats.grouping import Grouping
-from psbd.formats.runs import STRETCH, index_type, run_of_each
+from psbd.formats.lanes import STRETCH
+from psbd.formats.runs import index_type, run_of_each
 from psbd.utils import arrays, checks
 from psbd.utils.dtypes import KERNEL_TYPES, DType
 from psbd.utils.errors import InputError

@@ -14,9 +14,10 @@ from psbd.backend.codegen.teams import atomic_max, share, team_max
 from psbd.formats.base import Format
 from psbd.formats.elementwise import cast, contiguous, counting, read, take
 from psbd.formats.grouping import Grouping
+from psbd.formats.lanes import STRETCH, in_stretches, lanes_for
 from psbd.formats.long_rows import LONG, longer_than, usual_length
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import STRETCH, in_stretches, index_type, lanes_for, narrowed, run_of_each, runs_and_places
+from psbd.formats.runs import index_type, narrowed, run_of_each, runs_and_places
 from psbd.formats.scan import offsets_of
 from psbd.formats.transposition import transposed_pattern
 from psbd.fusion import Rows, Source, sharers_of

@@ -8,7 +8,8 @@ from psbd.backend import Array, Backend
 from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.formats.elementwise import read, take
-from psbd.formats.runs import lanes_for, narrowed, runs_of_equal
+from psbd.formats.lanes import lanes_for
+from psbd.formats.runs import narrowed, runs_of_equal
 from psbd.fusion import Buffer, Routines, Rows
 from psbd.utils.errors import InputError
 

@@ -11,8 +11,9 @@ from psbd.backend.codegen.teams import share, zero
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
 from psbd.formats.hdia_pieces import HACK, PieceCount
+from psbd.formats.lanes import lanes_across, lanes_to_write
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import index_type, lanes_across, lanes_to_write, round_up, run_of_each, set_bits
+from psbd.formats.runs import index_type, round_up, run_of_each, set_bits
 from psbd.formats.scan import offsets_of
 from psbd.fusion import Rows, Source, sharers_of
 from psbd.utils.dtypes import DType

@@ -15,9 +15,10 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, team_sum, zero
 from psbd.formats.csr import CSR
 from psbd.formats.elementwise import assign, read, take
+from psbd.formats.lanes import STRETCH, in_stretches
 from psbd.formats.long_rows import LONG, longer_than
 from psbd.formats.loose import LooseRows
-from psbd.formats.runs import STRETCH, in_stretches, index_type, lower_bound, positions_of, run_at, runs_of_equal
+from psbd.formats.runs import index_type, lower_bound, positions_of, run_at, runs_of_equal
 from psbd.formats.scan import offsets_of
 
 _SPREAD = 4  # times the terms of a row of mean length, in both factors

@@ -12,8 +12,9 @@ from psbd.formats import hll_columns
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
 from psbd.formats.hll_layout import HackLayout, kind_of
+from psbd.formats.lanes import lanes_across
 from psbd.formats.raw import RawArrays
-from psbd.formats.runs import index_type, lanes_across, round_up, runs_and_places, spread
+from psbd.formats.runs import index_type, round_up, runs_and_places, spread
 from psbd.formats.scan import offsets_of
 from psbd.fusion import Rows, Source, sharers_of
 from psbd.utils import checks

@@ -16,7 +16,7 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share
 from psbd.formats.csr import CSR
 from psbd.formats.hll_layout import IN_RUNS, WIDE, HackLayout, kind_of
-from psbd.formats.runs import lanes_across
+from psbd.formats.lanes import lanes_across
 from psbd.formats.scan import offsets_of
 from psbd.fusion import Scratch, run_twin
 from psbd.utils.errors import InputError

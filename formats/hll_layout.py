@@ -10,7 +10,8 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_add, atomic_max, share, team_max
 from psbd.formats.csr import CSR
 from psbd.formats.elementwise import copied, read
-from psbd.formats.runs import lanes_for, round_up
+from psbd.formats.lanes import lanes_for
+from psbd.formats.runs import round_up
 from psbd.fusion import run_twin
 
 WIDE, IN_RUNS = 1, 2  # the bits of a hack's kind; the kernels hold the same numbers

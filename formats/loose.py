@@ -9,8 +9,9 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share
 from psbd.formats.csr import CSR
 from psbd.formats.elementwise import assign
+from psbd.formats.lanes import lanes_for
 from psbd.formats.long_rows import LONG, longer_than, usual_length
-from psbd.formats.runs import index_type, lanes_for, run_of_each
+from psbd.formats.runs import index_type, run_of_each
 from psbd.formats.scan import offsets_of
 
 

@@ -10,7 +10,8 @@ from psbd.formats.csr import CSR
 from psbd.formats.elementwise import entry_at, read
 from psbd.formats.hdia import HDIA
 from psbd.formats.hdia_pieces import HACK
-from psbd.formats.runs import STRETCH, in_stretches, lower_bound, round_up, run_at
+from psbd.formats.lanes import STRETCH, in_stretches
+from psbd.formats.runs import lower_bound, round_up, run_at
 from psbd.formats.sums import have_one_pattern
 from psbd.utils import checks
 

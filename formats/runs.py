@@ -1,4 +1,4 @@
-"""Array steps that several formats need."""
+"""Steps on arrays of indices: runs and their offsets, searches, sets of positions, and the indices' types."""
 
 import numpy as np
 
@@ -6,10 +6,10 @@ from psbd.backend import Array, Backend
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share
 from psbd.formats.elementwise import cast, contiguous, take
+from psbd.formats.lanes import STRETCH, in_stretches
 from psbd.formats.scan import offsets_of
 
 LARGEST_NARROW_INDEX = 2**31 - 1  # beyond it, offsets and places take 64 bits
-STRETCH = 512  # consecutive entries that one team takes, whatever runs they belong to
 
 
 def run_of_each(backend: Backend, offsets: Array) -> Array:
@@ -141,26 +141,6 @@ def set_bits(backend: Backend, words: Array) -> Array:
     used = backend.xp.flatnonzero(words)
     bits = backend.xp.flatnonzero(backend.xp.unpackbits(words[used].view(np.uint8), bitorder="little"))
     return 32 * used[bits // 32] + bits % 32
-
-
-def lanes_for(entries: int, runs: int) -> int:
-    """Return how many GPU threads should share each run: a power of two that leaves each about three entries."""
-    return min(32, 2 ** max(0, (entries // (3 * max(1, runs))).bit_length() - 1))
-
-
-def in_stretches(entries: int) -> tuple[int, int]:
-    """Return the rows and the lanes of a row kernel that gives each `STRETCH` of the entries a warp."""
-    return -(-entries // STRETCH), 32
-
-
-def lanes_across(entries: int, rows: int) -> int:
-    """Return the size of a team with which a warp reads rows and writes whole sectors of a format with hacks."""
-    return min(4, lanes_for(3 * entries // 2, rows))
-
-
-def lanes_to_write(entries: int, rows: int) -> int:
-    """Return the size of a team that writes a row of CSR. Stores to parts of sectors cost more than idle threads."""
-    return min(8, lanes_for(6 * entries, rows))
 
 
 def index_type(largest: int) -> type:

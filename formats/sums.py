@@ -10,7 +10,8 @@ from psbd.backend.codegen.teams import share, zero
 from psbd.formats.base import Format
 from psbd.formats.csr import CSR
 from psbd.formats.elementwise import is_finite, read, take
-from psbd.formats.runs import STRETCH, in_stretches, index_type, lanes_to_write, lower_bound, run_at
+from psbd.formats.lanes import STRETCH, in_stretches, lanes_to_write
+from psbd.formats.runs import index_type, lower_bound, run_at
 from psbd.formats.scan import offsets_of
 from psbd.utils.dtypes import DType
 

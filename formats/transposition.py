@@ -8,7 +8,8 @@ from psbd.backend import Array, Backend
 from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_add, raise_to, share
-from psbd.formats.runs import lanes_for, run_of_each
+from psbd.formats.lanes import lanes_for
+from psbd.formats.runs import run_of_each
 from psbd.formats.scan import offsets_of
 from psbd.fusion import Scratch, run_twin
 

@@ -11,7 +11,7 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share
 from psbd.formats.device_map import DeviceMap
 from psbd.formats.elementwise import concatenated, contiguous, counting, take, take_into
-from psbd.formats.runs import lanes_for
+from psbd.formats.lanes import lanes_for
 from psbd.formats.scan import offsets_of
 from psbd.formats.triangular_pieces import Pieces
 from psbd.fusion import Buffer, Program, Scratch, Temporary, Value, as_value, axpy

@@ -17,7 +17,8 @@ from psbd.backend.codegen.cuda_compiler import CudaCompiler, Function
 from psbd.backend.codegen.cuda_source import ENTRIES_PER_THREAD
 from psbd.backend.codegen.kernel import Cell, Grid, Kernel
 from psbd.backend.cuda_memory import GpuMemory
-from psbd.backend.cuda_streams import CudaSideStream, Graphs, PinnedStaging, empty_pinned
+from psbd.backend.cuda_pinned import PinnedStaging, empty_pinned
+from psbd.backend.cuda_streams import CudaSideStream, Graphs
 from psbd.backend.steps import Phase, Replay, Step
 from psbd.utils.dtypes import FLOAT64, DType
 

@@ -13,7 +13,7 @@ from psbd.factorization.patterns import Triangles
 from psbd.factorization.triangular_factor import TriangularFactor
 from psbd.formats import CSR
 from psbd.formats.elementwise import copied
-from psbd.formats.runs import lanes_for
+from psbd.formats.lanes import lanes_for
 from psbd.formats.triangular import FEWEST_WAITING_LANES
 from psbd.fusion import Scratch, run_twin
 from psbd.utils.dtypes import DType

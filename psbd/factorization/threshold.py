@@ -10,7 +10,8 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import raise_to, share
 from psbd.factorization import patterns
 from psbd.formats import CSR
-from psbd.formats.runs import lanes_for, round_up
+from psbd.formats.lanes import lanes_for
+from psbd.formats.runs import round_up
 from psbd.formats.scan import offsets_of
 from psbd.fusion import Scratch, run_twin
 

@@ -13,7 +13,7 @@ from psbd.factorization.triangular_inverses import ExactInverse, Sweeps
 from psbd.formats import CSR, Format
 from psbd.formats.dia import Diagonals
 from psbd.formats.elementwise import cast
-from psbd.formats.runs import lanes_for
+from psbd.formats.lanes import lanes_for
 from psbd.fusion import LinearMap, run_twin
 from psbd.utils.dtypes import DType
 

@@ -11,7 +11,7 @@ from psbd.factorization.direct.fronts import Form
 from psbd.factorization.direct.layout import Layout
 from psbd.factorization.direct.products import AFTER_PIVOTS, SCHUR, UPDATE, Products
 from psbd.formats.elementwise import filled
-from psbd.formats.runs import lanes_for
+from psbd.formats.lanes import lanes_for
 from psbd.utils.dtypes import DType
 
 

@@ -13,7 +13,7 @@ from psbd.factorization.direct.fronts import Form, panel_start
 from psbd.factorization.direct.integers import grouped, on_host
 from psbd.factorization.direct.layout import FIELDS, FIRST, PIVOTS, SIZE, SLOT, WIDTH, Layout
 from psbd.factorization.direct.numeric import Factors
-from psbd.formats.runs import lanes_for
+from psbd.formats.lanes import lanes_for
 from psbd.fusion import Buffer, LinearMap, Value
 
 _FULL = 2**18  # threads. A step with fewer gets larger teams

@@ -10,7 +10,8 @@ from psbd.backend.codegen.teams import share, team_sum
 from psbd.context import Context
 from psbd.formats import CSR
 from psbd.formats.elementwise import put, take
-from psbd.formats.runs import index_type, lanes_for, lengths_of, lower_bound, positions_of
+from psbd.formats.lanes import lanes_for
+from psbd.formats.runs import index_type, lengths_of, lower_bound, positions_of
 from psbd.formats.scan import offsets_of
 from psbd.matrices.blocks import Blocks
 from psbd.matrices.columns import Columns, checked_width

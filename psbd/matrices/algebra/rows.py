@@ -10,8 +10,9 @@ from psbd.backend.codegen.teams import share
 from psbd.comm import Runs, runs_of
 from psbd.formats import CSR
 from psbd.formats.elementwise import cast, concatenated, read, take
+from psbd.formats.lanes import lanes_for
 from psbd.formats.loose import LooseRows
-from psbd.formats.runs import index_type, lanes_for, lengths_of
+from psbd.formats.runs import index_type, lengths_of
 from psbd.formats.scan import offsets_of
 from psbd.halo import Plan, Route
 from psbd.matrices.algebra.distributed_csr import DistributedCSR, with_global_columns

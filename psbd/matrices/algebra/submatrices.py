@@ -9,7 +9,8 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share
 from psbd.formats import CSR
 from psbd.formats.elementwise import counting, filled, put
-from psbd.formats.runs import index_type, lanes_for
+from psbd.formats.lanes import lanes_for
+from psbd.formats.runs import index_type
 from psbd.formats.scan import offsets_of
 from psbd.matrices.algebra.distributed_csr import DistributedCSR, Pruning
 from psbd.matrices.algebra.products import as_blocks

@@ -11,8 +11,8 @@ import numpy as np
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, team_max
+from psbd.formats.lanes import lanes_for
 from psbd.formats.long_rows import LONG
-from psbd.formats.runs import lanes_for
 from psbd.formats.scan import offsets_of
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.columns import Extended

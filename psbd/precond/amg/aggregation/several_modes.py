@@ -9,7 +9,8 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, team_sum, zero
 from psbd.formats import CSR
 from psbd.formats.elementwise import cast
-from psbd.formats.runs import index_type, lanes_for
+from psbd.formats.lanes import lanes_for
+from psbd.formats.runs import index_type
 from psbd.formats.scan import offsets_of
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.algebra.gram_schmidt import DEPENDENT

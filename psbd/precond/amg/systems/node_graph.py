@@ -9,7 +9,7 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_compare_and_swap, atomic_min, share
 from psbd.formats import CSR
 from psbd.formats.elementwise import counting, filled, ones, take
-from psbd.formats.runs import lanes_for
+from psbd.formats.lanes import lanes_for
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.algebra.spgemm import SpGEMM
 from psbd.matrices.algebra.transposition import TransposedSpGEMM, Transposition
