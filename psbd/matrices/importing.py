@@ -93,10 +93,10 @@ def _scattered(whole: CSR | None, row_desc: Descriptor, width: int, dtype: DType
             offsets, columns, values = map(backend.to_host, (whole.row_offsets, whole.columns, whole.values))
             outgoing = [np.diff(offsets).astype(np.int32, copy=False), columns, values]
             sent[:] = np.diff(offsets[row_desc.map.offsets])
-    lengths, received = row_desc.scatter(outgoing[0], np.dtype(np.int32)), comm.alltoall(sent)
-    arrived = [comm.alltoallv(array, sent, received) for array in outgoing[1:]]
+    lengths = row_desc.scatter(outgoing[0], np.dtype(np.int32))
+    arrived = [comm.scatterv(array, sent) for array in outgoing[1:]]
     with comm.collective_errors():
-        offsets = offsets_of(backend, lengths, index_type(int(received.sum())))
+        offsets = offsets_of(backend, lengths, index_type(arrived[0].size))
         return CSR(backend, (row_desc.local_size, width), offsets, *map(backend.asarray, arrived))
 
 

@@ -201,7 +201,7 @@ class Matrix(ProductOperator, Data):
 
     def transpose(self, conjugate: bool = False, format: str = "auto") -> "Matrix":
         """Return the transpose as a new matrix, whose rows are divided like the columns of this one."""
-        return Matrix(products.transposed(self.blocks, conjugate, format))
+        return Matrix(products.transposed(self.blocks, self._flag(conjugate, "conjugate"), format))
 
     @property
     def T(self) -> "Matrix":
@@ -215,7 +215,9 @@ class Matrix(ProductOperator, Data):
 
     def triangular_solver(self, lower: bool = True, unit_diagonal: bool = False) -> BlockTriangularSolver:
         """Analyse a triangle of each rank's own block for solves. Other entries are ignored."""
-        return BlockTriangularSolver(self.blocks, lower, unit_diagonal)
+        return BlockTriangularSolver(
+            self.blocks, self._flag(lower, "lower"), self._flag(unit_diagonal, "unit_diagonal")
+        )
 
     # New values, in place
 
@@ -421,11 +423,11 @@ class Matrix(ProductOperator, Data):
 
     def row_sums(self, absolute: bool = False) -> Vector:
         """Return the sum of each row's entries, or of their magnitudes, in double precision."""
-        return norms.row_sums(self.blocks, absolute)
+        return norms.row_sums(self.blocks, self._flag(absolute, "absolute"))
 
     def column_sums(self, absolute: bool = False) -> Vector:
         """Return the sum of each column's entries, or of their magnitudes, in double precision."""
-        return norms.column_sums(self.blocks, absolute)
+        return norms.column_sums(self.blocks, self._flag(absolute, "absolute"))
 
     def overlap(self, layers: int = 1) -> Overlap:
         """Return each rank's indices, extended by `layers` of neighbours."""
@@ -446,6 +448,10 @@ class Matrix(ProductOperator, Data):
     def __repr__(self) -> str:
         height, width = self.shape
         return f"<psbd.Matrix: {height} x {width}, {self.nnz} {self.dtype} entries, {self.format} on {self.ctx.device}>"
+
+    def _flag(self, value: object, what: str) -> bool:
+        with self.ctx.comm.collective_errors():
+            return checks.flag(value, what)
 
     def _kept_transpose(self, conjugate: bool) -> "Matrix":
         conjugate = conjugate and self.dtype.kind == "c"

@@ -144,6 +144,13 @@ def test_unfit_operands_are_refused_on_every_rank(ctx):
     )
 
 
+def test_a_name_is_not_taken_for_true(ctx):
+    A = psbd.Matrix.from_global(np.eye(3), ctx)
+    for method, name in ((A.triangular_solver, "upper"), (A.transpose, "csr"), (A.row_sums, "N"), (A.column_sums, "N")):
+        with pytest.raises(psbd.InputError, match=f"must be True or False, not '{name}'"):
+            method(name if ctx.rank == 0 else True)
+
+
 @pytest.mark.serial
 def test_products_are_whole_however_uneven_their_rows(ctx, rng):
     """A sample misses the few long rows, so they outgrow the tables and the output."""

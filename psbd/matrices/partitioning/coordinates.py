@@ -38,9 +38,7 @@ def of_all_points(points: Any, row_desc: Descriptor) -> Axes:
             axes = checked_axes(points)
     dimensions, count = ctx.comm.broadcast(axes.shape)
     node_desc = descriptor_of_nodes(count, row_desc, "the coordinates")
-    sent = np.array(node_desc.counts, np.int64) * (ctx.rank == 0)
-    received = ctx.comm.alltoall(sent)
-    own = [ctx.comm.alltoallv(axis, sent, received) for axis in (np.empty((dimensions, 0)) if ctx.rank else axes)]
+    own = [ctx.comm.scatterv(axis, node_desc.counts) for axis in (np.empty((dimensions, 0)) if ctx.rank else axes)]
     return of_nodes(np.array(own), node_desc, row_desc)
 
 

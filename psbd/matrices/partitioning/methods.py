@@ -64,8 +64,7 @@ def _by_metis(graph: Graph, most_edges: int) -> NDArray[np.int32]:
         degrees, neighbours, weights = np.bincount(rows[kept], None, graph.size), neighbours[kept], weights[kept]
     whole = [comm.gatherv(array) for array in (degrees, neighbours, weights, graph.loads)]
     parts = _serial_metis(comm.size, *whole) if comm.rank == 0 else np.empty(0, np.int32)
-    sent, received = np.diff(graph.starts) * (comm.rank == 0), (np.arange(comm.size) == 0) * graph.size
-    return comm.alltoallv(parts, sent, received)
+    return comm.scatterv(parts, np.diff(graph.starts))
 
 
 def _serial_metis(count: int, degrees: Any, neighbours: Any, weights: Any, loads: Any) -> NDArray[np.int32]:
