@@ -5,18 +5,22 @@ That is .npz for a matrix or .npy for a vector; .petsc, .bin or .dat for PETSc b
 
 import argparse
 import json
-import sys
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from psbd import io
 from psbd.cli import arguments, interrupts
 from psbd.cli.printing import counted, say
 from psbd.context import Context
-from psbd.io.source import opened
+from psbd.io.distributing import matrix_of, rhs_behind, vector_of
+from psbd.io.source import Source, opened
 from psbd.io.stored import Request
+from psbd.matrices.matrix import Matrix
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
+from psbd.vectors.vector import Vector
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -34,31 +38,21 @@ def run(options: argparse.Namespace) -> int:
     with ctx.comm.collective_errors():
         if ctx.rank == 0:
             arguments.require_separate({"OUT": options.output, "--rhs-output": options.rhs_output}, [options.matrix])
-    size = _vector_size(options, ctx)
-    kind = "matrix" if size is None else "vector"
-    with ctx.comm.collective_errors():
-        if ctx.rank == 0:
-            io.check_output_path(options.output, kind)
-            if options.rhs_output is not None:
-                io.check_output_path(options.rhs_output)
-
-    content: Any
-    if size is None:
-        content, b = arguments.load(options, ctx, "csr")
-        (height, width), nonzeros = content.shape, content.nnz
-    else:
-        content, b = io.read_vector(options.matrix, Descriptor.block(size, ctx), options.dtype), None
-        height, width, nonzeros = size, 1, ctx.comm.sum(int((content.local != 0).sum()))
+    content, b = _load(options, ctx)
     if options.rhs_output is not None and b is None:
         raise InputError(f"{options.matrix} holds no right-hand side for --rhs-output")
     with interrupts.cleaning_up(is_writing=ctx.rank == 0):
-        if size is None:
+        if isinstance(content, Matrix):
             io.write_matrix(options.output, content)
         else:
             io.write_vector(options.output, content)
         if options.rhs_output is not None and b is not None:
             io.write_vector(options.rhs_output, b)
 
+    if isinstance(content, Matrix):
+        kind, (height, width), nonzeros = "matrix", content.shape, content.nnz
+    else:
+        kind, height, width, nonzeros = "vector", content.size, 1, ctx.comm.sum(int(np.count_nonzero(content.local)))
     report = {
         "input": options.matrix,
         "output": options.output,
@@ -75,14 +69,33 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _vector_size(options: argparse.Namespace, ctx: Context) -> int | None:
-    """Return the length of the input if it is to be a vector. Collective."""
+def _load(options: argparse.Namespace, ctx: Context) -> tuple[Matrix | Vector, Vector | None]:
+    """Return the input and its right-hand side. The outputs are checked as soon as its kind is known. Collective."""
     if arguments.is_built_in(options.matrix, ctx):
-        return None
-    request = Request(sys.maxsize, options.index_base)  # a plain column of any length
-    with opened(options.matrix, ctx, None, request) as source:
-        (height, width), is_sparse = source.shape, source.nnz > 0
-    suffix = Path(options.output).suffix.lower()
+        _check_outputs(options, "matrix", ctx)
+        return arguments.load(options, ctx, "csr")
+    with opened(
+        options.matrix, ctx, options.dtype, Request(index_base=options.index_base, may_be_vector=True)
+    ) as source:
+        size = _vector_size(source, Path(options.output).suffix.lower())
+        _check_outputs(options, "matrix" if size is None else "vector", ctx)
+        if size is not None:
+            return vector_of(source, Descriptor.block(size, ctx), is_rhs=False), None
+        A = matrix_of(source, "csr")
+        return A, rhs_behind(source, A)
+
+
+def _check_outputs(options: argparse.Namespace, kind: str, ctx: Context) -> None:
+    with ctx.comm.collective_errors():
+        if ctx.rank == 0:
+            io.check_output_path(options.output, kind)
+            if options.rhs_output is not None:
+                io.check_output_path(options.rhs_output)
+
+
+def _vector_size(source: Source, suffix: str) -> int | None:
+    """Return the length of the input if it is to be written as a vector, to a file with this suffix."""
+    (height, width), is_sparse = source.shape, source.nnz > 0
     if suffix == ".npy" and 1 in (height, width):
         return height * width
     stays_matrix = is_sparse and (height == 1 or suffix == ".npz")

@@ -190,31 +190,6 @@ def try_launcher(library: str) -> Finding:
     return Finding("launcher", "warning", f"{launcher} does not start 2 ranks: {cause}", remedy)
 
 
-class Place(NamedTuple):
-    """Where a rank runs."""
-
-    rank: int
-    host: str
-    cores: list[int]
-    gpu: str | None  # its PCI address
-
-    @classmethod
-    def of_all(cls, ctx: Context) -> list["Place"]:
-        """Collective."""
-        gpu = str(ctx.backend.card) if ctx.device == "cuda" else None
-        return ctx.comm.allgather(cls(ctx.rank, socket.gethostname(), sorted(os.sched_getaffinity(0)), gpu))
-
-    def __str__(self) -> str:
-        runs: list[list[int]] = []  # of consecutive cores
-        for core in self.cores:
-            if runs and core == runs[-1][-1] + 1:
-                runs[-1].append(core)
-            else:
-                runs.append([core])
-        cores = ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-        return f"rank {self.rank} on {self.host}, cores {cores}" + (f", GPU {self.gpu}" if self.gpu else "")
-
-
 def open_device(device: str) -> tuple[Context, Finding]:
     """Return a context on the device that a solve would take. Collective."""
     cpu = Context(device="cpu")
@@ -238,6 +213,52 @@ def open_device(device: str) -> tuple[Context, Finding]:
         f"CuPy {cupy.__version__}, driver for CUDA {driver // 1000}.{driver % 1000 // 10}"
     )
     return ctx, Finding("gpu", "ok", detail)
+
+
+def _obstacle(error: BaseException) -> tuple[str, str] | None:
+    """Return why this rank has no GPU and what to do, or None if only other ranks lack one."""
+    if error.__cause__ is None:
+        return None
+    while isinstance(error, InputError) and error.__cause__:
+        error = error.__cause__
+    if isinstance(error, UnfitGpuError):
+        cause, _, remedy = str(error).partition(". ")
+        return cause, remedy
+    if are_gpus_hidden():
+        return "CUDA_VISIBLE_DEVICES hides every GPU", "unset it, or ask the batch system for GPUs"
+    if not has_cupy() and not has_nvidia_driver():
+        remedy = f"on a machine with an NVIDIA GPU, install its driver, and {WHICH_CUPY}"
+        return "there is neither CuPy nor an NVIDIA driver", remedy
+    if not has_cupy():
+        return "CuPy is not installed", WHICH_CUPY
+    cause = str(error).strip().partition("\n")[0]
+    remedy = f"check that nvidia-smi lists a GPU with free memory. If so, keep one CuPy only: {WHICH_CUPY}"
+    return f"CuPy cannot use a GPU ({cause})", remedy
+
+
+class Place(NamedTuple):
+    """Where a rank runs."""
+
+    rank: int
+    host: str
+    cores: list[int]
+    gpu: str | None  # its PCI address
+
+    @classmethod
+    def of_all(cls, ctx: Context) -> list["Place"]:
+        """Collective."""
+        gpu = str(ctx.backend.card) if ctx.device == "cuda" else None
+        return ctx.comm.allgather(cls(ctx.rank, socket.gethostname(), sorted(os.sched_getaffinity(0)), gpu))
+
+    def __str__(self) -> str:
+        runs: list[list[int]] = []  # of consecutive cores
+        for core in self.cores:
+            if runs and core == runs[-1][-1] + 1:
+                runs[-1].append(core)
+            else:
+                runs.append([core])
+        cores = ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+        return f"rank {self.rank} on {self.host}, cores {cores}" + (f", GPU {self.gpu}" if self.gpu else "")
 
 
 def examine_binding(places: Sequence[Place]) -> list[Finding]:
@@ -275,27 +296,6 @@ def _shared_gpu(places: Sequence[Place]) -> Finding | None:
             remedy = "start one rank for each GPU of a node, and check that CUDA_VISIBLE_DEVICES does not hide any"
             return Finding("binding", "warning", f"{ranks} ranks share GPU {gpu} on {host}, which is slow", remedy)
     return None
-
-
-def _obstacle(error: BaseException) -> tuple[str, str] | None:
-    """Return why this rank has no GPU and what to do, or None if only other ranks lack one."""
-    if error.__cause__ is None:
-        return None
-    while isinstance(error, InputError) and error.__cause__:
-        error = error.__cause__
-    if isinstance(error, UnfitGpuError):
-        cause, _, remedy = str(error).partition(". ")
-        return cause, remedy
-    if are_gpus_hidden():
-        return "CUDA_VISIBLE_DEVICES hides every GPU", "unset it, or ask the batch system for GPUs"
-    if not has_cupy() and not has_nvidia_driver():
-        remedy = f"on a machine with an NVIDIA GPU, install its driver, and {WHICH_CUPY}"
-        return "there is neither CuPy nor an NVIDIA driver", remedy
-    if not has_cupy():
-        return "CuPy is not installed", WHICH_CUPY
-    cause = str(error).strip().partition("\n")[0]
-    remedy = f"check that nvidia-smi lists a GPU with free memory. If so, keep one CuPy only: {WHICH_CUPY}"
-    return f"CuPy cannot use a GPU ({cause})", remedy
 
 
 def examine_transports(ctx: Context, wanted: str) -> Iterator[Finding]:

@@ -19,7 +19,7 @@ from psbd.cli.printing import say
 from psbd.context import Context
 from psbd.formats import FORMAT_NAMES
 from psbd.halo import TRANSPORTS
-from psbd.io.reading import read_axes
+from psbd.io.distributing import read_axes
 from psbd.krylov import CRITERIA, METHODS
 from psbd.matrices.matrix import Matrix
 from psbd.matrices.nodes import BY_COMPONENT, node_structure

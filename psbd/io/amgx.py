@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd.io import matrix_market, parsing
-from psbd.io.stored import Mirror, Numbers, Stored, held, piece_length, require_indices
+from psbd.io.stored import Numbers, OtherTriangle, Stored, in_memory, piece_length, require_indices
 from psbd.io.streams import Stream
 from psbd.io.text import Text, Words
 from psbd.matrices.assembly import Triplets
@@ -83,7 +83,7 @@ def _chosen(matrix: Stored, vectors: Vectors, variable: str | None) -> Iterator[
     for _ in matrix.pieces:
         pass
     if (variable or "rhs") in vectors:
-        yield held(matrix.name, vectors[variable or "rhs"])
+        yield in_memory(matrix.name, vectors[variable or "rhs"])
 
 
 def _expanded(rows: NDArray[Any], columns: NDArray[Any], values: NDArray[Any], block: int) -> Triplets:
@@ -121,14 +121,14 @@ class _System:
 
     def pieces(self) -> Iterator[Triplets]:
         header, left = self._header, self._header.count
-        mirror = Mirror(header.symmetry, "write 'general' in the banner")
+        with_other_triangle = OtherTriangle(header.symmetry, "write 'general' in the banner")
         hint = "The option base0 makes them count from 0" if self._base else "That is by the option base0"
         rest, taken, first_word = [np.empty(0)], 0, ""
         for piece in self._text.pieces():
             lines, behind = piece.split(left) if piece.count >= left else (piece, None)
             entries = parsing.entries(lines, self.is_complex, header.shape, (self._base, self._base), hint)
             left -= entries.values.size
-            yield mirror(entries, lines.refuse)
+            yield with_other_triangle(entries, lines.refuse)
             if behind is not None:
                 words = Words(behind)
                 rest.append(parsing.table(words, 1, f"the numbers of {self._promise}").ravel())

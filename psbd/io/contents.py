@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
-from psbd.io import amgx, harwell_boeing, hypre, matlab, matrix_market, numpy_files, petsc, triplets
+from psbd.io import amgx, column, harwell_boeing, hypre, matlab, matrix_market, numpy_files, petsc, triplets
 from psbd.io.stored import Request, Stored
 from psbd.io.streams import FilePath, Stream, checked_path, naming, reading
-from psbd.io.text import Text, read_column
+from psbd.io.text import Text
 from psbd.utils.errors import InputError
 
 _BANNER = re.compile(rb"(?:\xef\xbb\xbf)?[\s%]*matrixmarket\b", re.IGNORECASE)
@@ -45,7 +45,7 @@ def files_of(path: FilePath) -> list[FilePath]:
 def contents(stream: Stream, path: FilePath, variable: str | None, request: Request) -> Iterator[Stored]:
     """Yield the file's first matrix or vector, or else the variable named, and then its right-hand side if it has one.
 
-    Text without a header is a column of numbers, but only where a vector of some size is wanted.
+    Text without a header is a column of numbers, but only where a vector would do.
     """
     head, name = stream.peek(), str(path)
     for signature, cause in _UNREAD.items():
@@ -64,10 +64,10 @@ def contents(stream: Stream, path: FilePath, variable: str | None, request: Requ
         "MATLAB": lambda: matlab.read(stream, name, variable, request.vector_size),
         "AmgX": lambda: amgx.read(Text(stream, name), variable),
         "AmgX binary": lambda: amgx.read_binary(stream, name, variable),
-        "hypre's IJ": lambda: hypre.read(path),
+        "hypre's IJ": lambda: hypre.read(path, request.vector_size),
         "Harwell-Boeing": lambda: harwell_boeing.read(Text(stream, name)),
         "triplets": lambda: triplets.read(head, Text(stream, name), request.index_base),
-        "a column": lambda: read_column(Text(stream, name), request.vector_size or 0),
+        "a column": lambda: column.read(Text(stream, name), request.vector_size),
         "Matrix Market": lambda: matrix_market.read(Text(stream, name)),
     }
     return readers[format]()
@@ -87,8 +87,8 @@ def _format(head: bytes, path: FilePath, request: Request) -> str:
         "Matrix Market": _BANNER.match(head),
         "Harwell-Boeing": harwell_boeing.HEADER.match(head),
         "hypre's IJ": hypre.is_part(head, path),
-        "triplets": is_text and not request.is_points and triplets.layout(head),  # a table of points looks alike
-        "a column": is_text and request.vector_size is not None,
+        "triplets": is_text and not request.is_points and triplets.first_entry(head),  # a table of points looks alike
+        "a column": is_text and (request.vector_size is not None or request.may_be_vector),
     }
     return next((format for format, is_so in fits.items() if is_so), "Matrix Market")
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from psbd.io.stored import Dense, Mirror, Stored, require_finite, require_indices, spans
+from psbd.io.stored import Dense, OtherTriangle, Stored, require_finite, require_indices, spans
 from psbd.io.text import Lines, Text
 from psbd.matrices.assembly import Triplets
 
@@ -65,8 +65,8 @@ class _Parser:
     def pieces(self) -> Iterator[Triplets]:
         rows, columns, index_cards = self._pattern(self.shape[1], self.count)
         values = np.ones(self.count) if self.field == "P" else self._values(self._formats[2], self.count)
-        mirror = Mirror(self._symmetry, "make U the second letter of its type")
-        entries = mirror(Triplets(rows, columns, values), index_cards.refuse)
+        with_other_triangle = OtherTriangle(self._symmetry, "make U the second letter of its type")
+        entries = with_other_triangle(Triplets(rows, columns, values), index_cards.refuse)
         self._read_rest()
         for start, stop in spans(entries.values.size):
             yield Triplets(*(array[start:stop] for array in entries))

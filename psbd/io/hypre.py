@@ -26,6 +26,7 @@ _NAME = re.compile(r"(?P<stem>.*)\.(?P<rank>\d{5}|[1-9]\d{5})(?P<ending>(?:\.bin
 _BINARY = re.compile(rb"\x01\0{7}[\x04\x08]\0{7}")  # the header's version, and the bytes of a number
 _INDEX = re.compile(r"-?\d{1,18}", re.ASCII)
 _BYTES_PER_LINE = 40  # of a large matrix's text, which does not say how many entries it has
+_MATRIX_WORDS, _VECTOR_WORDS = 11, 8  # of 8 bytes each, in a binary header
 _HINT = "Is the last rank's file missing?"
 
 
@@ -73,7 +74,7 @@ def parts_beside(path: FilePath) -> dict[int, Path]:
     return found
 
 
-def read(path: FilePath) -> Iterator[Stored]:
+def read(path: FilePath, vector_size: int | None) -> Iterator[Stored]:
     """Read all parts, whichever the path names. They count from the first one's first row and column."""
     if not Path(path).is_file():
         raise InputError(f"{path} is not a regular file, as hypre's must be: each is opened twice")
@@ -82,6 +83,8 @@ def read(path: FilePath) -> Iterator[Stored]:
         raise InputError(f"{path} is one of hypre's files for each rank, but that of rank {min(missing):05} is missing")
     parts = [_header(files.get(0, path), None)]
     parts += [_header(files[rank], parts[0]) for rank in range(1, len(files))]
+    if _has_exclusive_ends(parts, vector_size):
+        parts = [part._replace(ranges=[(start, stop - 1) for start, stop in part.ranges]) for part in parts]
     bounds = [_joined(parts, axis) for axis in range(len(parts[0].ranges))]
     firsts, sizes = [start for start, _ in bounds], [stop - start for start, stop in bounds]
     is_vector = len(bounds) == 1
@@ -130,7 +133,7 @@ def _header(path: FilePath, first: _Part | None) -> _Part:
 
 
 def _binary_header(stream: Stream, path: FilePath, is_matrix: bool) -> _Part:
-    words = Numbers(stream, str(path), np.dtype("<i8"), 0).read(11 if is_matrix else 8).tolist()
+    words = Numbers(stream, str(path), np.dtype("<i8"), 0).read(_MATRIX_WORDS if is_matrix else _VECTOR_WORDS).tolist()
     if not is_matrix:
         _, scalar, start, stop, size, count, components, _ = words
         if components != 1 or count != stop - start:
@@ -141,6 +144,16 @@ def _binary_header(stream: Stream, path: FilePath, is_matrix: bool) -> _Part:
         raise InputError(f"{path} has a damaged header, which promises {count} values of {scalar} bytes")
     ranges = [(first_row, last_row + 1), (first_column, last_column + 1)]
     return _Part(path, ranges, count, shape=(height, width), scalar=f"<f{scalar}", integer=f"<i{integer}")
+
+
+def _has_exclusive_ends(parts: list[_Part], vector_size: int | None) -> bool:
+    """Whether a vector's headers give the row behind the last, as `hypre_ParVectorPrintIJ` of older versions does."""
+    if len(parts[0].ranges) != 1 or parts[0].scalar:
+        return False
+    ranges = [part.ranges[0] for part in parts]
+    if len(ranges) == 1:
+        return ranges[0][1] - 1 - ranges[0][0] == vector_size
+    return all(start == stop - 1 for (_, stop), (start, _) in pairwise(ranges))
 
 
 def _joined(parts: list[_Part], axis: int) -> tuple[int, int]:
@@ -190,7 +203,7 @@ def _text_entries(
 
 
 def _binary_entries(stream: Stream, part: _Part, shape: tuple[int, int], firsts: tuple[int, int]) -> Iterator[Triplets]:
-    offset, indices = 88, []
+    offset, indices = 8 * _MATRIX_WORDS, []
     stream.read(offset)
     integers = Numbers(stream, str(part.path), np.dtype(part.integer), offset)
     for what, first, size in zip(("row", "column"), firsts, shape, strict=True):
@@ -206,8 +219,8 @@ def _binary_entries(stream: Stream, part: _Part, shape: tuple[int, int], firsts:
 def _values(stream: Stream, part: _Part) -> NDArray[Any]:
     """Return a vector's part. As text it must list each of its rows once, in any order."""
     if part.scalar:
-        stream.read(64)
-        values = Numbers(stream, str(part.path), np.dtype(part.scalar), 64).read_all(part.nnz)
+        header = stream.read(8 * _VECTOR_WORDS)
+        values = Numbers(stream, str(part.path), np.dtype(part.scalar), len(header)).read_all(part.nnz)
         _require_end(stream, part)
         return values
     (start, stop), done = part.ranges[0], 0

@@ -5,15 +5,16 @@ import re
 import struct
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from psbd.io import matlab_elements
+from psbd.io.damage import refusing_damage, sparse_entries
 from psbd.io.matlab_elements import DAMAGED, Variable
-from psbd.io.numpy_files import refusing_damage, sparse_entries
-from psbd.io.stored import Stored, held, require_finite
+from psbd.io.stored import Stored, in_memory, require_finite
 from psbd.io.streams import Stream
 from psbd.utils.errors import InputError
 
@@ -88,17 +89,24 @@ def _stored(variable: Variable, file: str) -> Stored:
         raise InputError(f"{name}({row}, {column}): {cause}")
 
     require_finite(array, refuse)
-    return held(name, array)
+    return in_memory(name, array)
 
 
 def _loaded(file: bytes, name: str, key: str) -> Any:
     import scipy.io
 
-    with refusing_damage(name, DAMAGED, scipy.io.matlab.MatReadError, Warning), warnings.catch_warnings():
-        warnings.simplefilter("error")  # SciPy only warns of some damage
+    with _strictly(name), np.errstate(invalid="ignore"):
+        return scipy.io.loadmat(io.BytesIO(file), variable_names=[key])[key]
+
+
+@contextmanager
+def _strictly(name: str) -> Iterator[None]:
+    """Enclose a call of SciPy's, which only warns of some damage."""
+    import scipy.io
+
+    with refusing_damage(name, DAMAGED, scipy.io.matlab.MatReadError, Warning), warnings.catch_warnings(action="error"):
         warnings.filterwarnings("ignore", "The default value for `spmatrix`")
-        with np.errstate(invalid="ignore"):
-            return scipy.io.loadmat(io.BytesIO(file), variable_names=[key])[key]
+        yield
 
 
 def _of_version_4(stream: Stream, name: str) -> list[Variable]:
@@ -107,8 +115,7 @@ def _of_version_4(stream: Stream, name: str) -> list[Variable]:
 
     file = stream.read()
     _require_lengths(file, name)
-    with refusing_damage(name, DAMAGED, scipy.io.matlab.MatReadError, Warning), warnings.catch_warnings():
-        warnings.simplefilter("error")
+    with _strictly(name):
         listing = scipy.io.whosmat(io.BytesIO(file))
     return [
         Variable(key, shape, kind == "sparse", partial(bytes, file), key)

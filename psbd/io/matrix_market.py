@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from psbd.io.parsing import parsed_fast
 from psbd.io.pieces import MatrixPieces, VectorPieces
-from psbd.io.stored import Dense, Mirror, Piece, Stored, require_finite, require_indices
+from psbd.io.stored import Dense, OtherTriangle, Piece, Stored, require_finite, require_indices
 from psbd.io.text import Lines, Text
 from psbd.matrices.assembly import Triplets
 from psbd.utils.dtypes import widened
@@ -85,7 +85,7 @@ class Parser:
         self.is_dense = self.layout == "array" and self.symmetry == "general"
 
     def pieces(self) -> Iterator[Piece]:
-        done, mirror = 0, Mirror(self.symmetry, "write 'general' in the banner")
+        done, with_other_triangle = 0, OtherTriangle(self.symmetry, "write 'general' in the banner")
         for lines, (indices, values) in self._parsed():
             if done + values.size > self.count:
                 surplus = np.arange(done, done + values.size) >= self.count
@@ -95,7 +95,7 @@ class Parser:
                 yield Dense(values, done, self.shape)
             else:
                 entries = Triplets(indices[0], indices[1], values) if indices else self._triangle(values, done)
-                yield mirror(entries, lines.refuse)
+                yield with_other_triangle(entries, lines.refuse)
             done += values.size
         if done < self.count:
             self._text.refuse(f"the file ends after {done} entries, but its size line promises {self.count}")
@@ -114,6 +114,11 @@ class Parser:
         for word, (what, choices) in zip(words[1:], _BANNER.items(), strict=False):
             if word not in choices:
                 self._text.refuse(f"unknown {what} {word!r} in the banner: it must be one of {', '.join(choices)}")
+        if others := [word for word in words[5:] if word in _BANNER["symmetry"] and word != words[4]]:
+            self._text.refuse(
+                f"the banner is ambiguous, since it says both {words[4]!r} and {others[0]!r}: keep 'general' if the "
+                "file lists the whole matrix, and the other word if it lists one triangle"
+            )
         if words[2:4] == ["array", "pattern"]:
             self._text.refuse("an array cannot have the field 'pattern'")
         return words[1:5]

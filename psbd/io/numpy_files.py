@@ -1,10 +1,8 @@
 """NumPy's .npy, and the .npz of `scipy.sparse.save_npz` or of one array. Nothing is ever unpickled."""
 
 import math
-import tokenize
 import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
@@ -12,27 +10,15 @@ from numpy.typing import NDArray
 
 from psbd.backend import cpu_backend
 from psbd.formats.runs import index_type
+from psbd.io.damage import refusing_damage, sparse_entries
 from psbd.io.pieces import MatrixPieces, VectorPieces
-from psbd.io.stored import Dense, Numbers, Piece, Stored, require_finite, spans
-from psbd.matrices.assembly import Triplets
+from psbd.io.stored import Dense, Numbers, Piece, Stored, spans
 from psbd.utils.errors import InputError
 
 NPY_SIGNATURE, NPZ_SIGNATURES = b"\x93NUMPY", (b"PK\x03\x04", b"PK\x05\x06")
 
 _INDEX_ARRAYS = ("indices", "indptr", "row", "col", "coords", "offsets", "shape")
 _NOT_NPZ = "not a valid .npz file"
-# What NumPy, SciPy and zipfile raise for damaged input.
-_DAMAGE = (
-    ValueError,
-    TypeError,
-    LookupError,
-    ArithmeticError,
-    AttributeError,
-    RuntimeError,
-    SyntaxError,
-    tokenize.TokenError,
-    zipfile.BadZipFile,
-)
 
 
 def read_npy(stream: IO[bytes], name: str) -> Iterator[Stored]:
@@ -53,12 +39,12 @@ def read_npy(stream: IO[bytes], name: str) -> Iterator[Stored]:
 def read_npz(stream: IO[bytes], name: str) -> Iterator[Stored]:
     import scipy.sparse
 
-    with refusing_damage(name):
+    with refusing_damage(name, _NOT_NPZ):
         archive = zipfile.ZipFile(stream)
     with archive:
         members = archive.namelist()
         if len(members) == 1 and members[0].endswith(".npy"):
-            with refusing_damage(name):
+            with refusing_damage(name, _NOT_NPZ):
                 member = archive.open(members[0])
             with member:
                 for item in read_npy(member, name):
@@ -70,13 +56,13 @@ def read_npz(stream: IO[bytes], name: str) -> Iterator[Stored]:
                 f"but has: {', '.join(members)[:200] or 'nothing'}"
             )
         _check_members(archive, name)
-    with refusing_damage(name):
+    with refusing_damage(name, _NOT_NPZ):
         stream.seek(0)
         matrix = scipy.sparse.load_npz(stream)
     if matrix.ndim > 2:
         raise InputError(f"{name} has {matrix.ndim} dimensions, but a matrix has two")
     shape = int(matrix.shape[0]), int(math.prod(matrix.shape[1:]))
-    yield Stored(name, shape, matrix.dtype.kind == "c", matrix.data.size, sparse_entries(matrix, name))
+    yield Stored(name, shape, matrix.dtype.kind == "c", matrix.data.size, sparse_entries(matrix, name, _NOT_NPZ))
 
 
 def write_vector(file: IO[bytes], x: VectorPieces) -> None:
@@ -134,7 +120,7 @@ def _check_members(archive: zipfile.ZipFile, name: str) -> None:
     cpu_backend().require_memory(size, f"{name} is too large: it", is_only_rank=True)
     for info in archive.infolist():
         where = f"{name}:{info.filename}"
-        with refusing_damage(name):
+        with refusing_damage(name, _NOT_NPZ):
             member = archive.open(info)
         with member:
             shape, _, dtype, offset = _header(member, where)
@@ -145,38 +131,9 @@ def _check_members(archive: zipfile.ZipFile, name: str) -> None:
             raise InputError(f"{where} must hold {'numbers' if key == 'data' else 'integers'}, not {dtype}")
 
 
-def sparse_entries(matrix: Any, name: str, verdict: str = _NOT_NPZ) -> Iterator[Triplets]:
-    """Yield the entries of a SciPy matrix that came from a file, and so may be damaged."""
-    is_compressed = hasattr(matrix, "indptr")
-    if is_compressed and (matrix.indptr[1:] < matrix.indptr[:-1]).any():
-        raise InputError(f"{name}: the offsets in indptr decrease")
-    with refusing_damage(name, verdict):
-        if is_compressed:
-            matrix.check_format(full_check=True)  # SciPy's conversions trust the indices
-        coo = matrix.tocoo()
-    rows, columns = coo.coords if coo.ndim == 2 else (coo.coords[0], np.zeros_like(coo.coords[0]))
-
-    def refuse(faulty: NDArray[np.bool_], cause: str) -> None:
-        if faulty.any():
-            raise InputError(f"{name}, entry ({rows[faulty][0]}, {columns[faulty][0]}), counting from 0: {cause}")
-
-    require_finite(coo.data, refuse)
-    for start, stop in spans(coo.nnz):
-        yield Triplets(rows[start:stop], columns[start:stop], coo.data[start:stop])
-
-
 def _checksummed(pieces: Iterator[Piece], name: str) -> Iterator[Piece]:
     """zipfile compares a member's checksum when its end is read."""
     try:
         yield from pieces
     except zipfile.BadZipFile as error:
         raise InputError(f"{name}: {_NOT_NPZ}: {error}") from None
-
-
-@contextmanager
-def refusing_damage(name: str, verdict: str = _NOT_NPZ, *others: type[Exception]) -> Iterator[None]:
-    """Enclose only calls of other libraries. An InputError of ours is a ValueError too, and would be reworded."""
-    try:
-        yield
-    except _DAMAGE + others as error:
-        raise InputError(f"{name}: {verdict}: {error}") from None

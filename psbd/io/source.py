@@ -40,10 +40,13 @@ def opened(path: FilePath, ctx: Context, dtype: Any, request: Request) -> Iterat
 
 
 class Source:
-    """Stands at one of the file's matrices and vectors at a time. Its methods are collective."""
+    """Stands at one of the file's matrices and vectors at a time. Its methods are collective.
+
+    `name`, `shape`, `nnz` and `is_dense` are those of that `Stored`, on all ranks, and `dtype` is what it is read as.
+    """
 
     def __init__(self, items: Iterator[Stored], path: FilePath, ctx: Context, dtype: Any) -> None:
-        self._items, self._path, self._ctx, self._dtype = items, path, ctx, dtype
+        self._items, self._path, self.ctx, self._dtype = items, path, ctx, dtype
         self._pieces: Iterator[Piece] = iter(())
         self.advance()
 
@@ -56,7 +59,7 @@ class Source:
         self._pieces, header = iter(()), None
         if item is not None:
             self._pieces, header = item.pieces, (item.name, item.shape, item.is_complex, item.nnz, item.is_dense)
-        header = self._ctx.comm.broadcast(header)
+        header = self.ctx.comm.broadcast(header)
         if header is None:
             return False
         self.name, self.shape, is_complex, self.nnz, self.is_dense = header
@@ -65,10 +68,10 @@ class Source:
 
     def owned_entries(self, desc: Descriptor, *, transposed: bool = False, only_first_column: bool = False) -> Triplets:
         """Return the entries of this rank's rows, on the host, with indices of any integer type."""
-        comm = self._ctx.comm
+        comm = self.ctx.comm
         index = np.int32 if max(self.shape) <= checks.LOCAL_LIMIT else np.int64
         nothing = [np.empty(0, kind) for kind in (index, index, self.dtype)]
-        pile = _Pile(nothing, 2 * self.nnz // comm.size)  # a symmetric file gives two for each
+        owned = _GrowingArrays(nothing, 2 * self.nnz // comm.size)  # a symmetric file gives two for each
         while True:
             with self._reading():
                 arrays = nothing
@@ -82,14 +85,14 @@ class Source:
                 break
             if comm.size > 1:
                 owners = desc.map.locate(arrays[0].astype(np.int64))[0]
-                arrays = comm.route(owners.astype(np.min_scalar_type(comm.size)), arrays)  # short keys sort fastest
+                arrays = comm.route(owners, arrays)
             with comm.collective_errors():
-                pile.add(arrays)
-        return pile.entries()
+                owned.add(arrays)
+        return owned.entries()
 
     def owned_values(self, desc: Descriptor) -> Array:
         """Return this rank's entries of a dense vector, on the device."""
-        backend, comm, start = self._ctx.backend, self._ctx.comm, 0
+        backend, comm, start = self.ctx.backend, self.ctx.comm, 0
         with comm.guard(), naming(self._path, "read"):
             indices, entries = Ascending(desc), backend.xp.empty(desc.local_size, self.dtype)
             while True:
@@ -111,12 +114,12 @@ class Source:
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        with self._ctx.comm.collective_errors(), naming(self._path, "read"):
+        with self.ctx.comm.collective_errors(), naming(self._path, "read"):
             yield
 
 
-class _Pile:
-    """Arrays that grow. Room costs nothing until it is filled, while joining pieces would touch all memory twice."""
+class _GrowingArrays:
+    """Room costs nothing until it is filled, while joining pieces would touch all memory twice."""
 
     def __init__(self, empty: list[Any], expected: int) -> None:
         self._arrays, self._expected, self._size = list(empty), expected, 0

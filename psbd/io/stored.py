@@ -52,9 +52,10 @@ class Request(NamedTuple):
     vector_size: int | None = None  # if a vector is wanted
     index_base: int | None = None
     is_points: bool = False  # whether coordinates are wanted
+    may_be_vector: bool = False  # whether one of any size would do, as well as a matrix
 
 
-def held(name: str, array: NDArray[Any]) -> Stored:
+def in_memory(name: str, array: NDArray[Any]) -> Stored:
     """Return a dense vector or matrix that is in memory."""
     shape = array.shape[0], array.shape[1] if array.ndim == 2 else 1
     values = array.ravel("F")
@@ -85,7 +86,7 @@ def require_indices(indices: NDArray[Any], first: int, size: int, what: str, ref
         refuse(is_outside, f"the {what} index is out of range: indices run from {first} to {last}")
 
 
-class Mirror:
+class OtherTriangle:
     """Fills in the other triangle of a file that holds one, piece by piece."""
 
     def __init__(self, symmetry: str, remedy: str) -> None:

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd.io import stored
-from psbd.io.stored import Stored, held, require_finite
 from psbd.io.streams import Stream
 from psbd.utils.errors import InputError
 
@@ -24,9 +23,6 @@ _BARE_EXPONENT = re.compile(r"(\.\d*)([+-]\d{2,3})(?!\S)")  # Fortran leaves out
 _LOOK_BACK = 1 << 12  # bytes before a last line, which show how the file's numbers are written
 _LAST_NUMBER = re.compile(rb"(?:.*\s)?[-+]?(?P<size>[\d.][-+\d.eEdD]*)")
 _FIXED_NUMBER = re.compile(rb".*?(?P<size>\d*\.(?P<tail>(?P<decimals>\d{4,})(?:[eEdD][-+]\d\d)?))\s*")
-
-_IMAGINARY = re.compile(r"^[^#%\n]*[\d.]j", re.MULTILINE)
-_ERROR_CELL = re.compile(r"^#(N/A|DIV/0!|NUM!|VALUE!|REF!|NAME\?)", re.MULTILINE)
 
 
 class Text:
@@ -190,33 +186,3 @@ def _is_cut(line: bytes, earlier: bytes) -> bool:
 
 def _with_line_feeds(block: bytes) -> bytes:
     return block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
-
-
-def read_column(text: Text, size: int) -> Iterator[Stored]:
-    """Read a vector that is a plain column of numbers, such as `numpy.savetxt` or a spreadsheet writes.
-
-    Only the end tells the length, so all is read at once, but never much more than the `size` that is needed.
-    """
-    parts, done = [np.empty(0)], 0
-    for lines in text.pieces(comment="#%"):
-        if error := _ERROR_CELL.search(lines.text):  # it would pass for a comment
-            line = text.line + 1 + lines.text.count("\n", 0, error.start())
-            text.refuse(f"{error[0]} is a spreadsheet's error, not a number", line)
-        if any(mark in lines.text for mark in '",;'):
-            lines.text = "\n".join(map(_cell, lines.text.split("\n")))
-        is_complex = "j" in lines.text and _IMAGINARY.search(lines.text) is not None
-        record = np.dtype([("value", complex if is_complex else float)])
-        values = lines.parse(record, "a Matrix Market banner at the top, or else one number on each line")["value"]
-        lines.refuse(np.arange(done, done + values.size) >= size, f"there are more numbers than the {size} needed")
-        require_finite(values, lines.refuse)
-        parts.append(values)
-        done += values.size
-    if size and not done:
-        raise InputError(f"{text.name} is empty: it holds no number")
-    yield held(text.name, np.concatenate(parts))
-
-
-def _cell(line: str) -> str:
-    """Drop a spreadsheet's quotes, and its empty cells to the right."""
-    cell = line.rstrip(",; \t").lstrip()
-    return cell[1:-1] if len(cell) > 2 and cell[0] == cell[-1] == '"' else cell

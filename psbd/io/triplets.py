@@ -25,14 +25,14 @@ _QUOTED = re.compile(rb'"([^",\n]*)"')
 _SETTLE = "give index_base=0 or 1 (--index-base)"
 
 
-class Layout(NamedTuple):
+class FirstEntry(NamedTuple):
     skipped: int  # the lines above the first entry
     names: list[str]  # of the columns, if the file gives them
     words: list[str]  # of the first entry
     separators: bytes  # beside blanks
 
 
-def layout(head: bytes) -> Layout | None:
+def first_entry(head: bytes) -> FirstEntry | None:
     """Return how a file's first entry is written, if it is one. Comments and the columns' names may stand above it."""
     names: list[str] = []
     for skipped, line in enumerate(head.splitlines()):
@@ -43,13 +43,13 @@ def layout(head: bytes) -> Layout | None:
             names = words
         elif words:
             is_entry = len(words) in (3, 4) and all(map(_NUMBER.match, words[:2]))
-            return Layout(skipped, names, words, b",;" if by_commas else b";") if is_entry or names else None
+            return FirstEntry(skipped, names, words, b",;" if by_commas else b";") if is_entry or names else None
     return None
 
 
 def read(head: bytes, text: Text, index_base: int | None) -> Iterator[Stored]:
     """A zero is no entry, but counts for the size. So the line `m n 0` makes a matrix at least m x n."""
-    first = layout(head)
+    first = first_entry(head)
     assert first is not None
     if first.names and len(first.names) != len(first.words):
         text.refuse(f"there are {len(first.words)} cells for the columns {', '.join(first.names)}", first.skipped + 1)

@@ -49,6 +49,29 @@ def test_a_right_hand_side_is_written_on_request_and_else_mentioned(ctx, convert
     assert sp.load_npz("P.npz").sum() == 8 * (6 - 3)
 
 
+def test_the_input_is_read_once_so_it_may_be_a_pipe(ctx, convert):
+    reader, writer = os.pipe()
+    os.write(writer, b"1 1 4.5\n2 1 -1\n2 2 3\n")
+    os.close(writer)
+    assert convert(f"/dev/fd/{reader}", "A.npz")[0] == 0
+    os.close(reader)
+    assert sp.load_npz("A.npz").toarray().tolist() == [[4.5, 0], [-1, 3]]
+
+
+def test_the_index_base_holds_for_a_vector_too(ctx, convert, folder):
+    if ctx.rank == 0:
+        (folder / "v.txt").write_text("2 0 4.5\n")
+    assert convert("v.txt", "v.npy", "--index-base", "0")[0] == 0
+    assert np.load("v.npy").tolist() == [0, 0, 4.5]
+
+
+def test_a_named_variable_comes_with_its_right_hand_side(ctx, convert):
+    if ctx.rank == 0:
+        scipy.io.savemat("model.mat", {"K": sp.eye_array(3), "M": sp.eye_array(3), "b": [1.0, 2, 3]})
+    assert convert("model.mat:K", "K.npz", "--rhs-output", "b.npy")[0] == 0
+    assert np.load("b.npy").tolist() == [1, 2, 3]
+
+
 @pytest.mark.parametrize("content", ["", "\n \n", "% only a comment\n"])
 def test_an_empty_file_is_refused_and_the_output_kept(ctx, convert, folder, content):
     if ctx.rank == 0:

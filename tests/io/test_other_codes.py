@@ -163,6 +163,17 @@ def test_hypre_binary_files(ctx, saved, width):
     assert vector(saved(hypre_binary(RHS, (0, 4, 4), scalar=width)), ctx) == RHS.tolist()
 
 
+def test_older_hypre_ends_a_vectors_range_behind_its_last_row(ctx, saved):
+    first, second = "0 1.5\n1 2.0\n2 0.0\n", "3 -4.0\n"
+    assert (
+        vector(saved({".00000": f"0 3\n{first}", ".00001": "3 3\n", ".00002": f"3 4\n{second}"}), ctx) == RHS.tolist()
+    )
+    alone = saved({".00000": f"0 4\n{first}{second}"})
+    assert vector(alone, ctx) == RHS.tolist()
+    with pytest.raises(psbd.InputError, match="ends after 4 values"):
+        vector(alone, ctx, 5)
+
+
 def test_hypre_adds_an_entry_in_another_ranks_row(ctx, saved):
     files = {".00000": "0 0 0 0\n0 0 1\n1 1 2\n", ".00001": "1 1 1 1\n1 1 3\n"}
     assert system(saved(files), ctx)[0] == [[1, 0], [0, 5]]
@@ -277,6 +288,7 @@ REFUSED = [
     (AMGX[: AMGX.rindex("-4")], "seems cut short"),
     (AMGX[: AMGX.rindex("\n0.0") + 1], "3 numbers behind its entries, but needs 4"),
     (AMGX[: AMGX.index("\n3 2") + 1], "ends after 5 entries"),
+    (AMGX.replace("general", "general symmetric"), "line 1: .*both 'general' and 'symmetric'"),
     (AMGX.replace("NVAMG 1 1", "NVAMG 3 3"), "cannot have blocks of 3 x 3"),
     (amgx_text(block=2).replace("general", "symmetric"), "symmetric matrix of blocks is ambiguous"),
     (AMGX.replace("4 4 11", f"4 4 {10**15}"), "too large"),
