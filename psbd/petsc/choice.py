@@ -47,7 +47,9 @@ def completed(choice: Preconditioner, fields: Fields | None, must_be_linear: boo
     if choice.fields is None and fields:
         solvers = choice.solvers or [ForField(precision, nodes) for nodes in fields.nodes]
         return replace(choice, fields=fields.numbers, solvers=solvers)
-    return replace(choice, solvers=choice.solvers or ForField(precision)) if must_be_linear else choice
+    if must_be_linear and not choice.solvers:
+        return replace(choice, solvers=ForField(precision))
+    return choice
 
 
 def _is_saddle(A: Matrix) -> bool:

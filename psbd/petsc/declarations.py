@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from petsc4py import PETSc
 
 from psbd.matrices.matrix import Matrix
-from psbd.petsc.vectors import entries
+from psbd.petsc.vectors import destroyed_after, entries
 from psbd.precond.amg import rigid_body_modes
 from psbd.precond.fieldsplit.fields import MOST_FIELDS
 from psbd.vectors.multivector import MultiVector
@@ -83,8 +83,9 @@ class Fields(NamedTuple):
     def of_dm(cls, mat: Any, dm: Any) -> "Fields | None":
         if not dm or dm.getType() not in ("da", "stag", "plex", "composite"):
             return None
-        sets = dm.createFieldDecomposition()[1]
-        return cls.of_sets(mat, sets) if len(sets) > 1 else None
+        _, sets, parts = dm.createFieldDecomposition()
+        with destroyed_after(*sets, *filter(None, parts)):
+            return cls.of_sets(mat, sets) if len(sets) > 1 else None
 
     @classmethod
     def of_components(cls, mat: Any) -> "Fields | None":

@@ -12,7 +12,7 @@ from psbd.petsc.ksp_setup import KspSetup
 from psbd.petsc.mirror import NotFiniteError
 from psbd.petsc.python_context import PythonContext
 from psbd.petsc.settings import PETSCS_OWN, Settings
-from psbd.petsc.vectors import borrowed, store
+from psbd.petsc.vectors import borrowed, destroyed_after, store
 from psbd.precond import Preconditioner
 from psbd.solvers.auto import Auto
 from psbd.solvers.result import Result
@@ -87,6 +87,11 @@ class KSP(PythonContext):
         """Name the norm that it judges. Inside PETSc's multigrid a KSP has none, which a Python one may not."""
         ksp.setNormType(ksp.NormType.UNPRECONDITIONED)
 
+    def destroy(self, ksp: Any) -> None:
+        """Let go of everything, also of the fields' index sets, which a reset keeps."""
+        self.reset(ksp)
+        self._keep_sets([])
+
     def setUp(self, ksp: Any) -> None:
         """Set the solver up for the present operators."""
         self._present_solver(ksp)
@@ -103,7 +108,7 @@ class KSP(PythonContext):
         """Return None if a matrix is not finite. PETSc does not tell a KSP of new values, so each solve asks."""
         ctx, pc = self._context(ksp), ksp.getPC()
         if self._settings.preconditioner != PETSCS_OWN and pc.getType() != "none":
-            self._sets = sets_of_fieldsplit(pc) if pc.getType() == "fieldsplit" else []
+            self._keep_sets(sets_of_fieldsplit(pc) if pc.getType() == "fieldsplit" else [])
             pc.setType("none")  # or PETSc would set it up in vain, and might fail to
         self._setup = self._setup or KspSetup(ctx, self._settings)
         try:
@@ -111,6 +116,10 @@ class KSP(PythonContext):
                 return self._setup.follow(ksp, self._sets)
         except NotFiniteError:
             return None
+
+    def _keep_sets(self, sets: list[Any]) -> None:
+        with destroyed_after(*self._sets):
+            self._sets = sets
 
     def _solve(self, ksp: Any, b: Any, x: Any, transpose: str) -> None:
         solver, norm, has_guess = self._present_solver(ksp), b.norm(), ksp.getInitialGuessNonzero()
@@ -174,12 +183,11 @@ class _ProgramsTest:
 
 
 def _residual_norm(ksp: Any, b: Any, x: Any, transpose: str) -> float:
-    mat, residual = ksp.getOperators()[0], b.duplicate()
-    (mat.mult if transpose == "N" else mat.multTranspose)(x, residual)
-    residual.axpy(-1, b)
-    norm = residual.norm()
-    residual.destroy()
-    return norm
+    mat = ksp.getOperators()[0]
+    with destroyed_after(b.duplicate()) as (residual,):
+        (mat.mult if transpose == "N" else mat.multTranspose)(x, residual)
+        residual.axpy(-1, b)
+        return residual.norm()
 
 
 def _report(ksp: Any, result: Result, norm: float) -> None:

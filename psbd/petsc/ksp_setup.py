@@ -12,8 +12,8 @@ from psbd.matrices.matrix import Matrix
 from psbd.matrices.operators import Operator
 from psbd.petsc.declarations import declare_nullspace, identity_of
 from psbd.petsc.mirror import Mirror, has_entries, require_square
+from psbd.petsc.pmat import Pmat
 from psbd.petsc.settings import PETSCS_OWN, Settings
-from psbd.petsc.source import Source
 from psbd.petsc.vectors import on_vectors
 from psbd.precond import Identity, Preconditioner
 from psbd.solvers.auto import Auto
@@ -28,7 +28,7 @@ class KspSetup:
 
     def __init__(self, ctx: Context, settings: Settings) -> None:
         self._ctx, self._settings = ctx, settings
-        self.source = Source(ctx, settings)
+        self.source = Pmat(ctx, settings)
         self.solver: Solver | None = None
         self._mirror = Mirror(ctx, settings.format, settings.reuse_analysis)  # of the first operator, if it differs
         self._shell: tuple[int, Operator] | None = None  # in its place, with the id of a Mat that has no entries
@@ -90,5 +90,4 @@ def _wrapped(desc: Descriptor, mat: Any, multiply: Product, multiply_transposed:
         multiply_transposed(x, y)
         y.conjugate()
 
-    work = mat.createVecs()
-    return LinearOperator(desc, on_vectors(multiply, *work), PETSc.ScalarType, on_vectors(multiply_adjoint, *work))
+    return LinearOperator(desc, on_vectors(multiply, mat), PETSc.ScalarType, on_vectors(multiply_adjoint, mat))

@@ -12,6 +12,7 @@ from petsc4py import PETSc
 from psbd.context import Context
 from psbd.matrices.algebra.values import Updater
 from psbd.matrices.matrix import Matrix
+from psbd.petsc.vectors import destroyed_after
 from psbd.utils.errors import InputError
 
 _STORED = "aij", "sell", "dense", "diagonal"  # in the names of types
@@ -103,8 +104,5 @@ def _rows(mat: Any) -> tuple[Any, Any, Any]:
     kind = mat.getType()
     if kind.startswith(("seqaij", "mpiaij", "seqbaij", "mpibaij")):
         return mat.getValuesCSR()
-    converted = mat.convert("aij", PETSc.Mat())
-    try:
+    with destroyed_after(mat.convert("aij", PETSc.Mat())) as (converted,):
         return converted.getValuesCSR()
-    finally:
-        converted.destroy()

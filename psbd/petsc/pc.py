@@ -7,9 +7,9 @@ import numpy as np
 from petsc4py import PETSc
 
 from psbd.petsc.mirror import NotFiniteError
+from psbd.petsc.pmat import Pmat
 from psbd.petsc.python_context import PythonContext
 from psbd.petsc.settings import PETSCS_OWN, Settings
-from psbd.petsc.source import Source
 from psbd.petsc.vectors import borrowed, store
 from psbd.precond import Inverse, Preconditioner
 from psbd.precond.fieldsplit.block_solver import energy
@@ -62,7 +62,7 @@ class PC(PythonContext):
 
     def _release(self) -> None:
         self.inverse: Inverse | None = None
-        self._source: Source | None = None
+        self._pmat: Pmat | None = None
         self._built: Hashable = None
         self._has_failed = self._is_linear = self._is_turned = False
 
@@ -75,21 +75,21 @@ class PC(PythonContext):
         ctx = self._context(pc)
         if self._settings.preconditioner == PETSCS_OWN:
             raise InputError(f"the preconditioner '{PETSCS_OWN}' is for psbd.petsc.KSP, not for psbd.petsc.PC")
-        self._source = self._source or Source(ctx, self._settings)
+        self._pmat = self._pmat or Pmat(ctx, self._settings)
         try:
-            self._source.follow(pc.getOperators()[1], pc)
+            self._pmat.follow(pc.getOperators()[1], pc)
         except NotFiniteError:
             self._has_failed = True
             return
         self._has_failed = False
-        self._build(self._source)
+        self._build(self._pmat)
 
     def preSolve(self, pc: Any, ksp: Any, b: Any, x: Any) -> None:
         """Learn which method applies it. Only here does PETSc tell."""
         if ksp.getType() != self._outer:
             self._outer = ksp.getType()
-            if self._source and self.inverse and not self._has_failed:
-                self._build(self._source)
+            if self._pmat and self.inverse and not self._has_failed:
+                self._build(self._pmat)
 
     def apply(self, pc: Any, x: Any, y: Any) -> None:
         """Put the preconditioner's product with x into y."""
@@ -117,17 +117,17 @@ class PC(PythonContext):
         if self._is_turned:
             y.scale(-1)
 
-    def _build(self, source: Source) -> None:
+    def _build(self, pmat: Pmat) -> None:
         """A set-up that is linear also serves the methods that do not ask for that."""
-        P, choice, must_be_linear = source.matrix, source.choice(), self._outer not in _BEAR_ROUNDING
+        P, choice, must_be_linear = pmat.matrix, pmat.choice(), self._outer not in _BEAR_ROUNDING
         definite = choice.can_be_definite and (self._outer in _NEED_DEFINITE or P.is_definite)
-        wanted = source.generation, choice, definite
+        wanted = pmat.generation, choice, definite
         with self._telling(P.ctx):
             if self.inverse and self._built == wanted and (self._is_linear or not must_be_linear):
                 self.inverse.refresh()
             else:
                 self.inverse = None
-                self.inverse = source.completed(choice, must_be_linear).set_up(P, definite)
+                self.inverse = pmat.completed(choice, must_be_linear).set_up(P, definite)
                 self._built, self._is_linear = wanted, must_be_linear
 
         # Our definite forms may have either sign for a negative matrix, such as a Schur complement. PETSc counts on the
@@ -137,7 +137,7 @@ class PC(PythonContext):
             self._is_turned = (energy(self.inverse) < 0) == (self._outer in _NEED_POSITIVE)
 
     def _description(self) -> list[str]:
-        if not (self.inverse and self._source):
+        if not (self.inverse and self._pmat):
             return [f"preconditioner: {self._settings.preconditioner}"]
         M = self.inverse
-        return [f"preconditioner: {M.options}", *self._source.description(), str(M.hierarchy or "")]
+        return [f"preconditioner: {M.options}", *self._pmat.description(), str(M.hierarchy or "")]

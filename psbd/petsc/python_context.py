@@ -30,7 +30,8 @@ class PythonContext(ABC):
         self._release()
         self._ctx = None
 
-    destroy = reset
+    def destroy(self, owner: Any) -> None:
+        self.reset(owner)
 
     def view(self, owner: Any, viewer: Any) -> None:
         """Describe the choices and the set-up, for `-ksp_view`."""

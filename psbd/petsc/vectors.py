@@ -24,13 +24,24 @@ def store(x: Vector, vec: Any) -> None:
         arrays.copy_to_host(x.local, array)
 
 
-def on_vectors(multiply: Callable[[Any, Any], object], operand: Any, result: Any) -> Callable[[Vector], Any]:
-    """Return PETSc's `multiply(operand, result)` as the function of a `LinearOperator`, with these work vectors."""
+@contextmanager
+def destroyed_after(*objects: Any) -> Iterator[tuple[Any, ...]]:
+    """Collective. On several ranks PETSc keeps an object that Python merely drops, and its communicator with it."""
+    try:
+        yield objects
+    finally:
+        for item in objects:
+            item.destroy()
+
+
+def on_vectors(multiply: Callable[[Any, Any], object], mat: Any) -> Callable[[Vector], Any]:
+    """Return PETSc's `multiply(operand, result)`, on vectors like those of `mat`, as a `LinearOperator`'s function."""
 
     def function(x: Vector) -> Any:
-        store(x, operand)
-        multiply(operand, result)
-        return entries(result)
+        with destroyed_after(*mat.createVecs()) as (operand, result):
+            store(x, operand)
+            multiply(operand, result)
+            return entries(result)
 
     return function
 

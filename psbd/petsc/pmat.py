@@ -14,7 +14,7 @@ from psbd.solvers.auto import Auto
 from psbd.utils.errors import InputError
 
 
-class Source:
+class Pmat:
     """Follows PETSc's preconditioning matrix. Methods are collective.
 
     Attributes
