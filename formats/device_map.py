@@ -7,7 +7,7 @@ import numpy as np
 
 from psbd.backend import Array, Backend
 from psbd.fusion import Buffer, ProductMap, Routines, Value
-from psbd.utils import checks
+from psbd.utils import arrays, checks
 from psbd.utils.dtypes import SCALAR_TYPES, DType, widened
 from psbd.utils.errors import InputError
 
@@ -51,11 +51,12 @@ class DeviceMap(ProductMap):
             out = xp.empty((shape[0], *x.shape[1:]), dtype, order="F")
         else:
             self._check(out, "out", (shape[0], *x.shape[1:]))
+            checks.writable(out, "out")
             if dtype.kind == "c" and out.dtype.kind != "c":
                 raise InputError(f"the product is complex, but `out` is {out.dtype}")
-        if not _is_contiguous(x) or xp.may_share_memory(x, out):
+        if not _suits_a_kernel(x) or xp.may_share_memory(x, out):
             x = x.copy()
-        result = out if _is_contiguous(out) else out.copy()
+        result = out if _suits_a_kernel(out) else out.copy()
         if out.dtype.kind != "c":
             alpha, beta = alpha.real, beta.real
         scalar = widened(out.dtype).type
@@ -88,6 +89,6 @@ class DeviceMap(ProductMap):
             checks.known_name(str(array.dtype), SCALAR_TYPES, f"dtype of {name}")
 
 
-def _is_contiguous(array: Array) -> bool:
+def _suits_a_kernel(array: Array) -> bool:
     flags = array.flags
-    return flags.c_contiguous or flags.f_contiguous
+    return (flags.c_contiguous or flags.f_contiguous) and arrays.is_aligned(array)

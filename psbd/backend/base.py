@@ -72,7 +72,7 @@ class Backend(ABC):
 
     @abstractmethod
     def asarray(self, array: Array) -> Array:
-        """Return a NumPy or CuPy array on this device, without a copy if it is there already."""
+        """Return a NumPy or CuPy array on this device, without a copy if it is there already and aligned."""
 
     @abstractmethod
     def bind(self, kernel: Kernel, span: Cell, arguments: Sequence[Cell], grid: Grid, partials: int) -> Step:

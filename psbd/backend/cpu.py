@@ -11,6 +11,7 @@ from psbd.backend.codegen.cpu_compiler import function_of, load_all
 from psbd.backend.codegen.kernel import Cell, Grid, Kernel
 from psbd.backend.host_memory import HostMemory, resident_bytes
 from psbd.backend.steps import Replay, Step, in_turn
+from psbd.utils.arrays import is_aligned
 from psbd.utils.dtypes import DType
 
 _CACHE_LINE = 64  # bytes
@@ -27,7 +28,8 @@ class CpuBackend(Backend):
         self._most_resident = 0  # see `memory_share`
 
     def asarray(self, array: Array) -> Array:
-        return self.to_host(array)
+        array = self.to_host(array)
+        return array if is_aligned(array) else array.copy(order="K")
 
     def aligned(self, size: int, dtype: DType) -> Array:
         length = size * np.dtype(dtype).itemsize

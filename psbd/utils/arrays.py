@@ -81,6 +81,11 @@ def like(example: Any, array: Any) -> Any:
     return sys.modules["jax"].dlpack.from_dlpack(array) if _is_a(example, "jax", "Array") else array
 
 
+def is_aligned(array: Any) -> bool:
+    """Whether a kernel can read the entries. Those that NumPy takes from a buffer or a file may start at any byte."""
+    return not isinstance(array, np.ndarray) or array.flags.aligned
+
+
 def copy_to_host(array: Any, out: Any) -> None:
     """Copy a NumPy or CuPy array into a contiguous one of NumPy's, of its type and shape, with no copy between."""
     if isinstance(array, np.ndarray):

@@ -104,7 +104,7 @@ def obstacle_to_sharing(array: Any, device: str) -> str | None:
             return f"it is on GPU {array.device.id}, which is not the context's"
     if array.dtype.name not in SCALAR_TYPES or not array.dtype.isnative:
         return f"its dtype is {array.dtype}"
-    if not array.flags.f_contiguous or (device == "cpu" and not array.flags.aligned):
+    if not array.flags.f_contiguous or not arrays.is_aligned(array):
         return "its entries are not contiguous"
     return None
 

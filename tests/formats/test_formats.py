@@ -226,6 +226,18 @@ def test_output_may_be_the_input(ctx, format):
     assert np.array_equal(host(A.apply(x, out=x)), np.arange(n)[::-1])
 
 
+def test_arrays_from_a_buffer_may_be_unaligned_and_are_not_written_if_read_only():
+    def unaligned(array):
+        return np.frombuffer(bytearray(1) + array.tobytes(), array.dtype, offset=1)
+
+    S, x, out = laplacian(5), unaligned(np.arange(5.0)), unaligned(np.zeros(5))
+    S.data, S.indices, S.indptr = map(unaligned, (S.data, S.indices, S.indptr))
+    A = from_matrix(S, "hll")
+    assert A.apply(x, out).tolist() == [-1, 0, 0, 0, 5]
+    with pytest.raises(psbd.InputError, match="read-only"):
+        A.apply(x, np.frombuffer(bytes(40)))
+
+
 def test_64_bit_offsets(ctx, format, rng, monkeypatch):
     monkeypatch.setattr(psbd.formats.runs, "LARGEST_NARROW_INDEX", 0)
     S, x = uneven(rng, float), rng.random(2600)
