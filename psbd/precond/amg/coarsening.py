@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from psbd.precond.amg.convection import Wind
 from psbd.precond.amg.fill import FillBound
 from psbd.precond.amg.galerkin import GalerkinProduct, Transfers
 from psbd.precond.amg.level_problem import LevelProblem
@@ -23,15 +22,9 @@ class Coarsener(ABC):
     galerkin_product: GalerkinProduct
     overcorrection = 1.0  # the factor by which a V cycle for CG should lengthen the next level's correction
     corrections = 1  # that a V cycle takes from the next level, one after the other
-    wind: Wind | None = None  # on the finest level, if its patterns follow the flow
     has_two_prolongators = False  # whether its transfers have a Q
     # A sparser one takes over a level that would pass it. None is for one that cannot fill in, or is the user's.
-    fill_bound: FillBound | None = FillBound(growth=2.5, complexity=6)
-
-    @property
-    @abstractmethod
-    def covered(self) -> int:
-        """How many rows it interpolates to. The others are left to the smoother."""
+    fill_bound: FillBound | None
 
     @abstractmethod
     def transfers(self, problem: LevelProblem, dtype: DType) -> Transfers:
@@ -42,7 +35,7 @@ class Coarsening(ABC):
     """A way to choose multigrid's next level."""
 
     needs_only_the_matrix = False  # so that a rank which holds a whole level can go on alone
-    has_own_smoother = False  # if so, neither that nor its transfers need the level's eigenvalues
+    is_convective = False  # if so, it has its own `smoother`, and neither that nor its transfers need eigenvalues
     takes_several_modes = True  # if not, a system is coarsened by component
     needs_double = False  # precision, in the cycle
     last_share = 0.0  # of the finest level's rows. A level within it is the last, if it is small enough to invert
@@ -75,23 +68,19 @@ class AlgebraicCoarsening(Coarsening):
     rows_per_rank: int | None
     coarsest: int
 
-    def least_share(self, problem: LevelProblem, modes: int = 1) -> int:
-        """Return how many nodes of the next level a rank should hold at least, with `modes` rows for each."""
-        # With several modes the rows are as many times longer, so fewer of them keep a GPU busy.
-        rows = self.rows_per_rank or (_GPU_ROWS // modes if problem.A.ctx.backend.asynchronous else _CPU_ROWS)
-        return -(-rows // modes)
-
     def coarse_descriptor(self, problem: LevelProblem, counts: list[int], modes: int = 1) -> Descriptor | None:
         """Return that of the next level's nodes, from each rank's count, or None if the level is not worth having."""
         ctx, rows = problem.A.ctx, modes * sum(counts)
         if not 0 < rows <= _MOST_KEPT * problem.A.row_desc.size:
             return None
         if rows <= self.coarsest:
-            counts = [sum(counts), *[0] * (ctx.size - 1)]
-        return Descriptor(Ranges(counts, ctx))
+            return Descriptor(Ranges([sum(counts), *[0] * (ctx.size - 1)], ctx))
+        # With several modes the rows are as many times longer, so fewer of them keep a GPU busy.
+        least_rows = self.rows_per_rank or (_GPU_ROWS // modes if ctx.backend.asynchronous else _CPU_ROWS)
+        return Descriptor(Ranges(_agglomerated(counts, -(-least_rows // modes)), ctx))
 
 
-def agglomerate(counts: list[int], least_share: int) -> list[int]:
+def _agglomerated(counts: list[int], least_share: int) -> list[int]:
     """Give the first rank of each group the counts of all. Groups double, so they nest from level to level."""
     group = 1
     while group < len(counts) and sum(counts) < least_share * -(-len(counts) // group):

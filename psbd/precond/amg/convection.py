@@ -1,4 +1,4 @@
-"""Measures how far a matrix is from diffusion, and where its flow comes from, on a sample of its rows."""
+"""Measures how far a matrix is from diffusion, on a sample of its rows."""
 
 from typing import NamedTuple
 
@@ -9,11 +9,10 @@ from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_add, zero
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 
-_SAMPLE = 4096  # rows of a rank
-_LONGEST = 256  # entries of a row that is looked at
+SAMPLE = 4096  # rows of a rank
+LONGEST = 256  # entries of a row that is looked at
 _LARGEST, _UNIT = 100.0, 2.0**30  # of a row's sums, which are added as integers so that their order does not matter
 _CENTRAL_SKEW, _CENTRAL_POSITIVE = 0.85, 0.2  # the shares in a row that is taken for central differences
-_WEAKENED, _MANY_TURNED = 0.3, 0.1  # of the most negative entry, and of the rows
 _SIZE, _SKEW, _UNSYMMETRIC, _POSITIVE, _CENTRAL, _ROWS = range(6)
 
 
@@ -28,7 +27,7 @@ class Convection(NamedTuple):
     def of(cls, A: DistributedCSR) -> "Convection":
         """A complex matrix has no skew if it is either Hermitian or symmetric. Collective."""
         backend, csr, size = A.ctx.backend, A.csr, A.csr.shape[0]
-        count, sums = min(size, _SAMPLE), backend.xp.zeros(6, np.int64)
+        count, sums = min(size, SAMPLE), backend.xp.zeros(6, np.int64)
         _survey(backend, count, 1, count, size, csr.row_offsets, csr.columns, csr.values, sums)
         totals = A.ctx.comm.totals(backend.peek(sums) * (size / max(1, count)))
         shares = totals / (totals[_SIZE] or 1)
@@ -36,27 +35,8 @@ class Convection(NamedTuple):
         return cls(float(skew), float(shares[_POSITIVE]), float(central))
 
 
-class Wind:
-    """Remembers the upwind entry of each row in a sample, which is its most negative one."""
-
-    def __init__(self, A: DistributedCSR) -> None:
-        """Not collective."""
-        self._places = A.ctx.backend.xp.empty(min(A.csr.shape[0], _SAMPLE), np.int64)
-        self._compare(A, is_first=True)
-
-    def has_turned(self, A: DistributedCSR) -> bool:
-        """Whether new values have made many of those entries weak. Collective."""
-        turned, rows = A.ctx.comm.totals(A.ctx.backend.peek(self._compare(A, is_first=False)))
-        return bool(turned > _MANY_TURNED * rows)
-
-    def _compare(self, A: DistributedCSR, is_first: bool) -> Array:
-        backend, csr, count = A.ctx.backend, A.csr, self._places.size
-        counts, matrix = backend.xp.zeros(2, np.int64), (csr.row_offsets, csr.columns, csr.values)
-        _follow(backend, count, 1, count, csr.shape[0], *matrix, int(is_first), self._places, counts)
-        return counts
-
-
-def _sampled(t: int, count: int, height: int) -> int:
+def sampled_row(t: int, count: int, height: int) -> int:
+    """For row kernels: return the row that is number t of a sample of `count`."""
     first, stop = t * height // count, (t + 1) * height // count
     return first + (t * 2654435761 >> 8) % (stop - first)
 
@@ -68,13 +48,13 @@ def _fixed(total: float) -> int:
 @RowKernel
 def _survey(t: int, count: int, height: int, offsets: Array, columns: Array, values: Array, sums: Array) -> None:
     """A fixed value's row of the identity is no sign of convection, whatever its column holds."""
-    i = _sampled(t, count, height)
-    if offsets[i + 1] - offsets[i] > _LONGEST:
+    i = sampled_row(t, count, height)
+    if offsets[i + 1] - offsets[i] > LONGEST:
         return
     size, skew, unsymmetric, positive = 0.0, 0.0, 0.0, 0.0
     for k in range(offsets[i], offsets[i + 1]):
         j = columns[k]
-        if j == i or j >= height or offsets[j + 1] - offsets[j] > _LONGEST:
+        if j == i or j >= height or offsets[j + 1] - offsets[j] > LONGEST:
             continue
         entry, mirror, beside = values[k], zero(values), 0.0
         for m in range(offsets[j], offsets[j + 1]):
@@ -93,26 +73,3 @@ def _survey(t: int, count: int, height: int, offsets: Array, columns: Array, val
     is_central = min(skew, unsymmetric) > _CENTRAL_SKEW * size and positive > _CENTRAL_POSITIVE * size
     atomic_add(sums, _CENTRAL, int(is_central))
     atomic_add(sums, _ROWS, int(size > 0.0))
-
-
-@RowKernel
-def _follow(
-    t: int,
-    count: int,
-    height: int,
-    offsets: Array,
-    columns: Array,
-    values: Array,
-    is_first: int,
-    places: Array,
-    counts: Array,
-) -> None:
-    i, place, least = _sampled(t, count, height), -1, 0.0
-    for k in range(offsets[i], min(offsets[i + 1], offsets[i] + _LONGEST)):
-        if columns[k] != i and values[k].real < least:
-            place, least = k, values[k].real
-    if is_first:
-        places[t] = place
-    elif places[t] >= 0:
-        atomic_add(counts, 0, int(values[places[t]].real > _WEAKENED * least))
-        atomic_add(counts, 1, 1)

@@ -19,6 +19,9 @@ class FillBound(NamedTuple):
     complexity: float  # the entries of all levels so far, and of the next, over the finest one's
 
 
+OF_AGGREGATION, OF_CLASSICAL, OF_AIR = FillBound(1.5, 4), FillBound(2.5, 6), FillBound(6, 16)
+
+
 class LevelLimits(NamedTuple):
     """A `FillBound` on one level."""
 

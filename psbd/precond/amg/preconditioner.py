@@ -1,19 +1,19 @@
 """The options of multigrid."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
+from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.matrix import Matrix
 from psbd.precond.amg.aggregation import PetrovGalerkin, SmoothedAggregation
-from psbd.precond.amg.building import HierarchyBuilder
+from psbd.precond.amg.building import HierarchyBuilder, Settings
 from psbd.precond.amg.choice import AutoCoarsening
 from psbd.precond.amg.classical import AIR, Classical
 from psbd.precond.amg.coarsening import Coarsening
 from psbd.precond.amg.smoothers import ChebyshevSmoother, L1JacobiSmoother, PreconditionerSmoother, Smoother
 from psbd.precond.amg.systems.coordinates import Coordinates
 from psbd.precond.amg.systems.system import System
-from psbd.precond.base import NOT_TEXT, Preconditioner, Refresh, named
+from psbd.precond.base import NOT_TEXT, Inverse, Preconditioner, Refresh, named
 from psbd.utils import checks
 from psbd.utils.errors import InputError
 
@@ -113,22 +113,29 @@ class AMG(Preconditioner):
     def analyse(self, A: Matrix, definite: bool) -> Refresh:
         is_free = self.coarsest is None and not isinstance(self.coarsening, Coarsening)
         coarsening = self._coarsening(definite)
-        scalar = partial(AMG(block_size=1, rows_per_rank=self.rows_per_rank).set_up, definite=True)
-        for_rotations = scalar if coarsening.takes_several_modes else None
-        return HierarchyBuilder(
-            A.blocks,
-            coarsening,
-            self._smoother(),
-            self._coarse_solver(),
+
+        def find_system(rows: DistributedCSR) -> System:
+            if coarsening.takes_several_modes:
+                return System.of(A.blocks, self.block_size, self.coordinates, self._scalar_multigrid, rows)
+            return System.of(A.blocks, self.block_size, self.coordinates, None, rows).with_one_mode()
+
+        settings = Settings(
+            coarsening=coarsening,
             fallback=SmoothedAggregation(*self._algebraic(), is_smoothed=False),
+            smoother=self._smoother(),
             may_change_smoother=self.smoother == "auto" and not definite,
+            coarse_solver=self._coarse_solver(),
             cycle=self.cycle,
             coarsest=int(self._coarsest()),
             most_inverted=_COARSEST_ON_GPU if is_free else int(self._coarsest()),
             may_be_single=self.precision == "auto",
             definite=definite,
-            find_system=partial(System.of, A.blocks, self.block_size, self.coordinates, for_rotations),
+            find_system=find_system,
         )
+        return HierarchyBuilder(A.blocks, settings)
+
+    def _scalar_multigrid(self, A: Matrix) -> Inverse:
+        return AMG(block_size=1, rows_per_rank=self.rows_per_rank).set_up(A, definite=True)
 
     def _coarsest(self) -> int:
         return _COARSEST if self.coarsest is None else self.coarsest

@@ -77,10 +77,6 @@ class _Given(Coarsener):
         self._P, self._R = P, R
         self.galerkin_product = GalerkinProduct(has_own_restriction=R is not None)
 
-    @property
-    def covered(self) -> int:
-        return self._P.shape[0]
-
     def transfers(self, problem: LevelProblem, dtype: DType) -> Transfers:
         assert problem.scaling
         backend = self._P.ctx.backend

@@ -16,7 +16,6 @@ from psbd.formats.long_rows import LONG
 from psbd.formats.scan import offsets_of
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.columns import Extended
-from psbd.precond.amg.coarsening import agglomerate
 from psbd.precond.amg.independent_set import numbered, take_turns
 from psbd.precond.amg.strength import Strength
 from psbd.vectors.random import hashed_random
@@ -27,17 +26,17 @@ _LABEL_BITS = 54
 
 class Aggregates(NamedTuple):
     labels: Array  # each node's aggregate among those of all ranks, or -1 if it has no strong connection
-    counts: list[int]  # how many each rank holds on the next level
+    counts: list[int]  # of each rank's roots
 
 
-def aggregate(A: DistributedCSR, strength: Strength, least_share: int) -> Aggregates:
-    """Each root takes its neighbours, and then theirs. Ranks merge until each holds `least_share` aggregates."""
+def aggregate(A: DistributedCSR, strength: Strength) -> Aggregates:
+    """Each root takes its neighbours, and then theirs."""
     backend, size = A.ctx.backend, A.csr.shape[0]
     labels, counts = numbered(A.ctx, _roots(A, strength))
     for _ in range(2):
         earlier, labels = A.columns.extended(labels), backend.xp.empty(size, labels.dtype)
         A.csr.each_row(_join, strength.of_entries, earlier, labels, per_lane=8)
-    return Aggregates(labels, agglomerate(counts, least_share))
+    return Aggregates(labels, counts)
 
 
 def _roots(A: DistributedCSR, strength: Strength) -> Array:

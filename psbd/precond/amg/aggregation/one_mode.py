@@ -8,9 +8,8 @@ import numpy as np
 
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
-from psbd.backend.codegen.teams import atomic_add, local_array, share, team_sum, zero
+from psbd.backend.codegen.teams import local_array, share, team_sum, zero
 from psbd.formats import CSR
-from psbd.formats.elementwise import read
 from psbd.formats.runs import index_type
 from psbd.formats.scan import offsets_of
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
@@ -33,28 +32,14 @@ class OneModeProlongator:
         backend, xp, size = A.ctx.backend, A.ctx.backend.xp, A.csr.shape[0]
         columns, self._labels = Columns.holding(desc, A.columns.extended(labels))
         self._slots = strong  # for each entry of A, its place in the row of P
-        lengths, self._left_out = xp.empty(size, np.int32), xp.zeros(1, np.int64)
-        long_rows = A.csr.long_rows  # whose threads must not take the serial loop
-        arguments = (
-            min(longest, long_rows.length) if long_rows else longest,
-            self._labels,
-            strong,
-            lengths,
-            self._left_out,
-        )
-        _find_slots(backend, size, 1, A.csr.row_offsets, A.csr.columns, *arguments, long_rows=long_rows)
+        lengths, long_rows = xp.empty(size, np.int32), A.csr.long_rows
+        longest = min(longest, long_rows.length) if long_rows else longest  # a team must not take the serial loop
+        arguments = A.csr.row_offsets, A.csr.columns, longest, self._labels, strong, lengths
+        _find_slots(backend, size, 1, *arguments, long_rows=long_rows)
         offsets = offsets_of(backend, lengths, index_type(A.csr.nnz + size))
         csr = CSR(backend, (size, columns.size), offsets, xp.empty(int(offsets[-1]), np.int32), xp.empty(0))
         csr.longest_row = _LONGEST  # at most
         self._pattern = DistributedCSR(csr, A.row_desc, columns)
-        self._covered: int | None = None
-
-    @property
-    def covered(self) -> int:
-        """The rows that are in an aggregate. A `cached_property` would hold a lock while it communicates."""
-        if self._covered is None:
-            self._covered = self._pattern.row_desc.size - self._pattern.ctx.comm.sum(read(self._left_out)[0])
-        return self._covered
 
     def __call__(self, A: DistributedCSR, modes: Array, damping: float, dtype: DType) -> tuple[DistributedCSR, Array]:
         """Return P, and None for the coarse mode, which is constant. The first call also writes P's columns."""
@@ -68,14 +53,12 @@ class OneModeProlongator:
 
 @RowKernel
 def _find_slots(
-    i: int, offsets: Array, columns: Array, longest: int, labels: Array, slots: Array, lengths: Array, left_out: Array
+    i: int, offsets: Array, columns: Array, longest: int, labels: Array, slots: Array, lengths: Array
 ) -> None:
     """`slots` come in as the entries' strengths. The loops over `found` have fixed bounds, to keep it in registers."""
     found = local_array(_LONGEST, labels[i])
     if found[0] < 0:
         lengths[i] = 0
-        for _one_thread in share(0, 1):
-            atomic_add(left_out, 0, 1)
         return
     if offsets[i + 1] - offsets[i] > longest:
         lengths[i] = 1

@@ -17,13 +17,12 @@ from psbd.formats.scan import offsets_of
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.algebra.transposition import Adjoint
 from psbd.matrices.columns import Columns
+from psbd.precond.amg import fill
 from psbd.precond.amg.aggregation.aggregates import aggregate
 from psbd.precond.amg.aggregation.one_mode import OneModeProlongator
 from psbd.precond.amg.aggregation.several_modes import SeveralModesProlongator
 from psbd.precond.amg.coarsening import AlgebraicCoarsening, Coarsener
-from psbd.precond.amg.convection import Wind
 from psbd.precond.amg.damped_jacobi import JacobiSmoother
-from psbd.precond.amg.fill import FillBound
 from psbd.precond.amg.galerkin import GalerkinProduct, Transfers, run_width
 from psbd.precond.amg.hubs import hub_length
 from psbd.precond.amg.level_problem import LevelProblem
@@ -45,11 +44,11 @@ class PetrovGalerkin(AlgebraicCoarsening):
     """Aggregates follow the strong entries of both the rows and the columns."""
 
     name = "petrov-galerkin"
-    has_own_smoother = True
+    is_convective = True
 
     def analyse(self, problem: LevelProblem) -> Coarsener | None:
         A, modes, adjoint_of = problem.within_components(), problem.near_nullspace.shape[1], Adjoint()
-        adjoint, least_share = adjoint_of(A), self.least_share(problem, modes)
+        adjoint = adjoint_of(A)
         if problem.nodes:
             graph = problem.nodes.graph(A)
             matrices, weights = (graph, Adjoint()(graph)), ones(A.ctx.backend, graph.csr.shape[0])
@@ -57,7 +56,7 @@ class PetrovGalerkin(AlgebraicCoarsening):
             matrices, weights = (A, adjoint), _weights(problem)
         is_signed = _has_one_mode(problem) and weights.dtype.kind != "c"
         sides = [(M, strengths(M, M.columns.extended(weights), self.strength, is_signed)) for M in matrices]
-        labels, counts = aggregate(*_joined(*sides[0], *sides[1]), least_share)
+        labels, counts = aggregate(*_joined(*sides[0], *sides[1]))
         if (desc := self.coarse_descriptor(problem, counts, modes)) is None:
             return None
         longest = hub_length(problem.entries(), A.row_desc.size)
@@ -69,7 +68,6 @@ class PetrovGalerkin(AlgebraicCoarsening):
             pair = [SeveralModesProlongator(A.row_desc, labels, desc, modes, is_smoothed=True) for _ in sides]
         coarsener = _TwoProlongators(pair, run_width(modes), adjoint_of, adjoint)
         coarsener.corrections = 2 if problem.depth == 1 and desc.size >= _DEEP else 1
-        coarsener.wind = None if problem.depth else Wind(problem.A)
         return coarsener
 
     def smoother(self, problem: LevelProblem, coarsener: Coarsener | None, degree: int) -> Smoother:
@@ -80,16 +78,12 @@ class _TwoProlongators(Coarsener):
     """The `pair` gives P and Q."""
 
     has_two_prolongators = True
-    fill_bound = FillBound(growth=1.5, complexity=4)
+    fill_bound = fill.OF_AGGREGATION
 
     def __init__(self, pair: list[_Prolongator], width: int, adjoint_of: Adjoint, adjoint: DistributedCSR) -> None:
         self._P, self._Q = pair
         self._adjoint_of, self.galerkin_product = adjoint_of, GalerkinProduct(width)
         self._adjoint: DistributedCSR | None = adjoint  # for the first values
-
-    @property
-    def covered(self) -> int:
-        return self._P.covered
 
     def transfers(self, problem: LevelProblem, dtype: DType) -> Transfers:
         A, modes = problem.within_components(), problem.near_nullspace

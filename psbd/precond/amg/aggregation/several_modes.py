@@ -39,7 +39,6 @@ class SeveralModesProlongator:
         _mark_member(backend, height, 1, labels, is_member)
         before = offsets_of(backend, is_member, np.int32)
         count = int(before[-1])
-        self.covered = ctx.comm.sum(count)  # the rows that are in an aggregate
         members = CSR(backend, (height, aggregates.size), before, xp.empty(count, np.int32), xp.empty(0))
         pattern = xp.zeros(height + 1, index_type(modes * count)), xp.empty(modes * count, np.int32)
         _list_columns(backend, height, 1, before, labels, modes, members.columns, *pattern)

@@ -2,22 +2,17 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from psbd.backend import Array
-from psbd.backend.codegen.rowwise import RowKernel
-from psbd.backend.codegen.teams import atomic_add
-from psbd.formats.elementwise import read
 from psbd.formats.spgemm import FillError
 from psbd.matrices.algebra.transposition import Adjoint
+from psbd.precond.amg import fill
 from psbd.precond.amg.aggregation import PetrovGalerkin, SmoothedAggregation
 from psbd.precond.amg.classical.interpolation import EXTENDED, EXTENDED_I, NEUMANN, Formula, Interpolation
 from psbd.precond.amg.classical.pmis import coarse_points
 from psbd.precond.amg.classical.sparsification import Sparsification
-from psbd.precond.amg.coarsening import AlgebraicCoarsening, Coarsener, Coarsening, agglomerate
-from psbd.precond.amg.convection import Convection, Wind
+from psbd.precond.amg.coarsening import AlgebraicCoarsening, Coarsener, Coarsening
+from psbd.precond.amg.convection import Convection
 from psbd.precond.amg.damped_jacobi import JacobiSmoother
-from psbd.precond.amg.fill import FillBound
 from psbd.precond.amg.galerkin import GalerkinProduct, Transfers
 from psbd.precond.amg.independent_set import numbered
 from psbd.precond.amg.level_problem import LevelProblem
@@ -33,7 +28,6 @@ _NEARLY_HERMITIAN = 0.3  # `Convection.skew`, up to which a_ij may stand for a_j
 _DOMINANCE, _FALL, _LEAST_DOMINANCE = 0.4, 0.04, 0.15
 _RESTRICTION, _RESTRICTION_STRENGTH = Formula(NEUMANN, longest=4, least=0.05), 0.05
 _DROPPED = 0.0125  # of the diagonal
-_AIR_FILL_BOUND = FillBound(growth=6, complexity=16)
 
 
 @dataclass(frozen=True)
@@ -42,7 +36,6 @@ class Classical(AlgebraicCoarsening):
 
     name = "classical"
     takes_several_modes = False
-    is_convective = False
 
     definite: bool
 
@@ -61,7 +54,7 @@ class Classical(AlgebraicCoarsening):
 
 
 class _ClassicalForConvection(Classical):
-    is_convective = has_own_smoother = True
+    is_convective = True
 
     def sparser(self) -> Coarsening:
         return PetrovGalerkin(self.strength, self.rows_per_rank, self.coarsest)
@@ -82,7 +75,7 @@ class AIR(AlgebraicCoarsening):
     last_share = 0.01  # levels of a few hundred rows cannot follow closed streamlines, and double the iterations
     needs_double = True  # on its matrices, rounding can double the iterations
     takes_several_modes = False
-    has_own_smoother = True
+    is_convective = True
 
     def analyse(self, problem: LevelProblem) -> Coarsener | None:
         strength, mode = _strength(problem, self.strength)
@@ -114,7 +107,7 @@ def _split(
     options: AlgebraicCoarsening, problem: LevelProblem, strength: Strength, mode: Array, dominance: float
 ) -> tuple[Array, Descriptor | None]:
     labels, counts = numbered(problem.A.ctx, coarse_points(problem.within_components(), strength, mode, dominance))
-    return labels, options.coarse_descriptor(problem, agglomerate(counts, options.least_share(problem)))
+    return labels, options.coarse_descriptor(problem, counts)
 
 
 class _Splitting(Coarsener):
@@ -123,23 +116,14 @@ class _Splitting(Coarsener):
     With convection the product's small entries are dropped, which would cost a Hermitian one its symmetry.
     """
 
+    fill_bound = fill.OF_CLASSICAL
+
     def __init__(
         self, problem: LevelProblem, labels: Array, desc: Descriptor, strength: Strength, is_convective: bool
     ) -> None:
         formula = Formula(EXTENDED if is_convective else EXTENDED_I, _LONGEST, _LEAST)
         self._interpolation = Interpolation(problem.A, labels, desc, strength.of_entries, formula)
         self.galerkin_product = GalerkinProduct(sparsification=Sparsification(_DROPPED) if is_convective else None)
-        self.wind = Wind(problem.A) if is_convective and problem.depth == 0 else None
-        self._rows, backend = problem.A.row_desc, problem.A.ctx.backend
-        self._left_out = backend.xp.zeros(1, np.int64)
-        _count_left_out(backend, strength.counts.size, 1, strength.counts, self._left_out)
-        self._covered: int | None = None
-
-    @property
-    def covered(self) -> int:
-        if self._covered is None:
-            self._covered = self._rows.size - self._rows.ctx.comm.sum(read(self._left_out)[0])
-        return self._covered
 
     def transfers(self, problem: LevelProblem, dtype: DType) -> Transfers:
         P = self._interpolation(problem.within_components(), problem.near_nullspace[:, 0], dtype)
@@ -150,7 +134,7 @@ class _IdealRestriction(_Splitting):
     """The ideal restriction is the adjoint of the ideal interpolation for Aᴴ, so it is approximated as that."""
 
     has_two_prolongators = True
-    fill_bound = _AIR_FILL_BOUND
+    fill_bound = fill.OF_AIR
 
     def __init__(self, problem: LevelProblem, labels: Array, desc: Descriptor, strength: Strength) -> None:
         super().__init__(problem, labels, desc, strength, is_convective=True)
@@ -165,9 +149,3 @@ class _IdealRestriction(_Splitting):
         Q = self._of_adjoint(adjoint, mode, dtype)
         del adjoint
         return super().transfers(problem, dtype)._replace(Q=Q)
-
-
-@RowKernel
-def _count_left_out(i: int, counts: Array, left_out: Array) -> None:
-    if counts[i] == 0:
-        atomic_add(left_out, 0, 1)

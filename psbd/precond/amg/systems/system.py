@@ -64,6 +64,10 @@ class System(NamedTuple):
                 return cls(components, nodes, rigid_motions(A.ctx, points, structure))
         return cls(components)
 
+    @property
+    def is_scalar(self) -> bool:
+        return self.components is None and self.nodes is None and self.vectors is None
+
     def with_one_mode(self) -> "System":
         """Return it for a coarsening of single rows. Not collective."""
         has_one_vector = self.vectors is not None and self.vectors.shape[1] == 1
