@@ -15,12 +15,14 @@ from psbd.gallery import diffusion, elasticity, staggered
 from psbd.gallery.grids import Grid, System
 from psbd.matrices.algebra.partitions import PARTITIONS, redistributed
 from psbd.matrices.assembly import assemble, checked_format
+from psbd.matrices.blocks import NearNullSpace
 from psbd.matrices.matrix import Matrix
 from psbd.precond.amg import rigid_body_modes
 from psbd.utils import checks
 from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
+from psbd.vectors.multivector import MultiVector
 from psbd.vectors.vector import Vector
 
 __all__ = ["PROBLEMS", "Problem", "problem"]
@@ -46,7 +48,6 @@ class Problem(NamedTuple):
 class _Model(NamedTuple):
     generate: Callable[[Grid, DType], System]
     entries: int = 7  # in the rows of a point
-    is_solid: bool = False  # whether a point's unknowns are its three displacements
 
 
 PROBLEMS = {
@@ -57,7 +58,7 @@ PROBLEMS = {
     "anisotropic3d": _Model(diffusion.anisotropic),
     "jumps3d": _Model(diffusion.jumps),
     "upwind3d": _Model(diffusion.upwind),
-    "elasticity3d": _Model(elasticity.cantilever, 243, is_solid=True),
+    "elasticity3d": _Model(elasticity.cantilever, 243),
     "stokes3d": _Model(staggered.stokes, 33),
     "darcy3d": _Model(staggered.darcy, 15),
 }
@@ -131,23 +132,25 @@ def problem(
         count = grid.desc.local_size * model.entries
         with ctx.comm.collective_errors():
             ctx.backend.require_memory(count * _BYTES_PER_ENTRY, f"assembling {name}")
-            entries, terms, unknowns, points = model.generate(grid, dtype)
-        desc, xp = grid.desc, ctx.backend.xp
-        if unknowns is not None:
-            desc = Descriptor.from_owned(unknowns, ctx)
-        if partition in ("block", "grid"):
-            A = Matrix(assemble(entries, desc, desc, format))
-        else:
-            axes = None
-            if partition == "rcb":
-                at = desc.owned if points is None else ctx.backend.to_host(points)
-                axes = np.array(np.unravel_index(at, (n, n, n)), float)
-            A = Matrix(redistributed(assemble(entries, desc, desc, "csr"), partition, None, format, axes))
+            system = model.generate(grid, dtype)
+        return _assembled(system, grid, partition, format)
 
-        def moved(vector: Vector) -> Vector:
-            return vector if A.row_desc == desc else vector.redistribute(A.row_desc)
 
-        if model.is_solid:
-            modes = rigid_body_modes(xp.stack(grid.coordinates(), axis=1), desc)
-            A.set_near_nullspace([moved(mode) for mode in modes], block_size=3)
-        return Problem(A, moved(Vector(terms, desc)))
+def _assembled(system: System, grid: Grid, partition: str, format: str) -> Problem:
+    ctx, to_host = grid.desc.ctx, grid.desc.ctx.backend.to_host
+    desc = grid.desc if system.unknowns is None else Descriptor.from_owned(to_host(system.unknowns), ctx)
+    if partition in ("block", "grid"):
+        blocks = assemble(system.entries, desc, desc, format)
+    else:
+        axes = None
+        if partition == "rcb":
+            points = desc.owned if system.points is None else to_host(system.points)
+            axes = np.array(np.unravel_index(points, (grid.n,) * 3), float)
+        blocks = redistributed(assemble(system.entries, desc, desc, "csr"), partition, None, format, axes)
+    b, is_moved = Vector(system.b, desc), blocks.row_desc != desc
+    if system.coordinates is not None:
+        modes = rigid_body_modes(system.coordinates, desc)
+        if is_moved:
+            modes = MultiVector.from_vectors([mode.redistribute(blocks.row_desc) for mode in modes])
+        blocks.near_nullspace = NearNullSpace(modes, 3)
+    return Problem(Matrix(blocks), b.redistribute(blocks.row_desc) if is_moved else b)

@@ -9,8 +9,7 @@ from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.formats.elementwise import read
 from psbd.formats.scan import offsets_of
-from psbd.gallery.grids import Grid, System
-from psbd.matrices.assembly import Triplets
+from psbd.gallery.grids import Grid, System, empty_triplets
 from psbd.utils.dtypes import DType
 
 _PRESSURE = 3  # its field, behind those of the three axes
@@ -39,11 +38,11 @@ def _system(grid: Grid, dtype: DType, permeabilities: Array) -> System:
     _list_unknowns(backend, cells.size, 1, cells, n, firsts, unknowns, points)
 
     lengths, model = xp.empty(size, np.int32), (unknowns, points, n, is_viscous, backend.asarray(permeabilities))
-    none = Triplets.joined(backend, [], dtype)
+    none = empty_triplets(backend, 0, dtype)
     _write_row(backend, size, 1, *model, 0, none.rows, lengths, b, *none)
     offsets = offsets_of(backend, lengths)
     (count,) = read(offsets[-1:])
-    entries = Triplets(xp.empty(count, np.int64), xp.empty(count, np.int64), xp.empty(count, dtype))
+    entries = empty_triplets(backend, count, dtype)
     _write_row(backend, size, 1, *model, 1, offsets, lengths, b, *entries)
     return System(entries, b, unknowns, points)
 
