@@ -91,3 +91,17 @@ def test_other_coarsenings_give_way_step_by_step(ctx, rng, coarsening, sparser):
         A = psbd.Matrix.from_global(S, ctx, "csr")
         solver = psbd.Solver(A, "gmres", psbd.AMG(coarsening=coarsening), rtol=1e-10)
         assert assert_solves(A, S, solver, rng, iterations=25, complexity=2).levels[0].coarsening == expected
+
+
+@pytest.mark.parametrize("rows_per_rank", [100, 10**6])
+def test_a_coarse_level_gives_way_on_all_ranks_or_on_one(ctx, rng, rows_per_rank):
+    """The aggregates are tight pairs of vertices, which a random graph joins."""
+    n = 12000
+    pairs = sp.kron(sp.eye_array(n), [[1.0, -1.0], [-1.0, 1.0]])
+    S = sp.csr_array(100 * pairs + graph_laplacian(*2 * edges_of("random", n, rng), np.ones(4 * n), 2 * n))
+    A = psbd.Matrix.from_global(S, ctx, "csr")
+    solver = psbd.Solver(A, "cg", psbd.AMG(rows_per_rank=rows_per_rank), rtol=1e-10)
+    first = assert_solves(A, S, solver, rng, iterations=20, complexity=2.5)
+    assert [level.coarsening for level in first.levels[:2]] == ["aggregation", "plain"]
+    A.scale(3.0)
+    assert assert_solves(A, 3 * S, solver, rng, iterations=20, complexity=2.5).levels == first.levels

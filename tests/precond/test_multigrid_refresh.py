@@ -1,10 +1,12 @@
 """Multigrid after the matrix's values have changed."""
 
 import numpy as np
+import pytest
 import scipy.sparse as sp
 
 import psbd
 from psbd.precond.amg.aggregation import smoothed
+from tests import solids
 from tests.precond.support import DEEP, dense_levels, plane, without_boundary
 from tests.support import (
     distributed,
@@ -74,3 +76,39 @@ def test_a_refresh_follows_a_change_in_a_few_rows(ctx, rng):
     solver, S = psbd.Solver(A, "cg", psbd.AMG(**DEEP)), matrix(10 ** rng.uniform(0, 3, edges.nnz))
     A.updater(S.row, S.col, "overwrite").set(S.data)
     assert true_residual(S, b, solver.solve(B, maxiter=80).x) <= 1e-8
+
+
+def with_mass(body):
+    """Return a body's stiffness and a mass matrix on its pattern, which joins the rows of one component."""
+    K = body.S.tocoo()
+    joined = sp.csr_array((1.0 * (body.components[K.row] == body.components[K.col]), K.coords))
+    return K, (joined + sp.diags_array(joined.sum(axis=1)))[K.coords] / 16
+
+
+@pytest.mark.parametrize(
+    ("dtype", "method", "coarsening", "weight"),
+    [("d", "cg", "auto", 1e4), ("d", "cg", "auto", 3), ("f", "cg", "auto", 1e4), ("d", "gmres", "air", 1e4)],
+)
+def test_a_solid_whose_time_step_grows_is_solved_like_a_fresh_one(ctx, rng, dtype, method, coarsening, weight):
+    K, mass = with_mass(solids.elastic(30, 30).clamped())
+    short, long = (sp.csr_array(((K.data + w * mass).astype(dtype), K.coords)) for w in (weight, 1e-4))
+    b = long @ rng.random(K.shape[0]).astype(dtype)
+    (A, B), (fresh, _) = (system(ctx, S, b, "csr") for S in (short, long))
+    kept, new = (psbd.Solver(M, method, psbd.AMG(coarsening=coarsening), rtol=1e-5) for M in (A, fresh))
+    kept.solve(B)
+    A.updater(K.row, K.col, "overwrite").set(long[K.coords])
+    result = kept.solve(B)
+    assert [attempt.reason for attempt in result.attempts] == ["converged"]
+    assert result.iterations <= new.solve(B).iterations + 1
+    assert true_residual(long, b, result.x) <= 2e-5
+
+
+def test_many_fixed_values_and_a_growing_mass_do_not_make_a_refresh_aggregate(ctx, rng, monkeypatch):
+    free = sp.diags_array(1.0 * (np.arange(576) > 200))
+    S = sp.coo_array(free @ plane() @ free + sp.eye_array(576) - free)
+    A, b = system(ctx, S, rng.random(576), "csr")
+    solver = psbd.Solver(A, "cg", psbd.AMG(**DEEP))
+    monkeypatch.delattr(smoothed, "aggregate")
+    for shift in (0, 10, 0):
+        A.updater(S.row, S.col, "overwrite").set(S.data + shift * (S.row == S.col))
+        assert solver.solve(b).iterations <= 13
