@@ -1,1 +1,1 @@
-"""Factorisations of a matrix on one device, and the stages that apply them. Nothing here communicates."""
+"""Factorisations of a matrix on one device, and the maps that apply them. Nothing here communicates."""

@@ -1,6 +1,5 @@
 """Scalings and orders under which a matrix factorises safely. The host finds the orders, and any matching."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,12 @@ from numpy.typing import NDArray
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, team_max
-from psbd.factorization import patterns
-from psbd.factorization.matching import factor_for, mc64
+from psbd.factorization.integers import inverse_permutation
+from psbd.factorization.matching import mc64
+from psbd.factorization.row_factors import diagonal_factor, factor_for
 from psbd.formats import CSR
 from psbd.formats.long_rows import usual_length
+from psbd.formats.loose import LooseRows
 from psbd.fusion import Chain, LinearMap, Permutation, Scaling
 from psbd.utils.dtypes import widened
 
@@ -23,13 +24,12 @@ class Arrangement:
     """B = (diag(left) A diag(right))[rows][:, columns], for every A on one pattern."""
 
     def __init__(self, A: CSR, rows: NDArray[Any], columns: NDArray[Any], left: Array, right: Array) -> None:
-        backend, places = A.backend, np.empty(columns.size, np.int32)
-        places[columns] = np.arange(columns.size, dtype=np.int32)
+        backend, places = A.backend, inverse_permutation(columns)
         self.rows, self._columns, self._places = (backend.asarray(a.astype(np.int32)) for a in (rows, columns, places))
         self._backend, self._left, self._right = backend, backend.asarray(left), backend.asarray(right)
         # A transposition sorts, so each side is permuted while it forms the rows.
-        transposed = _rows_in_order(A.transposed_places(), self._columns).transposed()
-        self._sources = _rows_in_order(transposed, self.rows)
+        transposed = LooseRows.of(A.transposed_places()).taken(self._columns).transposed()
+        self._sources = LooseRows.of(transposed).taken(self.rows)
 
     @classmethod
     def symmetric(cls, A: CSR) -> "Arrangement":
@@ -98,35 +98,6 @@ def _rcm(S: Any) -> NDArray[Any]:
     return np.concatenate((order, dense[np.argsort(lengths[dense], kind="stable")]))
 
 
-def _rows_in_order(A: CSR, order: Array) -> CSR:
-    backend, lengths = A.backend, A.backend.xp.empty(order.size, np.int32)
-    _take_lengths(backend, order.size, 1, A.row_offsets, order, lengths)
-    B = patterns.with_lengths(A, lengths, A.nnz)
-    B.each_row(_take_rows, B.values, order, A.row_offsets, A.columns, A.values)
-    return B
-
-
-@RowKernel
-def _take_lengths(i: int, offsets: Array, order: Array, lengths: Array) -> None:
-    lengths[i] = offsets[order[i] + 1] - offsets[order[i]]
-
-
-@RowKernel
-def _take_rows(
-    i: int,
-    offsets: Array,
-    columns: Array,
-    values: Array,
-    order: Array,
-    given_offsets: Array,
-    given_columns: Array,
-    given: Array,
-) -> None:
-    shift = given_offsets[order[i]] - offsets[i]
-    for k in share(offsets[i], offsets[i + 1]):
-        columns[k], values[k] = given_columns[k + shift], given[k + shift]
-
-
 @RowKernel
 def _take_scaled(
     i: int,
@@ -144,16 +115,18 @@ def _take_scaled(
         values[k] = given[sources[k]] * left[row_order[i]] * right[column_order[columns[k]]]
 
 
-def _largest_in_row(i: int, offsets: Array, values: Array, is_nonzero: Array) -> float:
-    largest = 0.0
+def _mark_nonzeros(i: int, offsets: Array, values: Array, is_nonzero: Array) -> None:
     for k in share(offsets[i], offsets[i + 1]):
-        largest, is_nonzero[k] = max(largest, abs(values[k])), abs(values[k]) > 0
-    return team_max(largest)
+        is_nonzero[k] = abs(values[k]) > 0
 
 
 @RowKernel
 def _scale_rows(i: int, offsets: Array, columns: Array, values: Array, left: Array, is_nonzero: Array) -> None:
-    left[i] = factor_for(_largest_in_row(i, offsets, values, is_nonzero))
+    _mark_nonzeros(i, offsets, values, is_nonzero)
+    largest = 0.0
+    for k in share(offsets[i], offsets[i + 1]):
+        largest = max(largest, abs(values[k]))
+    left[i] = factor_for(team_max(largest))
 
 
 @RowKernel
@@ -172,10 +145,5 @@ def _scale_columns(
 
 @RowKernel
 def _scale_diagonal(i: int, offsets: Array, columns: Array, values: Array, factors: Array, is_nonzero: Array) -> None:
-    diagonal = 0.0
-    for k in share(offsets[i], offsets[i + 1]):
-        if columns[k] == i:
-            diagonal = abs(values[k])
-    largest, diagonal = _largest_in_row(i, offsets, values, is_nonzero), team_max(diagonal)
-    size = diagonal if diagonal > 1e-30 * largest else largest
-    factors[i] = 1 / math.sqrt(size) if size > 0 else 1.0
+    _mark_nonzeros(i, offsets, values, is_nonzero)
+    factors[i] = diagonal_factor(i, offsets, columns, values)

@@ -1,4 +1,4 @@
-"""The steps of a symbolic analysis that are sequential by nature. They run on the host, so they have no CUDA twins."""
+"""The search for MC64's matching, which is sequential by nature. It runs on the host, so it has no CUDA twin."""
 
 import heapq
 import math

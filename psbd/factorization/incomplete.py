@@ -1,4 +1,4 @@
-"""An incomplete factorisation that survives bad pivots, as a stage."""
+"""An incomplete factorisation that survives bad pivots."""
 
 from collections.abc import Callable
 from functools import partial

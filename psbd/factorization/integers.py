@@ -1,4 +1,4 @@
-"""Steps on the host's arrays of integers, of which the symbolic analysis consists."""
+"""Steps on the host's arrays of integers, for orders and symbolic analyses."""
 
 from typing import Any, TypeAlias
 
@@ -6,18 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd.backend import cpu_backend
-from psbd.backend.codegen.kernel import Twin
 from psbd.formats import CSR
 from psbd.formats.scan import offsets_of
-from psbd.fusion import run_twin
 
 Integers: TypeAlias = NDArray[Any]
-
-
-def on_host(name: str, *arguments: Any) -> Integers:
-    """Run a function of host.py, and return its last argument. Others that it writes are marked as `Scratch`."""
-    run_twin(cpu_backend(), Twin("psbd.factorization.direct.host", name), arguments[:-1], arguments[-1])
-    return arguments[-1]
 
 
 def grouped(keys: Integers, count: int) -> tuple[Integers, Integers]:

@@ -12,7 +12,7 @@ from psbd.fusion import Scratch, run_twin
 from psbd.utils.dtypes import widened
 
 _WIDEST_PRICE = 100.0  # as a logarithm. Prices can grow along a chain of rows, until their factors would overflow
-_LARGEST_LOG, _LARGEST_FACTOR = 700.0, 1e304  # of a scaling
+_LARGEST_LOG = 700.0  # of a scaling's factor
 
 
 def mc64(A: CSR) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
@@ -36,11 +36,6 @@ def mc64(A: CSR) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
         row_logs = _least(logs - column_logs[S.indices], of_entries, n)
     left, right = (np.exp(np.clip(side, -_LARGEST_LOG, _LARGEST_LOG)) for side in (row_logs, column_logs))
     return rows, left, right
-
-
-def factor_for(size: float) -> float:
-    """For row kernels: return the factor that scales a size to 1, as far as that is safe."""
-    return min(max(1 / size, 1 / _LARGEST_FACTOR), _LARGEST_FACTOR) if size > 0 else 1.0
 
 
 def _least(values: NDArray[Any], groups: NDArray[Any], count: int) -> NDArray[Any]:

@@ -16,7 +16,7 @@ class ExactInverse(LinearMap):
         return self.solver.applied_to(x)
 
     def adjoint(self) -> LinearMap:
-        return ExactInverse(_adjoint(self._N), not self._lower)
+        return ExactInverse(self._N.transposed(conjugate=True), not self._lower)
 
 
 class Sweeps(LinearMap):
@@ -37,10 +37,5 @@ class Sweeps(LinearMap):
         return y
 
     def adjoint(self) -> LinearMap:
-        N = _adjoint(self._N)
-        return Sweeps(N, formats.build(N.with_values(N.values.astype(self._quick.dtype)), "auto"), self._count)
-
-
-def _adjoint(N: CSR) -> CSR:
-    transposed = N.transposed()
-    return transposed.with_values(transposed.values.conj())
+        N = self._N.transposed(conjugate=True)
+        return Sweeps(N, formats.build(N.astype(self._quick.dtype), "auto"), self._count)

@@ -1,6 +1,8 @@
 """Division by a diagonal matrix."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
@@ -28,14 +30,7 @@ class Jacobi(Preconditioner):
     name = "jacobi"
 
     def analyse(self, A: Matrix, definite: bool) -> Refresh:
-        factors = A.ctx.backend.xp.empty(A.row_desc.local_size, real_type(A.dtype) if definite else A.dtype)
-        scaling = Scaling(factors)
-
-        def refresh() -> LinearMap:
-            assign(factors, inverse_diagonal(A, self.name, definite))
-            return scaling
-
-        return refresh
+        return _in_place(A, definite, partial(inverse_diagonal, A, self.name, definite))
 
 
 @dataclass(frozen=True)
@@ -55,15 +50,27 @@ class L1Jacobi(Preconditioner):
     name = "l1-jacobi"
 
     def analyse(self, A: Matrix, definite: bool) -> Refresh:
-        def refresh() -> LinearMap:
+        def inverse() -> Array:
             sums = A.row_sums(absolute=True).local
             with A.ctx.comm.collective_errors():
                 divisors = A.blocks.diag.diagonal()
                 _sign_sums(A.ctx.backend, divisors.size, 1, sums, divisors)
                 complaint = f"{self.name} cannot divide by the sum"
-                return Scaling(_inverse(A, divisors, definite, complaint, "the matrix is singular"))
+                return _inverse(A, divisors, definite, complaint, "the matrix is singular")
 
-        return refresh
+        return _in_place(A, definite, inverse)
+
+
+def _in_place(A: Matrix, is_real: bool, new_factors: Callable[[], Array]) -> Refresh:
+    """Return the refresh of one `Scaling`, so that solvers keep their recordings."""
+    factors = A.ctx.backend.xp.empty(A.row_desc.local_size, real_type(A.dtype) if is_real else A.dtype)
+    scaling = Scaling(factors)
+
+    def refresh() -> LinearMap:
+        assign(factors, new_factors())
+        return scaling
+
+    return refresh
 
 
 def inverse_diagonal(A: Matrix, name: str, absolute: bool = False) -> Array:

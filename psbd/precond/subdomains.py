@@ -1,5 +1,6 @@
 """Lets a rank solve for more than its own rows: in `Schwarz`, and in `LU` on several ranks."""
 
+from psbd.formats.elementwise import filled
 from psbd.fusion import Chain, LinearMap
 from psbd.matrices.assembly import Triplets, assemble
 from psbd.matrices.matrix import Matrix
@@ -25,6 +26,8 @@ class Around:
 
 def extension_to(A: Matrix, indices: Indices) -> Matrix:
     """Return the matrix that gives each rank the entries of a vector at its `indices`."""
-    desc, xp = Descriptor.from_counts(indices.size, A.ctx), A.ctx.backend.xp
-    ones = xp.ones(indices.size, real_type(A.dtype))
-    return Matrix(assemble(Triplets(desc.map.owned_on_device(), xp.asarray(indices), ones), desc, A.col_desc, "csr"))
+    desc, backend = Descriptor.from_counts(indices.size, A.ctx), A.ctx.backend
+    ones = filled(backend, indices.size, 1, real_type(A.dtype))
+    return Matrix(
+        assemble(Triplets(desc.map.owned_on_device(), backend.asarray(indices), ones), desc, A.col_desc, "csr")
+    )

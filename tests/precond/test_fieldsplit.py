@@ -184,6 +184,17 @@ def test_new_values_may_move_the_constraints(ctx):
         np.testing.assert_allclose(dense_form(M), inv(dense), atol=1e-12)
 
 
+def test_the_units_of_a_flow_do_not_change_the_preconditioner(ctx, rng):
+    S = saddle_points.stokes(12, speed=2.0)
+    S = sp.csr_array(S + sp.diags_array(S.diagonal() * (np.arange(S.shape[0]) % 5 == 0)))
+    r, results = rng.random(S.shape[0]), []
+    for unit in (2.0**-20, 1.0, 2.0**20):
+        A, b = system(ctx, unit * S, r)
+        results.append(unit * whole(psbd.FieldSplit().set_up(A) @ b))
+    for other in results[1:]:
+        np.testing.assert_allclose(other, results[0], atol=1e-4 * abs(results[0]).max())
+
+
 def test_the_adjoint_with_convection_is_the_conjugate_transpose(ctx):
     S = saddle_points.stokes(4, speed=2.0)
     M = psbd.FieldSplit().set_up(system(ctx, S, np.ones(S.shape[0]))[0])

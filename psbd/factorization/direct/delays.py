@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from psbd.factorization.direct.integers import Integers
 from psbd.factorization.direct.layout import Layout
 from psbd.factorization.direct.tree import AssemblyTree
+from psbd.factorization.integers import Integers
 
 _CHEAP = 128  # pivots, up to which one panel for a whole front costs little
 

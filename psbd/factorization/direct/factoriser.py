@@ -6,7 +6,6 @@ import numpy as np
 
 from psbd.factorization.direct.delays import Failures, delayed
 from psbd.factorization.direct.fronts import Form
-from psbd.factorization.direct.integers import Integers, inverse_permutation
 from psbd.factorization.direct.layout import Layout
 from psbd.factorization.direct.numeric import Factors, SmallPivots
 from psbd.factorization.direct.ordering import nested_dissection, symmetric_graph
@@ -14,6 +13,7 @@ from psbd.factorization.direct.scaling import Balance
 from psbd.factorization.direct.schedule import Schedule
 from psbd.factorization.direct.substitution import Side, Steps, Substitution
 from psbd.factorization.direct.tree import AssemblyTree
+from psbd.factorization.integers import Integers, inverse_permutation
 from psbd.formats import CSR
 from psbd.fusion import Chain, LinearMap
 from psbd.utils import log

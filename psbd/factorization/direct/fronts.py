@@ -6,6 +6,7 @@ from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_min, raise_to, share, team_max, team_wait, zero
 from psbd.factorization.direct.layout import FIELDS, FIRST, PIVOTS, SIZE, SLOT, STORE, WIDTH, WORK
+from psbd.factorization.row_factors import size_of
 
 
 class Form(IntEnum):
@@ -25,11 +26,6 @@ _DIAGONAL = 0.4  # of the largest entry in its row. A symmetric form takes a dia
 def panel_start(fronts: Array, at: int, first: int) -> int:
     """For row kernels: return where a factor has the panel that starts at a front's pivot `first`."""
     return fronts[at + STORE] + first * fronts[at + SIZE] - (first * (first - fronts[at + WIDTH]) >> 1)
-
-
-def size_of(value: complex) -> float:
-    """For row kernels: return a magnitude that needs no root."""
-    return abs(value.real) + abs(value.imag)
 
 
 @RowKernel

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from psbd.backend import Backend
-from psbd.factorization.direct.integers import Integers, grouped, inverse_permutation, on_host, starts_of
 from psbd.factorization.direct.schedule import Schedule
+from psbd.factorization.direct.tree import on_host
+from psbd.factorization.integers import Integers, grouped, inverse_permutation, starts_of
 from psbd.fusion import Scratch
 
 # What the table `fronts` has for each: its first pivot, their number, its rows, the width of its panels, its first

@@ -11,8 +11,8 @@ from psbd.backend import Array, Backend, cpu_backend
 from psbd.backend.codegen.kernel import Grid, Twin
 from psbd.factorization.direct import gemm
 from psbd.factorization.direct.fronts import Form
-from psbd.factorization.direct.integers import Integers, starts_of
 from psbd.factorization.direct.schedule import Schedule
+from psbd.factorization.integers import Integers, starts_of
 from psbd.formats.runs import runs_and_places
 from psbd.fusion import Scratch, run_twin
 from psbd.utils.dtypes import DType

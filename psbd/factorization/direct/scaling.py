@@ -7,9 +7,11 @@ import numpy as np
 from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import atomic_add, raise_to, share, team_max, zero
-from psbd.factorization.direct.fronts import Form, size_of
-from psbd.factorization.direct.integers import inverse_permutation, on_host
-from psbd.factorization.matching import factor_for, mc64
+from psbd.factorization.direct.fronts import Form
+from psbd.factorization.direct.tree import on_host
+from psbd.factorization.integers import inverse_permutation
+from psbd.factorization.matching import mc64
+from psbd.factorization.row_factors import diagonal_factor, factor_for, size_of
 from psbd.formats import CSR
 from psbd.formats.elementwise import assign, read
 from psbd.formats.runs import lower_bound
@@ -102,11 +104,7 @@ def _largest(i: int, offsets: Array, columns: Array, values: Array, right: Array
 
 @RowKernel
 def _by_diagonal(i: int, offsets: Array, columns: Array, values: Array, factors: Array) -> None:
-    largest, diagonal = 0.0, 0.0
-    for k in share(offsets[i], offsets[i + 1]):
-        largest, diagonal = max(largest, size_of(values[k])), size_of(values[k]) if columns[k] == i else diagonal
-    largest, diagonal = team_max(largest), team_max(diagonal)
-    factors[i] = factor_for(math.sqrt(diagonal if diagonal > 1e-30 * largest else largest))
+    factors[i] = diagonal_factor(i, offsets, columns, values)
 
 
 @RowKernel

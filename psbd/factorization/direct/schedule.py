@@ -7,8 +7,8 @@ import numpy as np
 
 from psbd.backend import cpu_backend
 from psbd.factorization.direct.gemm import TILE
-from psbd.factorization.direct.integers import Integers, on_host
-from psbd.factorization.direct.tree import AssemblyTree
+from psbd.factorization.direct.tree import AssemblyTree, on_host
+from psbd.factorization.integers import Integers
 from psbd.formats.runs import runs_of_equal
 from psbd.fusion import Scratch
 

@@ -10,14 +10,17 @@ from psbd.backend import Array
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.backend.codegen.teams import share, team_sum, zero
 from psbd.factorization.direct.fronts import Form, panel_start
-from psbd.factorization.direct.integers import grouped, on_host
 from psbd.factorization.direct.layout import FIELDS, FIRST, PIVOTS, SIZE, SLOT, WIDTH, Layout
 from psbd.factorization.direct.numeric import Factors
+from psbd.factorization.direct.tree import on_host
+from psbd.factorization.integers import grouped
+from psbd.formats.elementwise import entry_at
 from psbd.formats.lanes import lanes_for
 from psbd.fusion import Buffer, LinearMap, Value
 
 _FULL = 2**18  # threads. A step with fewer gets larger teams
 _PANEL_LENGTH = 96  # entries, for which the teams on a diagonal block are sized at most
+_PLAIN, _TRANSPOSED = range(2)
 
 
 class _Step(NamedTuple):
@@ -99,16 +102,12 @@ class Substitution(LinearMap):
         children = layout.source_offsets, layout.sources
         for step in self.steps.steps:
             run(_gather, step, step.rows, step.length, *children, *self.rows, b, *first, y, w)
-            run(_forward, step, step.pivots, min(step.length, _PANEL_LENGTH), *first, w, y)
+            run(_solve_block, step, step.pivots, min(step.length, _PANEL_LENGTH), *first, _PLAIN, w, y)
         for step in reversed(self.steps.steps):
             pivots = factors.inverse_pivots, int(self.is_adjoint)
             run(_subtract_later, step, step.pivots, step.length, layout.indices, *pivots, *second, y, w)
-            run(_backward, step, step.pivots, min(step.length, _PANEL_LENGTH), *second, w, y)
+            run(_solve_block, step, step.pivots, min(step.length, _PANEL_LENGTH), *second, _TRANSPOSED, w, y)
         b.program.call_rows(_scatter, b.cell.data.size, 1, count, *self.columns, y, out, takes_columns=True)
-
-
-def _taken(factor: Array, place: int, is_conjugated: int) -> complex:
-    return factor[place].conjugate() if is_conjugated else factor[place]
 
 
 @RowKernel
@@ -139,7 +138,7 @@ def _gather(
         length = min(width, pivots - first)
         row = panel_start(fronts, at, first) + (i - first) * length
         for t in share(length):
-            total -= _taken(factor, row + t, is_conjugated) * y[(base + first + t) * count + vector]
+            total -= entry_at(factor, row + t, is_conjugated) * y[(base + first + t) * count + vector]
     total = team_sum(total)
     if i < pivots:
         total += scaling[order[base + i]] * b[order[base + i] * count + vector]
@@ -147,7 +146,7 @@ def _gather(
 
 
 @RowKernel
-def _forward(
+def _solve_block(
     number: int,
     start: int,
     slots: Array,
@@ -156,18 +155,20 @@ def _forward(
     front_of: Array,
     factor: Array,
     is_conjugated: int,
+    is_transposed: int,
     w: Array,
     y: Array,
 ) -> None:
-    """Multiply by the inverse of the panel's diagonal block."""
+    """Multiply by the inverse of the panel's diagonal block, or by its transpose."""
     slot, vector = slots[start + number // count], number % count
     at, total = FIELDS * front_of[slot], zero(w)
     i = slot - fronts[at + SLOT]
     first = i & -fronts[at + WIDTH]
     length = min(fronts[at + WIDTH], fronts[at + PIVOTS] - first)
-    row = panel_start(fronts, at, first) + (i - first) * length
+    row = panel_start(fronts, at, first) + (i - first) * (1 if is_transposed else length)
+    stride = length if is_transposed else 1
     for t in share(length):
-        total += _taken(factor, row + t, is_conjugated) * w[(slot - i + first + t) * count + vector]
+        total += entry_at(factor, row + t * stride, is_conjugated) * w[(slot - i + first + t) * count + vector]
     y[(fronts[at + FIRST] + i) * count + vector] = team_sum(total)
 
 
@@ -195,33 +196,10 @@ def _subtract_later(
     length, pivot = min(fronts[at + WIDTH], fronts[at + PIVOTS] - first), fronts[at + FIRST] + i
     column = panel_start(fronts, at, first) + i - first
     for j in share(length, fronts[at + SIZE] - first):
-        total += _taken(factor, column + j * length, is_conjugated) * y[indices[slot - i + first + j] * count + vector]
-    w[slot * count + vector] = _taken(inverse_pivots, pivot, is_adjoint) * y[pivot * count + vector] - team_sum(total)
-
-
-@RowKernel
-def _backward(
-    number: int,
-    start: int,
-    slots: Array,
-    count: int,
-    fronts: Array,
-    front_of: Array,
-    factor: Array,
-    is_conjugated: int,
-    w: Array,
-    y: Array,
-) -> None:
-    """`_forward` with the block's transpose."""
-    slot, vector = slots[start + number // count], number % count
-    at, total = FIELDS * front_of[slot], zero(w)
-    i = slot - fronts[at + SLOT]
-    first = i & -fronts[at + WIDTH]
-    length = min(fronts[at + WIDTH], fronts[at + PIVOTS] - first)
-    column = panel_start(fronts, at, first) + i - first
-    for t in share(length):
-        total += _taken(factor, column + t * length, is_conjugated) * w[(slot - i + first + t) * count + vector]
-    y[(fronts[at + FIRST] + i) * count + vector] = team_sum(total)
+        total += (
+            entry_at(factor, column + j * length, is_conjugated) * y[indices[slot - i + first + j] * count + vector]
+        )
+    w[slot * count + vector] = entry_at(inverse_pivots, pivot, is_adjoint) * y[pivot * count + vector] - team_sum(total)
 
 
 @RowKernel

@@ -6,12 +6,21 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from psbd.factorization.direct.integers import Integers, grouped, inverse_permutation, on_host, starts_of
+from psbd.backend import cpu_backend
+from psbd.backend.codegen.kernel import Twin
+from psbd.factorization.integers import Integers, grouped, inverse_permutation, starts_of
+from psbd.fusion import run_twin
 
 # A front's pivots are taken in panels, and chosen within each. Wide ones suit large products, and narrow ones take less
 # work of their own.
 NARROW, WIDE = 32, 64
 _LARGE = 256  # rows of a front
+
+
+def on_host(name: str, *arguments: Any) -> Integers:
+    """Run a function of host.py, and return its last argument. Others that it writes are marked as `Scratch`."""
+    run_twin(cpu_backend(), Twin("psbd.factorization.direct.host", name), arguments[:-1], arguments[-1])
+    return arguments[-1]
 
 
 def renumbered(parents: Integers, numbers: Integers) -> Integers:

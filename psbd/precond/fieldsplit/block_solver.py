@@ -3,15 +3,12 @@
 from collections.abc import Callable, Hashable
 from typing import TypeAlias
 
-import numpy as np
-
-from psbd.fusion import Chain, LinearMap
+from psbd.fusion import Chain, LinearMap, Value
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.matrix import Matrix
 from psbd.matrices.operators import Operator
 from psbd.precond.amg.storage import to_storage
 from psbd.precond.base import Inverse, Preconditioner
-from psbd.precond.relaxation import Weight
 from psbd.utils import log
 from psbd.utils.errors import InputError
 from psbd.vectors.random import hashed_random
@@ -30,6 +27,14 @@ def energy(A: Operator) -> float:
     """Return the real part of z* A z, for a random z."""
     z = Vector(hashed_random(A.col_desc, 6), A.col_desc)
     return float(z.dot(A @ z).real)
+
+
+class Negation(LinearMap):
+    def applied_to(self, x: Value) -> Value:
+        return -x
+
+    def adjoint(self) -> LinearMap:
+        return self
 
 
 class BlockSolver:
@@ -71,7 +76,7 @@ class BlockSolver:
             self.sign = -1 if is_negative and self.is_definite else 1
         if not self._is_turned:
             return self.operator
-        return Chain(self.operator, Weight(block.ctx.backend.asarray(np.array([-1.0])), 0))
+        return Chain(self.operator, Negation())
 
     def _brought_up_to_date(self, block: Matrix, choice: Choice) -> Operator:
         kept = self._operator if block is self._matrix else None

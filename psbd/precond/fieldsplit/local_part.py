@@ -31,8 +31,7 @@ class LocalPart:
     def __init__(self, saddle: Saddle, K_inverse: Operator, L: DistributedCSR, inverse: Array, weights: Array) -> None:
         ctx, D, desc = L.ctx, saddle.rows[1, 0], L.row_desc
         self._ctx, self._of_C = ctx, saddle.C.blocks.diag.diagonal()
-        self._of_L, self.diagonal, probe = (ctx.backend.xp.empty(desc.local_size, inverse.dtype) for _ in range(3))
-        ctx.routines.run(_record_zeros, self._of_L)
+        self._of_L, self.diagonal, probe = (ctx.backend.xp.zeros(desc.local_size, inverse.dtype) for _ in range(3))
         L.csr.each_row(_read_diagonal, L.csr.values, self._of_L)
         sides = D.columns.extended(inverse), D.columns.extended(weights)
         D.csr.each_row(_reweigh, D.csr.values, *sides, self._of_C, self._of_L, self.diagonal)
@@ -57,10 +56,6 @@ class LocalPart:
     def write_inverse(self, out: Array) -> None:
         """Write what the inverse of the Schur complement's diagonal has beyond that of L. Not collective."""
         self._ctx.routines.run(_record_excess, out, self._of_C, self._of_L, self.diagonal)
-
-
-def _record_zeros(out: Buffer) -> None:
-    out[:] = 0
 
 
 def _record_probe(probe: Buffer, random: Buffer, diagonal: Buffer) -> None:

@@ -15,11 +15,11 @@ from psbd.matrices.operators import Operator
 from psbd.matrices.traits import constant_energy, is_elliptic
 from psbd.precond.amg.preconditioner import AMG
 from psbd.precond.base import Preconditioner
-from psbd.precond.fieldsplit.block_solver import BlockSolver, checked_operator, energy, stored
+from psbd.precond.fieldsplit.block_solver import BlockSolver, Negation, checked_operator, energy, stored
 from psbd.precond.fieldsplit.local_part import LocalPart
 from psbd.precond.fieldsplit.saddle import ReducedMatrix, Saddle
 from psbd.precond.fieldsplit.skew import SkewExtraction, comes_from_scaling
-from psbd.precond.fieldsplit.weights import inverse_diagonal, loads, mobility
+from psbd.precond.fieldsplit.weights import loads, mobility, pseudo_inverse_diagonal
 from psbd.precond.jacobi import Jacobi
 from psbd.precond.relaxation import Weight
 from psbd.utils import log
@@ -76,7 +76,7 @@ class FromDiagonal(Approximation):
             is_viscous = L.traits.has_full_diagonal and is_elliptic(K.blocks, K.traits, constant_energy(K.blocks))
             return Jacobi() if is_viscous else self._default(L)
 
-        self._store(self._reduce(saddle, inverse_diagonal(saddle.K)))
+        self._store(self._reduce(saddle, pseudo_inverse_diagonal(saddle.K)))
         return self.solver(self.matrix, default)
 
 
@@ -85,11 +85,10 @@ class Commutator(Approximation):
 
     def __call__(self, saddle: Saddle, K_inverse: Operator) -> LinearMap:
         K, G, D, C = saddle.K, saddle.G, saddle.D, saddle.C
-        inverse = self._kept("inverse", inverse_diagonal(K))
+        inverse = self._kept("inverse", pseudo_inverse_diagonal(K))
         self._store(self._reduce(saddle, inverse))
         L_inverse = self.solver(self.matrix, self._default)
-        minus = Weight(K.ctx.backend.asarray(np.array([-1.0])), 0)
-        middle = Chain(G, Scaling(inverse), K, Scaling(inverse), D, minus)
+        middle = Chain(G, Scaling(inverse), K, Scaling(inverse), D, Negation())
         return Chain(L_inverse, Sum(middle, C) if C.nnz else middle, L_inverse)
 
 
@@ -129,7 +128,7 @@ class Automatic(Commutator):
         self._skew = SkewExtraction()
 
     def __call__(self, saddle: Saddle, K_inverse: Operator) -> LinearMap:
-        K, xp, inverse = saddle.K, saddle.K.ctx.backend.xp, inverse_diagonal(saddle.K)
+        K, xp, inverse = saddle.K, saddle.K.ctx.backend.xp, pseudo_inverse_diagonal(saddle.K)
         if is_diagonal(K):
             self._store(self._reduce(saddle, inverse))
             return self._only_inverse("is exact, since the first block is diagonal")

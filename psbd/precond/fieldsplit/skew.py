@@ -43,7 +43,7 @@ class SkewExtraction:
 
         def masked(x: Array) -> Array:
             out = K.ctx.backend.xp.empty(x.size, x.dtype)
-            K.ctx.routines.run(_record_masking, out, x, weights)
+            K.ctx.routines.run(_record_where_weighted, out, x, weights)
             return out
 
         def multiply(x: Array) -> Array:
@@ -80,5 +80,5 @@ def comes_from_scaling(skew: SkewPart, weights: Array, inverse_diagonal: Array) 
     return bool(of_columns - of_rows > 3 * of_random)
 
 
-def _record_masking(out: Buffer, x: Buffer, weights: Buffer) -> None:
+def _record_where_weighted(out: Buffer, x: Buffer, weights: Buffer) -> None:
     out[:] = select(abs(weights) > 0.0, x, 0.0)

@@ -16,8 +16,8 @@ from psbd.vectors.vector import Vector
 _LEAST_LOAD = 1e-8  # of the largest. A row of G below it is what rounding has left of zeros
 
 
-def inverse_diagonal(K: Matrix) -> Array:
-    """Return it, with zero for a zero."""
+def pseudo_inverse_diagonal(K: Matrix) -> Array:
+    """Return the inverse of each diagonal entry, and zero for a zero."""
     inverse = K.ctx.backend.xp.empty(K.row_desc.local_size, widened(K.dtype))
     K.ctx.routines.run(_record_inverse, inverse, K.blocks.diag.diagonal())
     return inverse
