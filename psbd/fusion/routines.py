@@ -35,7 +35,11 @@ class Routines:
     def prepare(self, record: Recording, *arguments: Any) -> Callable[..., list[Any]]:
         """Return `record` compiled for arguments like these, without running it."""
         # By name, since a bound method as the key would tie its owner into a reference cycle.
-        key = (record.__qualname__, *[getattr(argument, "dtype", argument) for argument in arguments])
+        key = (
+            record.__module__,
+            record.__qualname__,
+            *[getattr(argument, "dtype", argument) for argument in arguments],
+        )
         routine = self._recorded.get(key)
         if routine is None:
             label = record.__name__.strip("_").removeprefix("record_")

@@ -11,6 +11,7 @@ from psbd.krylov.joint_recurrence import JointRecurrence
 from psbd.krylov.method import Method
 from psbd.krylov.minres import MINRES
 from psbd.krylov.progress import Callback, NoFiniteStartError, Progress
+from psbd.krylov.recording import Recipe
 from psbd.krylov.recurrence import Recurrence
 from psbd.krylov.richardson import Richardson
 from psbd.krylov.stopping import CRITERIA, Reason, StoppingCriterion
@@ -40,6 +41,7 @@ __all__ = [
     "Operators",
     "Progress",
     "Reason",
+    "Recipe",
     "Recurrence",
     "Richardson",
     "StoppingCriterion",

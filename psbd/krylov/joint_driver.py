@@ -38,7 +38,7 @@ class JointDriver:
         self._backend = backend = recurrence.backend
         self._size, shape = sides.shape[1], (len(sides), recurrence.pitch)
         self._x, self._spare = backend.xp.zeros(shape, sides.dtype), backend.xp.empty(shape, sides.dtype)
-        self.solves = [begin(k, norms, self._x[k, : self._size]) for k, norms in enumerate(self._b_norms)]
+        self.solves = list(map(begin, range(len(sides)), self._b_norms, self._x[:, : self._size]))
         self._diagnoses = [Diagnosis(each, recurrence.needs_hermitian, suspects_nullspace) for each in self.solves]
         self._residuals: Array = None  # a stack, if each needs more than b - A x
         self._margins = dict.fromkeys(range(len(sides)), 1.0)
@@ -88,8 +88,8 @@ class JointDriver:
         recurrence.candidates(self._x, self._spare)
         self._x, self._spare = self._spare, self._x
         known, staying = recurrence.measure() if residuals is None else [], {}
-        for k, progress in enumerate(self.solves):
-            x, state = self._x[k, : self._size], None
+        for k, (progress, x) in enumerate(zip(self.solves, self._x[:, : self._size], strict=True)):
+            state = None
             if k in active and stops[k] != Stop.DIVERGED:
                 if residuals is None:
                     state = progress.criterion.check_convergence(x, None, known[k])

@@ -4,20 +4,16 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from psbd.backend import Array, Launch
 from psbd.backend.codegen.kernel import Cell
 from psbd.backend.steps import Replay
 from psbd.fusion import Input, SafeNorm, Variable, as_argument, as_value, select, squared_norm
-from psbd.krylov.method import Method
 from psbd.krylov.progress import Progress
-from psbd.krylov.recording import Aim, Recording, between_readings, estimates, history, inverse_power_of_two
+from psbd.krylov.recording import Aim, Recipe, Recording, between_readings, estimates, history, inverse_power_of_two
 from psbd.krylov.stopping import Reason
 from psbd.krylov.system import Norms
-from psbd.krylov.workspace import HISTORY, Operators, Stop
-from psbd.matrices.operators import Operator
-from psbd.utils.dtypes import FLOAT64, INT64, DType, real_type, widened
+from psbd.krylov.workspace import HISTORY, Stop
+from psbd.utils.dtypes import FLOAT64, INT64, real_type, widened
 
 # The rows of the table in which the host leaves a cycle's numbers. The workspace's settings follow.
 _SCALE, _FACTOR, _STATUS, _SETTINGS = range(4)
@@ -46,17 +42,9 @@ class JointRecurrence(Recording):
     residuals have `pitch` entries in a row. If the rows are fewer than the columns, the spare columns repeat the last.
     """
 
-    def __init__(
-        self,
-        A: Operator,
-        method: Method,
-        dtype: DType,
-        operators: Operators,
-        adjoints: Operators | None,
-        is_scaled: bool,
-        columns: int,
-    ) -> None:
-        super().__init__(A, method, dtype, operators, adjoints, is_scaled, columns)
+    def __init__(self, recipe: Recipe, columns: int) -> None:
+        super().__init__(recipe, columns)
+        A, dtype, is_scaled = recipe.A, recipe.dtype, recipe.is_scaled
         work, program, backend = self._work, self._work.program, A.ctx.backend
         self.backend, self.columns, self._last, settings = backend, columns, Input(INT64), work.settings()
         self.has_run = False
@@ -174,7 +162,10 @@ class JointRecurrence(Recording):
             (statuses, counts), rings = work.program.read_columns(work.status, work.iterations)
             count, is_late = int(max(counts)), not first.has_time_for(0)
             if is_late or count >= due or any(statuses[k] for k in running):
-                self._note(running, aims, history(rings, seen, count), [int(done) - seen for done in counts])
+                noted = history(rings, seen, count)
+                for k, progress in running.items():
+                    own = noted[k] if counts[k] == count else [norms[: int(counts[k]) - seen] for norms in noted[k]]
+                    progress.extend(*estimates(own, aims[k].scales))
                 is_look_due, seen, is_halt_due = count // unread > seen // unread, count, False
                 for k, progress in list(running.items()):
                     if is_late and statuses[k] != Stop.TARGET:
@@ -205,13 +196,6 @@ class JointRecurrence(Recording):
         )
         self._forecast.begin_cycle(farthest, 1.0)
         self._launch(self._current_replay, 0, math.nan, most)
-
-    def _note(self, solves: Mapping[int, Progress], aims: Mapping[int, Aim], norms: Array, counts: list[int]) -> None:
-        """Pass on a part of the `history`, of which each column has made so many iterations."""
-        columns, scales = list(solves), np.array([aims[k].scales for k in solves])
-        plain, scaled = estimates(norms[..., columns], Norms(*scales.T))
-        for place, k in enumerate(columns):
-            solves[k].extend(plain[: counts[k], place], scaled[: counts[k], place])
 
     def _aims(self, solves: Mapping[int, Progress], margins: Mapping[int, float]) -> dict[int, Aim]:
         """The columns share the weights, so all get the first one's ratio of the two scales."""

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from psbd.backend import Array
 from psbd.formats.elementwise import copied
@@ -35,6 +34,9 @@ class Pace(NamedTuple):
 
     patience: float = math.inf
     is_too_slow: Callable[[int, float], bool] = lambda *_: False  # given its iterations, and those that it still needs
+
+
+_PATIENT = Pace()
 
 
 class Observer(NamedTuple):
@@ -69,6 +71,7 @@ class Progress:
         self.system, self.criterion, self.observer, self._maxiter = system, criterion, observer, maxiter
         self.x = system.first_guess() if x is None else x
         self.history: list[float] = []  # relative residuals: the first, then one an iteration
+        self.iterations = 0
         self.watchers_error: Exception | None = None  # which this rank keeps until the ranks can agree on it
         # Whether the host must see each iteration at once.
         self.is_stepwise = criterion.needs_x or observer.estimate is not None or observer.iterate is not None
@@ -77,11 +80,7 @@ class Progress:
         self._best: tuple[Array, ResidualState] | None = None  # unless that is x
         self._has_moved = False
         self._first_residual = math.nan
-        self.begin_attempt(Pace())
-
-    @property
-    def iterations(self) -> int:
-        return max(0, len(self.history) - 1)
+        self.begin_attempt(_PATIENT)
 
     @property
     def iterations_left(self) -> int:
@@ -191,11 +190,12 @@ class Progress:
         """Whether to pass on now the estimates of this many iterations."""
         return self.is_stepwise or unseen >= self.until_look
 
-    def extend(self, plain: NDArray[np.float64], scaled: NDArray[np.float64]) -> None:
+    def extend(self, plain: list[float], scaled: list[float]) -> None:
         """Note the norms of the recurrence's residuals. Collective."""
         comm, first = self.system.ctx.comm, self.iterations + 1
-        self.history += self.relative(plain).tolist()
-        self._sizes += (np.maximum(scaled, self.plain_weight * plain) if self.plain_weight else scaled).tolist()
+        self.iterations += len(plain)
+        self.history += self.relative(plain)
+        self._sizes += map(self.size, map(Norms, plain, scaled)) if self.plain_weight else scaled
         if (callback := self.observer.estimate) is not None:
             for iteration in range(first, self.iterations + 1):
                 with comm.users_code():
@@ -213,10 +213,10 @@ class Progress:
             if self._pace.is_too_slow(self.iterations - self._began, self.iterations_needed()):
                 self.ending = Reason.TOO_SLOW
 
-    def relative(self, plain: NDArray[np.float64]) -> NDArray[np.float64]:
+    def relative(self, plain: list[float]) -> list[float]:
         """Return |b - A x| / |b|, given the norms of the residuals' parts in the range."""
-        with np.errstate(over="ignore"):
-            return np.hypot(plain, self.system.least_residual) / self.system.b_norm
+        least, b_norm = self.system.least_residual, self.system.b_norm
+        return [math.hypot(norm, least) / b_norm for norm in plain]
 
     def latest_sizes(self, count: int) -> list[float]:
         """Return the residual's sizes after the latest iterations."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,17 @@ _WITH_HOST_CALLS = 8  # iterations between two waits, if the host calls a functi
 _MOST_AHEAD = 96  # iterations between two waits. With those that are unread, they must fit the `HISTORY`
 
 
+class Recipe(NamedTuple):
+    """What a method is recorded for. `adjoints` are given if it needs them."""
+
+    A: Operator
+    method: Method
+    dtype: DType
+    operators: Operators
+    adjoints: Operators | None
+    is_scaled: bool
+
+
 class Aim(NamedTuple):
     """What the host has decided of one cycle."""
 
@@ -42,16 +53,8 @@ class Recording:
     matrix as it is.
     """
 
-    def __init__(
-        self,
-        A: Operator,
-        method: Method,
-        dtype: DType,
-        operators: Operators,
-        adjoints: Operators | None,
-        is_scaled: bool,
-        columns: int,
-    ) -> None:
+    def __init__(self, recipe: Recipe, columns: int) -> None:
+        A, method, dtype, operators, adjoints, is_scaled = recipe
         A.ctx.backend.expect("method", dtype)
         weights = A.ctx.backend.xp.zeros(A.row_desc.local_size, real_type(dtype)) if is_scaled else None
         self._diagonal: Array = None
@@ -157,19 +160,24 @@ def between_readings(system: System) -> int:
     return _BETWEEN_READINGS if system.is_singular and system.inconsistency is None else HISTORY // 2
 
 
-def history(rings: Array, begin: int, end: int) -> Array:
-    """Return a copy of what the device has noted in a range of the cycle's iterations, with a row for each norm."""
-    return rings.reshape(-1, HISTORY, *rings.shape[1:]).take(np.arange(begin, end), axis=1, mode="wrap")
+def history(rings: Array, begin: int, end: int) -> list[Any]:
+    """Return the device's notes on a range of the cycle's iterations: a list for each norm, the scaled one first.
+
+    Rings that have columns give such a list for each column.
+    """
+    noted = rings.reshape(-1, HISTORY, *rings.shape[1:]).take(np.arange(begin, end), axis=1, mode="wrap")
+    return (noted.transpose(2, 0, 1) if rings.ndim == 2 else noted).tolist()
 
 
-def estimates(norms: Array, scales: Norms) -> tuple[Array, Array]:
+def estimates(noted: Sequence[Sequence[float]], scales: Norms) -> tuple[list[float], list[float]]:
     """Return the plain and the scaled norms that a part of the `history` stands for, given the `Aim`'s scales."""
-    with np.errstate(over="ignore"):
-        return norms[-1] / scales.plain, norms[0] / scales.scaled
+    plain = [norm / scales.plain for norm in noted[-1]]
+    return plain, plain if len(noted) == 1 else [norm / scales.scaled for norm in noted[0]]
 
 
 def inverse_power_of_two(size: float) -> float:
-    return 2.0 ** -min(max(math.frexp(size)[1], -1000), 1000)
+    exponent = math.frexp(size)[1]
+    return 2.0 ** (-exponent if -1000 < exponent < 1000 else -math.copysign(1000, exponent))
 
 
 def _record_multiple(out: Buffer, x: Buffer, factor: Value) -> None:

@@ -10,14 +10,12 @@ from psbd.backend import Array
 from psbd.backend.steps import Replay
 from psbd.formats.elementwise import copied
 from psbd.fusion import Buffer, Input, Value
-from psbd.krylov.method import Method
 from psbd.krylov.progress import Progress
-from psbd.krylov.recording import Recording, between_readings, estimates, history
+from psbd.krylov.recording import Recipe, Recording, between_readings, estimates, history
 from psbd.krylov.system import residual_routine
-from psbd.krylov.workspace import HISTORY, Operators, Stop
-from psbd.matrices.operators import Operator
+from psbd.krylov.workspace import HISTORY, Stop
 from psbd.utils import log
-from psbd.utils.dtypes import FLOAT64, DType
+from psbd.utils.dtypes import FLOAT64
 
 BETWEEN_GLANCES = 0.1  # seconds, between the calls of a context's watcher
 
@@ -25,17 +23,9 @@ BETWEEN_GLANCES = 0.1  # seconds, between the calls of a context's watcher
 class Recurrence(Recording):
     """Solves A d = `residual` for a correction d."""
 
-    def __init__(
-        self,
-        A: Operator,
-        method: Method,
-        dtype: DType,
-        operators: Operators,
-        adjoints: Operators | None,
-        is_scaled: bool,
-    ) -> None:
-        super().__init__(A, method, dtype, operators, adjoints, is_scaled, columns=1)
-        work, r = self._work, self._work.r.cell.data
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe, columns=1)
+        A, work, r = recipe.A, self._work, self._work.r.cell.data
         self.residual, self._correction, self._next_glance = self._residual.cell.data, work.x.cell.data, 0.0
         residual_routine(A, r, self.residual)  # compiles it as part of the set-up
         self._correct = A.ctx.routines.prepare(_correct, r, r, np.float64(1))
@@ -128,7 +118,7 @@ class Recurrence(Recording):
     def _latest(self, progress: Progress, count: int, rings: Array) -> float:
         """Return the recurrence's relative residual after the cycle's latest iteration."""
         plain, _ = estimates(history(rings, count - 1, count), self._scales)
-        return progress.relative(plain).item()
+        return progress.relative(plain)[0]
 
     def _iterate(self, progress: Progress) -> Array:
         """Return a new array with the x that the cycle has reached, and leave the method's vectors alone."""

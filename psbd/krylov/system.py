@@ -48,7 +48,6 @@ class System:
         if x0 is not None and not isinstance(A, Matrix) and reductions.norm(A.ctx, x0, 2) == 0:
             x0 = None  # which saves a call of the user's function
         self.A, self.ctx, self.b, self.x0 = A, A.ctx, b, x0
-        self.epsilon = float(np.finfo(b.dtype).eps)
         self.weights: Array
         self.weights, self.largest_weight = analysis.weights() if is_scaled else (None, 1.0)
         self.is_projected = analysis.declaration is not None  # whether b is replaced by its part in the range
@@ -62,6 +61,10 @@ class System:
             self._take_nullspace()
         else:
             self._nullspace, self.scaled_b_norm = analysis.nullspace, b_norms.scaled
+
+    @property
+    def epsilon(self) -> float:
+        return float(np.finfo(self.b.dtype).eps)
 
     @property
     def is_singular(self) -> bool:

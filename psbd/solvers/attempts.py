@@ -32,7 +32,7 @@ class Attempt:
     method, preconditioner : str
         Their names.
     options : str
-        Both, with their options.
+        Both, with the options that are not at their defaults.
     reason : Reason
         Why it ended.
     iterations : int

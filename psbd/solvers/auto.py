@@ -8,16 +8,14 @@ from psbd.krylov import FGMRES, GMRES, MINRES, Method
 from psbd.matrices.matrix import Matrix
 from psbd.matrices.operators import Operator
 from psbd.matrices.separators import estimated_separator
-from psbd.precond import AMG, ILUT, LU, FieldSplit, Identity, Jacobi, L1Jacobi, Preconditioner, Schwarz
-from psbd.solvers.candidates import STRONG_ILUT, TABLE, Candidate, applies, methods_for
-from psbd.solvers.costs import EXACT, SUITED, Cost, cost_of
-from psbd.solvers.structure import Kind, Structure
+from psbd.precond import ILUT, LU, Identity, Jacobi, L1Jacobi, Preconditioner, Schwarz
+from psbd.solvers.candidates import STRONG_ILUT, Candidate, methods_for, steps_for
+from psbd.solvers.costs import EXACT, Cost, cost_of
+from psbd.solvers.structure import Structure
 from psbd.utils import checks, log
 from psbd.utils.dtypes import widened
 from psbd.utils.errors import InputError
 
-_ON_GRAPHS = 15  # iterations of multigrid
-_ON_EXPANDERS = 50  # iterations of Jacobi. Hubs bring all vertices near, so only the weights can make it slow
 _AROUND_FACTORS = 2.5  # the memory of lu over that of its factors
 _SHORTEST_RESTART = 10  # to which that of FGMRES is cut, to fit the memory
 
@@ -92,14 +90,15 @@ class FallbackPlan:
             return self._candidates
         if M is not None:
             candidates = [Candidate(method, M) for method in ([self._method] if self._method else methods_for(A, M))]
-            self._candidates = {candidate: cost_of(candidate, A, is_suited=False) for candidate in candidates}
+            self._candidates = {candidate: cost_of(candidate, A) for candidate in candidates}
         else:
             assert isinstance(A, Matrix)
             if (structure := Structure.of(A, self.structure)) != self.structure:
                 self.structure, self._candidates = structure, self._from_table(structure)
                 A.ctx.backend.expect(structure.kind.name.lower(), A.dtype, is_kind=True)
-                log.tell(str(structure))
-                log.tell("so it tries in turn: " + "; ".join(candidate.label for candidate in self._candidates))
+                if log.is_heard():
+                    log.tell(str(structure))
+                    log.tell("so it tries in turn: " + "; ".join(map(str, self._candidates)))
         self._version = version
         return self._candidates
 
@@ -108,30 +107,23 @@ class FallbackPlan:
         A, exact = self._A, [candidate for candidate, cost in self._candidates.items() if cost.strength == EXACT]
         if exact and self._separator is None and self._M is None and isinstance(A, Matrix):
             self._separator = estimated_separator(A.blocks)
-            self._candidates |= {candidate: cost_of(candidate, A, False, self._separator) for candidate in exact}
+            self._candidates |= {candidate: cost_of(candidate, A, separator=self._separator) for candidate in exact}
             log.tell(f"lu is expected to take {self._candidates[exact[0]].set_up:.2g} s")
 
     def _from_table(self, structure: Structure) -> dict[Candidate, Cost]:
         """A candidate that comes twice is tried once."""
-        suited = {Kind.ELLIPTIC: AMG, Kind.GRAPH: AMG, Kind.SADDLE: FieldSplit}.get(structure.kind)
         costs: dict[Candidate, Cost] = {}
-        for step in TABLE[structure.kind]:
-            allowed = [self._adapted(candidate) for candidate in step if applies(candidate, structure)]
-            allowed = [candidate for candidate in allowed if self._may_use_lu or not isinstance(candidate[1], LU)]
-            of_step = {
-                candidate: cost_of(candidate, self._A, type(candidate[1]) is suited, self._separator)
-                for candidate in allowed
-            }
-            costs |= sorted(of_step.items(), key=lambda item: item[1].total)
-        if structure.kind is Kind.GRAPH:
-            costs |= {c: cost._replace(iterations=_ON_EXPANDERS) for c, cost in costs.items() if not cost.strength}
-            costs |= {c: cost._replace(iterations=_ON_GRAPHS) for c, cost in costs.items() if cost.strength == SUITED}
+        for step in steps_for(structure, self._may_use_lu):
+            of_step = [
+                (each, cost_of(each, self._A, structure.kind, self._separator)) for each in map(self._adapted, step)
+            ]
+            costs.update(sorted(of_step, key=lambda item: item[1].total))
         return costs
 
     def _adapted(self, candidate: Candidate) -> Candidate:
         """Put the user's method in. On several ranks, ILUT serves overlapping subdomains."""
         method, M = candidate
-        if isinstance(M, ILUT) and self._A.ctx.size > 1:
+        if self._A.ctx.size > 1 and isinstance(M, ILUT):
             M = Schwarz(3 if M == STRONG_ILUT else 1, M)
         return Candidate(self._method or method, M)
 

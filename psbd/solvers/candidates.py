@@ -1,6 +1,7 @@
 """The table from a kind of problem to the methods and preconditioners that `auto` tries on it."""
 
 import dataclasses
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from psbd.krylov import CG, FCG, FGMRES, GCR, GMRES, MINRES, BiCGSTAB, BiCGSTABL, Method
@@ -19,21 +20,33 @@ class Candidate(NamedTuple):
     preconditioner: Preconditioner | Operator
 
     def __str__(self) -> str:
+        """The two as a program would make them, without the options that have their defaults."""
         M = self.preconditioner
-        return f"{self.method} with {M.name if isinstance(M, Operator) else M}"
+        return f"{_as_call(self.method)} with {M.name if isinstance(M, Operator) else _as_call(M)}"
 
     @property
     def label(self) -> str:
-        """The two names, each with the options that are not its defaults."""
+        """The same as the command line would name them."""
         return " + ".join(map(_label, self))
 
 
+def _changed(choice: Any) -> list[tuple[str, Any]]:
+    """Return the options that are not at their defaults. They are compared as text, since one may be an array."""
+    given = [(field, getattr(choice, field.name)) for field in dataclasses.fields(choice) if field.repr]
+    return [(field.name, x) for field, x in given if x is not field.default and repr(x) != repr(field.default)]
+
+
+def _as_call(choice: Any) -> str:
+    if not isinstance(choice, Method | Preconditioner):
+        return repr(choice)
+    return f"{type(choice).__name__}({', '.join(f'{name}={_as_call(value)}' for name, value in _changed(choice))})"
+
+
 def _label(choice: Any) -> str:
-    if not dataclasses.is_dataclass(choice):
+    if not isinstance(choice, Method | Preconditioner):
         return str(getattr(choice, "name", choice))
-    values = {field.name: (getattr(choice, field.name), field.default) for field in dataclasses.fields(choice)}
-    changed = ", ".join(f"{name}={_label(value)}" for name, (value, default) in values.items() if value != default)
-    return choice.name + (f"({changed})" if changed else "")  # type: ignore[union-attr]
+    changed = ", ".join(f"{name}={_label(value)}" for name, value in _changed(choice))
+    return f"{choice.name}({changed})" if changed else choice.name
 
 
 def _each(method: Method, *preconditioners: Preconditioner) -> list[Candidate]:
@@ -52,7 +65,7 @@ _FOR_ANY = [
 ]
 
 # A kind's steps are taken in turn, and the candidates of one step in the order of their expected times.
-TABLE: dict[Kind, list[list[Candidate]]] = {
+_TABLE: dict[Kind, list[list[Candidate]]] = {
     Kind.ELLIPTIC: [
         _each(CG(), AMG()),
         _each(CG(), Jacobi()),
@@ -93,8 +106,16 @@ TABLE: dict[Kind, list[list[Candidate]]] = {
 }
 
 
-def applies(candidate: Candidate, structure: Structure) -> bool:
-    """Whether a candidate of the table can work on a matrix of its kind."""
+@lru_cache(32)
+def steps_for(structure: Structure, may_use_lu: bool) -> list[list[Candidate]]:
+    """Return the table's steps for a matrix, with only the candidates that can work on it."""
+    return [
+        [each for each in step if _applies(each, structure) and (may_use_lu or not isinstance(each.preconditioner, LU))]
+        for step in _TABLE[structure.kind]
+    ]
+
+
+def _applies(candidate: Candidate, structure: Structure) -> bool:
     (method, M), traits = candidate, structure.traits
     if not (traits.may_be_definite if isinstance(method, CG) else traits.is_hermitian or not method.needs_definite):
         return False

@@ -13,6 +13,7 @@ from psbd.matrices.matrix import Matrix
 from psbd.matrices.operators import Operator
 from psbd.precond import Preconditioner, Schwarz
 from psbd.solvers.candidates import STRONG_ILUT, Candidate, options_of
+from psbd.solvers.structure import Kind
 
 
 class _Work(NamedTuple):
@@ -37,6 +38,9 @@ _WORK = {
     "lu": _Work(100, 1000, 50, strength=EXACT, triangles=2),
 }
 _LIKE = {"none": "jacobi", "l1-jacobi": "jacobi", "ic": "ilu"}
+_MADE_FOR = {(Kind.ELLIPTIC, "amg"), (Kind.GRAPH, "amg"), (Kind.SADDLE, "fieldsplit")}
+# Iterations by strength. Hubs bring all vertices near, so only the weights can make Jacobi slow.
+_ON_GRAPHS = {0: 50, SUITED: 15}
 _PRODUCT = {"cpu": (2e-6, 1e-9), "cuda": (4e-6, 4e-12)}  # seconds for each product, and for each entry
 _HOST_SET_UP = 5e-3  # seconds, of the many small steps of a hierarchy or a factorisation
 _GPU_LEVEL = 3e-6  # seconds, that a row of a triangular solve waits for the one before
@@ -62,8 +66,8 @@ def is_optimal(candidate: Candidate) -> bool:
     return isinstance(M, Preconditioner) and M.is_optimal
 
 
-def cost_of(candidate: Candidate, A: Operator, is_suited: bool, separator: float | None = None) -> Cost:
-    """`is_suited` says that the structure found is the one which the preconditioner was made for.
+def cost_of(candidate: Candidate, A: Operator, kind: Kind | None = None, separator: float | None = None) -> Cost:
+    """`kind` is what A has been taken for, if `auto` chooses the preconditioner.
 
     Without the size of a `separator` of A's graph, that of a mesh in two dimensions is taken, which is low for most.
     A sound method takes up to about √n iterations on a mesh, and may show little progress in the first ones.
@@ -78,15 +82,18 @@ def cost_of(candidate: Candidate, A: Operator, is_suited: bool, separator: float
     application = product * work.application + is_on_gpu * work.triangles * _GPU_LEVEL * (rows / A.ctx.size) ** 0.4
     vectors = method.restart if isinstance(method, Restarted) else 7
     iteration = product + application + per_entry * vectors * rows / A.ctx.size
-    if isinstance(method, BiCG | BiCGSTAB | BiCGSTABL | CGS):
+    if type(method) in (BiCG, BiCGSTAB, BiCGSTABL, CGS):
         iteration *= 2
     if name == "lu":
         separator = math.sqrt(entries / 5) if separator is None else separator
         operations = min(10 * separator**3, rows**3 / 3) * (4 if A.dtype.kind == "c" else 1)
         set_up += _ANALYSIS[0] * rows + _ANALYSIS[1] * entries + operations / _OPERATIONS[A.ctx.device]
         return Cost(set_up, iteration, 2, work.strength)
-    iterations = 60 if is_optimal(candidate) else 100 + math.sqrt(rows)
-    return Cost(set_up, iteration, iterations, SUITED if is_suited else work.strength)
+    strength = SUITED if (kind, name) in _MADE_FOR else work.strength
+    iterations = 60 if isinstance(M, Preconditioner) and M.is_optimal else 100 + math.sqrt(rows)
+    if kind is Kind.GRAPH:
+        iterations = _ON_GRAPHS.get(strength, iterations)
+    return Cost(set_up, iteration, iterations, strength)
 
 
 def _options(candidate: Candidate) -> Preconditioner | Operator:

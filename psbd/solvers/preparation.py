@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from psbd.backend import Phase
 from psbd.fusion import NoColumnsError
-from psbd.krylov import Driver, JointRecurrence, Method, Operators, Progress, Reason, Recurrence
+from psbd.krylov import Driver, JointRecurrence, Method, Operators, Progress, Reason, Recipe, Recurrence
 from psbd.matrices.matrix import Matrix
 from psbd.matrices.operators import Operator
 from psbd.precond import Hierarchy, Identity, Inverse, Preconditioner
@@ -128,33 +128,34 @@ class Preparation:
 
     def _new_recurrence(self, variant: Variant) -> Recurrence:
         with self.A.ctx.backend.phase(Phase.SET_UP):
-            A, operators, adjoints = self._operators(variant)
-            with A.ctx.comm.collective_errors():
-                recurrence = Recurrence(A, self.method, variant.dtype, operators, adjoints, variant.is_scaled)
+            recipe = self._recipe(variant)
+            with self.A.ctx.comm.collective_errors():
+                recurrence = Recurrence(recipe)
             recurrence.capture()
         return recurrence
 
     def _new_joint(self, variant: Variant, columns: int) -> JointRecurrence | None:
         with self.A.ctx.backend.phase(Phase.SET_UP):
-            (A, operators, adjoints), recurrence = self._operators(variant), None
-            with A.ctx.comm.collective_errors():
+            comm, recipe, recurrence = self.A.ctx.comm, self._recipe(variant), None
+            with comm.collective_errors():
                 try:
-                    dtype, is_scaled = variant.dtype, variant.is_scaled
-                    recurrence = JointRecurrence(A, self.method, dtype, operators, adjoints, is_scaled, columns)
+                    recurrence = JointRecurrence(recipe, columns)
                 except (NoColumnsError, MemoryError) as obstacle:
                     log.tell(f"the right-hand sides are solved in turn: {obstacle}")
-            if A.ctx.comm.max(recurrence is None) or recurrence is None:
+            if comm.max(recurrence is None) or recurrence is None:
                 return None
             recurrence.capture()
         return recurrence
 
-    def _operators(self, variant: Variant) -> tuple[Operator, Operators, Operators | None]:
-        """Return the operator to solve with, that with its preconditioner, and their adjoints if they are needed."""
-        A, M, needs_adjoints = self.A, self.M, self.method.needs_adjoints
+    def _recipe(self, variant: Variant) -> Recipe:
+        A, M, method = self.A, self.M, self.method
+        operators, adjoints = Operators(A, M), None
         if variant.adjoint is not None:
-            turned = Operators(variant.adjoint, self._MH)
-            return variant.adjoint, turned, Operators(A, M) if needs_adjoints else None
-        return A, Operators(A, M), Operators(A.H, None if M is None else M.adjoint()) if needs_adjoints else None
+            adjoints = operators if method.needs_adjoints else None
+            A, operators = variant.adjoint, Operators(variant.adjoint, self._MH)
+        elif method.needs_adjoints:
+            adjoints = Operators(A.H, None if M is None else M.adjoint())
+        return Recipe(A, method, variant.dtype, operators, adjoints, variant.is_scaled)
 
     def _follow_adjoint(self, adjoint: Operator) -> bool:
         """Bring the adjoint's preconditioner up to date, and return whether it was not."""

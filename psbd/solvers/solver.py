@@ -5,7 +5,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import takewhile
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -14,29 +13,24 @@ from psbd.backend import Array, Phase
 from psbd.formats.elementwise import cast
 from psbd.fusion import Buffer, Subprogram, Value, axpy, subprogram
 from psbd.fusion.values import TYPE_NAMES
-from psbd.krylov import (
-    Callback,
-    Method,
-    Reason,
-    nested,
-)
+from psbd.krylov import Callback, Method, Reason, nested
 from psbd.krylov.progress import Observer
-from psbd.matrices.analysis import Analysis
 from psbd.matrices.linear_operator import Function, LinearOperator
 from psbd.matrices.matrix import Matrix
 from psbd.matrices.operators import Operator, ProductOperator
 from psbd.precond import Preconditioner
+from psbd.solvers.analyses import Analyses, criterion_for
 from psbd.solvers.attempts import FallbackRunner
 from psbd.solvers.auto import Auto, FallbackPlan
 from psbd.solvers.foreign import adopted_matrix, adopted_preconditioner
-from psbd.solvers.guesses import Guesses
 from psbd.solvers.options import Limits, checked_method, checked_preconditioner, require_entries_for, require_fit
-from psbd.solvers.preparation import MOST_COLUMNS, Variant
+from psbd.solvers.preparation import Variant
 from psbd.solvers.result import Result
+from psbd.solvers.sides import alike, are_vectors, checked_sides
 from psbd.solvers.solves import Solves
-from psbd.solvers.transposes import TRANSPOSES, Swapped, Transposes
+from psbd.solvers.transposes import TRANSPOSES, Transposes
 from psbd.utils import arrays, checks, log
-from psbd.utils.dtypes import DType, single_type
+from psbd.utils.dtypes import DType
 from psbd.utils.errors import ConvergenceError, InputError
 from psbd.vectors.multivector import MultiVector
 from psbd.vectors.vector import Vector
@@ -114,30 +108,27 @@ class Solver(ProductOperator):
             A.require_square("a solve")
             method, M = checked_method(method), checked_preconditioner(preconditioner)
             self._limits = Limits(rtol, maxiter, atol, criterion, time_limit).checked()
-            self._remember = checks.whole_number(remember, "remember", most=32)
+            remember = checks.whole_number(remember, "remember", most=32)
             require_fit(A, M)
             require_entries_for(self._limits.criterion, A)
         is_options = isinstance(M, Preconditioner | Auto)
         kind = repr(M) if is_options else type(M).__name__ if isinstance(M, Operator) else "a function"
-        A.ctx.comm.same((repr(method), kind, self._limits, self._remember), "the solver's options")
+        A.ctx.comm.same((repr(method), kind, self._limits, remember), "the solver's options")
         if not (is_options or isinstance(M, Operator)):
             M = LinearOperator(A.row_desc, M, A.dtype)
         # A preconditioner's precision has no say, but a complex one makes the system complex.
         is_complex = isinstance(M, Operator) and M.dtype.kind == "c"
         super().__init__(A.col_desc, A.row_desc, np.promote_types(A.dtype, np.complex64) if is_complex else A.dtype)
 
-        self._autos = [choice if isinstance(choice, Auto) else Auto() for choice in (method, M)]
-        self._transposes = Transposes(A)
-        self._analyses: dict[tuple[DType, bool], tuple[Operator, Analysis]] = {}  # by type, and whether A is meant
-        self._guesses: dict[tuple[DType, bool], Guesses] = {}  # likewise
-        self._computes_left_nullspace = True
+        autos = [choice if isinstance(choice, Auto) else Auto() for choice in (method, M)]
+        self._transposes, self._analyses = Transposes(A), Analyses(A, partial(_solve_singular, autos), remember)
         self._is_verbose, plan = bool(verbose), FallbackPlan(A, method, M)
         with log.telling(self._is_verbose and A.ctx.rank == 0):
             log.tell(f"{A.shape[0]:,} rows of {self.dtype}, on {A.ctx.size} rank(s) with {A.ctx.device_name}")
             with A.ctx.backend.phase(Phase.SET_UP):
                 A.ctx.backend.expect("solver", self.dtype)
                 A.refresh()
-                is_scaled = self._criterion(self._limits.criterion, self._analysis(A, self.dtype)) == "scaled"
+                is_scaled = criterion_for(self._limits.criterion, self._analyses.of(A, self.dtype)) == "scaled"
             self._runner = FallbackRunner(A, plan, Variant(self.dtype, is_scaled))
         fits_in_graph = nested.fits_in_graph(self._runner.first.method, self._limits.maxiter)
         self._is_inlined = plan.is_fixed and fits_in_graph and self._limits.time_limit is None
@@ -203,7 +194,7 @@ class Solver(ProductOperator):
         solver's. With `transpose` "T" it solves Aᵀ x = b, and with "C" Aᴴ x = b, on the same set-up.
         """
         limits, observer = Limits(rtol, maxiter, atol, criterion, time_limit), Observer(callback)
-        is_array = self.ctx.size == 1 and not _are_vectors(b)
+        is_array = self.ctx.size == 1 and not are_vectors(b)
         with log.telling(bool(verbose) and self.ctx.rank == 0):
             if self._takes_arrays or is_array:
                 results = self._run_on_arrays(b, x0, limits, observer, transpose)
@@ -297,42 +288,37 @@ class Solver(ProductOperator):
                 raise InputError(f"callback must be a function, not {type(observer.estimate).__name__}")
             require_entries_for(limits.criterion, A)
             checks.known_name(transpose, TRANSPOSES, "transpose")
-            systems = self._systems(b, x0, is_single)
-        settings = (
-            limits,
-            bool(check),
-            transpose,
-            [part is None for part in observer],
-            [(TYPE_NAMES[rhs.dtype], x is None) for rhs, x in systems],
-        )
-        comm.same(settings, "the tolerances, the limits, check, transpose, having a callback or x0, and each b's dtype")
+            sides = checked_sides(b, x0, A.row_desc, self.dtype, is_single)
+        if comm.size > 1:
+            given = [part is None for part in observer], [(TYPE_NAMES[side.b.dtype], side.x0 is None) for side in sides]
+            what = "the tolerances, the limits, check, transpose, having a callback or x0, and each b's dtype"
+            comm.same((limits, bool(check), transpose, *given), what)
         deadline = math.inf if limits.time_limit is None else began + limits.time_limit
         with log.telling(self._is_verbose and comm.rank == 0):
             A.refresh()
-            route, singular = (
-                self._transposes.route(transpose),
-                self._solve_singular if self._computes_left_nullspace else None,
-            )
+            route, analyses = self._transposes.route(transpose), self._analyses
             stack = b.local.T if isinstance(b, MultiVector) and b.local.flags.f_contiguous else None
             results: list[Result] = []
-            while (done := len(results)) < len(systems):
-                began, (rhs, start) = time.perf_counter(), systems[done]
+            while (done := len(results)) < len(sides):
+                began, dtype = time.perf_counter(), sides[done].b.dtype
                 route.operator.refresh()
-                analysis = self._analysis(route.operator, rhs.dtype)
-                own = limits.with_defaults(rhs.dtype)._replace(criterion=self._criterion(limits.criterion, analysis))
-                solves = Solves(self._runner, route, analysis, singular, own, observer, needs_plain, began, deadline)
-                alike = [] if self._remember else _alike(systems, done)
-                group = solves.together(alike, None if stack is None else stack[done:]) if len(alike) > 1 else []
-                results += group or [solves.alone(rhs, start, self._guesses_for(route.operator, rhs.dtype, analysis))]
+                analysis = analyses.of(route.operator, dtype)
+                own = limits.with_defaults(dtype)._replace(criterion=criterion_for(limits.criterion, analysis))
+                solves = Solves(
+                    self._runner, route, analysis, analyses.solve_singular, own, observer, needs_plain, began, deadline
+                )
+                group = [] if analyses.remember else alike(sides, done)
+                solved = solves.together(group, None if stack is None else stack[done:]) if len(group) > 1 else []
+                results += solved or [solves.alone(sides[done], analyses.guesses(route.operator, dtype, analysis))]
             return results
 
     def _run_on_arrays(self, b: Any, x0: Any, limits: Limits, observer: Observer, transpose: str) -> list[Result]:
         """Solve for each column of an array, and return each x as the same kind of array."""
         desc = self.A.row_desc
-        if _are_vectors(b):
+        if are_vectors(b):
             raise InputError("b is a psbd.Vector, but A is no psbd.Matrix: make one with psbd.Matrix.from_global")
         sides = whole_array(b, desc, "b")
-        if x0 is not None and not _are_vectors(x0):
+        if x0 is not None and not are_vectors(x0):
             guesses = as_vectors(whole_array(x0, desc, "x0"), desc)
             x0 = guesses[0] if len(guesses) == 1 else guesses
         is_by_rows = sides.size > len(sides) and not sides.flags.f_contiguous
@@ -341,82 +327,9 @@ class Solver(ProductOperator):
         shape = sides.shape if len(results) == 1 else desc.size
         return [replace(result, x=arrays.like(b, as_array(result.x).reshape(shape))) for result in results]
 
-    def _systems(self, b: Any, x0: Any, is_single: bool) -> list[tuple[Array, Array]]:
-        """Return each right-hand side with a copy of its first guess or None, both in the type of its solve."""
-        A, sides = self.A, _listed(b)
-        guesses = _listed(x0) if isinstance(x0, MultiVector | list | tuple) else [x0] * len(sides)
-        if len(guesses) != len(sides):
-            raise InputError(f"there are {len(sides)} right-hand sides, but x0 holds {len(guesses)} vectors")
-        systems = []
-        for side, guess in zip(sides, guesses, strict=True):
-            A.row_desc.require_equal(checks.instance(side, Vector, "b").desc, "b", "the matrix's rows")
-            dtype = np.promote_types(self.dtype, side.dtype)
-            if is_single:
-                dtype = single_type(dtype)
-            if guess is not None:
-                A.col_desc.require_equal(checks.instance(guess, Vector, "x0").desc, "x0", "the matrix's columns")
-                guess = checks.converted(guess.local, dtype, "the entries of x0")
-            systems.append((side.local.astype(dtype, copy=False), guess))
-        return systems
 
-    def _analysis(self, A: Operator, dtype: DType) -> Analysis:
-        """Return that of the solver's operator, or of its adjoint."""
-        key = dtype, A is self.A
-        if A is not self.A:
-            self._declare_nullspace_for(A, dtype)
-        analysed, analysis = self._analyses.pop(key, (None, None))
-        if analysis is None or analysed is not A or not analysis.is_current:
-            analysed = analysis = None
-            analysis = Analysis(A, dtype)
-            if not analysis.is_well_scaled:
-                log.tell("the rows differ much in size")
-            if analysis.nullspace.right:
-                log.tell("the matrix is singular, and its null space is known")
-        self._analyses[key] = A, analysis
-        return analysis
-
-    def _declare_nullspace_for(self, adjoint: Operator, dtype: DType) -> None:
-        if not (isinstance(self.A, Matrix) and isinstance(adjoint, Matrix)):
-            return
-        declared, passed_on = self.A.declared_nullspace, adjoint.declared_nullspace
-        if declared is None:
-            adjoint.declared_nullspace = None
-        elif not (isinstance(passed_on, Swapped) and passed_on.original is declared):
-            analysis = self._analysis(self.A, dtype)
-            analysis.find_left_nullspace(self._solve_singular)
-            adjoint.declared_nullspace = Swapped(declared, analysis.nullspace)
-
-    def _guesses_for(self, A: Operator, dtype: DType, analysis: Analysis) -> Guesses | None:
-        if not self._remember:
-            return None
-        if (key := (dtype, A is self.A)) not in self._guesses:
-            self._guesses[key] = Guesses(A, dtype, self._remember)
-        self._guesses[key].follow(A, analysis)
-        return self._guesses[key]
-
-    def _criterion(self, name: str | None, analysis: Analysis) -> str:
-        """Return what `auto` stands for."""
-        if name in (None, "auto"):
-            return "rhs" if analysis.is_well_scaled else "scaled"
-        return str(name)
-
-    def _solve_singular(self, adjoint: Matrix, b: Vector, atol: float) -> Vector:
-        """Solve with the adjoint, for a left null vector. That solve does not ask for one in turn."""
-        solver = Solver(adjoint, self._autos[0], self._autos[1], rtol=0, atol=atol, criterion="rhs")
-        solver._computes_left_nullspace = False
-        return solver.solve(b, check=False).x
-
-
-def _alike(systems: list[tuple[Array, Array]], first: int) -> list[tuple[Array, Array]]:
-    """Return the systems from `first` on that have its type, up to as many as a group can take."""
-    dtype = systems[first][0].dtype
-    return list(takewhile(lambda system: system[0].dtype == dtype, systems[first : first + MOST_COLUMNS]))
-
-
-def _are_vectors(given: Any) -> bool:
-    return isinstance(given, MultiVector) or isinstance(_listed(given)[0], Vector)
-
-
-def _listed(vectors: Any) -> list[Any]:
-    is_list = isinstance(vectors, list | tuple) and vectors and isinstance(vectors[0], Vector)
-    return list(vectors) if is_list or isinstance(vectors, MultiVector) else [vectors]
+def _solve_singular(autos: Sequence[Auto], adjoint: Matrix, b: Vector, atol: float) -> Vector:
+    """Solve with the adjoint, for a left null vector. That solve does not ask for one in turn."""
+    solver = Solver(adjoint, autos[0], autos[1], rtol=0, atol=atol, criterion="rhs")
+    solver._analyses.solve_singular = None
+    return solver.solve(b, check=False).x

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from psbd.backend import Array
+from psbd.formats.elementwise import assign
 from psbd.krylov import JointDriver, NoFiniteStartError, Progress, Reason, StoppingCriterion, System
 from psbd.krylov.progress import Observer
 from psbd.krylov.system import Norms
@@ -17,6 +18,7 @@ from psbd.solvers.attempts import Attempt, FallbackRunner
 from psbd.solvers.guesses import Guesses
 from psbd.solvers.options import Limits
 from psbd.solvers.result import Result
+from psbd.solvers.sides import Side
 from psbd.solvers.transposes import Route
 from psbd.utils import checks, log
 from psbd.utils.errors import InputError
@@ -42,54 +44,52 @@ class Solves:
     def __post_init__(self) -> None:
         self._ctx, self._spent = self.route.operator.ctx, self.runner.setup_seconds
 
-    def alone(self, b: Array, x0: Array, guesses: Guesses | None) -> Result:
-        rhs, start = self.route.turned(b), self.route.turned(x0)
+    def alone(self, side: Side, guesses: Guesses | None) -> Result:
+        rhs, start = map(self.route.turned, side)
         progress = self._progress(rhs, guesses.best(rhs, start) if guesses else start)
-        with self._solving(b, x0):
+        with self._solving(side):
             attempts = self.runner.solve(progress)
         progress.end_no_worse()
         if guesses and progress.state.is_solved:
             guesses.add(progress.x)
         return self._results([progress], [attempts])[0]
 
-    def together(self, systems: Sequence[tuple[Array, Array]], stack: Array) -> list[Result]:
-        """Solve as many of the first pairs of b and x0 as can advance together, which may be none.
+    def together(self, sides: Sequence[Side], stack: Array) -> list[Result]:
+        """Solve as many of the first sides as can advance together, which may be none.
 
         All have one type. `stack` is None, or has each b as a row.
         """
         if any(part is not None for part in self.observer) or self.limits.criterion == "backward":
             return []
-        solves, attempts = self._shared_attempt(systems, stack)
+        solves, attempts = self._shared_attempt(sides, stack)
         for k, progress in enumerate(solves):
             if attempts[k][-1].reason is Reason.RESUMED:
-                with self._solving(*systems[k]):
+                with self._solving(sides[k]):
                     attempts[k] = self.runner.resume(progress, attempts[k])
             progress.end_no_worse()
         return self._results(solves, attempts) if solves else []
 
-    def _shared_attempt(
-        self, systems: Sequence[tuple[Array, Array]], stack: Array
-    ) -> tuple[list[Progress], list[list[Attempt]]]:
+    def _shared_attempt(self, sides: Sequence[Side], stack: Array) -> tuple[list[Progress], list[list[Attempt]]]:
         route, backend, is_scaled = self.route, self._ctx.backend, self.limits.criterion == "scaled"
-        dtype, size = systems[0][0].dtype, route.operator.row_desc.local_size
-        with self.runner.joint(route.operator, dtype, is_scaled, len(systems)) as recurrence:
+        dtype, size = sides[0].b.dtype, route.operator.row_desc.local_size
+        with self.runner.joint(route.operator, dtype, is_scaled, len(sides)) as recurrence:
             if recurrence is None:
                 return [], []
-            sides = [b for b, _ in systems[: recurrence.columns]]
+            rows = [side.b for side in sides[: recurrence.columns]]
             if stack is None or stack.dtype != dtype or route.conjugates:
-                stack, given = backend.xp.empty((len(sides), size), dtype), sides
-                sides = list(stack)
-                for row, b in zip(sides, given, strict=True):
-                    backend.copy(row, backend.xp.ascontiguousarray(route.turned(b)))
+                stack, given = backend.xp.empty((len(rows), size), dtype), rows
+                rows = list(stack)
+                for row, b in zip(rows, given, strict=True):
+                    assign(row, route.turned(b))
 
             def begin(k: int, b_norms: Norms, x: Array) -> Progress:
-                return self._progress(sides[k], route.turned(systems[k][1]), b_norms, x)
+                return self._progress(rows[k], route.turned(sides[k].x0), b_norms, x)
 
             weights, suspects = self.analysis.weights()[0] if is_scaled else None, self.runner.held.suspects_nullspace
-            is_plain = all(x0 is None for _, x0 in systems) and not any(self.analysis.nullspace)
+            is_plain = all(side.x0 is None for side in sides) and not any(self.analysis.nullspace)
             limits = (self.limits.rtol, self.limits.atol, self.limits.maxiter) if is_plain else None
             with backend.annotation("solve"):
-                driver = JointDriver(recurrence, stack[: len(sides)], weights, begin, suspects, limits)
+                driver = JointDriver(recurrence, stack[: len(rows)], weights, begin, suspects, limits)
                 return driver.solves, self.runner.solve_together(driver)
 
     def _progress(self, b: Array, x0: Array, b_norms: Norms | None = None, x: Array = None) -> Progress:
@@ -99,12 +99,12 @@ class Solves:
         return Progress(system, criterion, limits.maxiter, self.observer, self.deadline, x)
 
     @contextmanager
-    def _solving(self, b: Array, x0: Array) -> Iterator[None]:
+    def _solving(self, side: Side) -> Iterator[None]:
         try:
             with self._ctx.backend.annotation("solve"):
                 yield
         except NoFiniteStartError:
-            _refuse_start(self.route.operator, b, x0)
+            _refuse_start(self.route.operator, *side)
 
     def _results(self, solves: list[Progress], attempts: list[list[Attempt]]) -> list[Result]:
         runner, solutions = self.runner, [self.route.turned(progress.x) for progress in solves]

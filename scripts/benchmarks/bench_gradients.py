@@ -1,15 +1,12 @@
-"""Time the backward pass of a solve against the forward one, with new values in each step.
+"""Time the backward pass of a solve against the forward one, with new values in each step. These are medians, in ms."""
 
-python scripts/benchmarks/bench_gradients.py [--device cpu] [--libraries psbd torch jax] [SPEC ...]
-"""
-
-import argparse
 import statistics
 import time
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
+from measuring import new_parser, print_head, print_row, rounded
 
 import psbd
 
@@ -83,17 +80,23 @@ def measure(forward: Forward, repeats: int) -> list[float]:
 
 LIBRARIES = {"psbd": with_psbd, "torch": with_torch, "jax": with_jax}
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("specs", nargs="*", default=["poisson3d:128", "convection3d:128"])
-    parser.add_argument("--device", default="cuda", choices=["cpu", "cuda"])
+
+def main() -> None:
+    parser = new_parser(__doc__, runs=9)
+    parser.add_argument("specs", nargs="*", default=["poisson3d:128", "convection3d:128"], help="built-in problems")
     parser.add_argument("--libraries", nargs="+", default=list(LIBRARIES), choices=LIBRARIES)
-    parser.add_argument("--repeats", type=int, default=5)
-    arguments = parser.parse_args()
-    print("| Problem | Through | Forward, ms | Backward, ms | Forward without new values, ms |\n|---|---|---|---|---|")
-    for spec in arguments.specs:
-        A, b = psbd.gallery.problem(spec, psbd.Context(device=arguments.device))
-        for name in arguments.libraries:
+    options = parser.parse_args()
+    ctx = psbd.Context(device=options.device)
+    print_head(
+        ctx, "Problem", "Through", "Forward", "Forward without new values", "Backward", "In solves without new values"
+    )
+    for spec in options.specs:
+        A, b = psbd.gallery.problem(spec, ctx)
+        for name in options.libraries:
             psbd.keep_solvers(psbd.keep_solvers(0))  # two problems may have one pattern
-            times = measure(LIBRARIES[name](A.gather(), b.gather(), arguments.device), arguments.repeats)
-            print(f"| `{spec}` | {name} | " + " | ".join(f"{each:.1f}" for each in times) + " |", flush=True)
+            forward, backward, again = measure(LIBRARIES[name](A.gather(), b.gather(), ctx.device), options.runs)
+            print_row(spec, name, *map(rounded, (forward, again, backward)), f"{backward / again:.2f}")
+
+
+if __name__ == "__main__":
+    main()

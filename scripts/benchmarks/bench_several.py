@@ -1,18 +1,17 @@
-"""Time a solver that is set up, for one random right-hand side and for several together. Each is a median, warm.
+"""Time a solver that is set up, for one random right-hand side and for several. These are warm medians, in ms.
 
-The problems are those of suites.py. Without names it takes the three for a GPU, or the one for the CPU.
+The problems are those of suites.py. Without names it takes the four for a GPU, or the one for the CPU.
 """
 
-import argparse
 from functools import partial
 
 import numpy as np
 import suites
-from measuring import print_head, print_row, wall_seconds
+from measuring import new_parser, print_head, print_row, rounded, wall_seconds
 
 import psbd
 
-_PROBLEMS = {"cuda": ["poisson3d:160", "bracket:1", "poisson2d:100"], "cpu": ["poisson2d:448"]}
+_PROBLEMS = {"cuda": ["poisson3d:160", "bracket:1", "poisson2d:100", "poisson3d:22"], "cpu": ["poisson2d:448"]}
 
 
 def measure(solver: psbd.Solver, count: int, runs: int) -> tuple[int, float, float]:
@@ -28,24 +27,18 @@ def measure(solver: psbd.Solver, count: int, runs: int) -> tuple[int, float, flo
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("problems", nargs="*")
-    parser.add_argument("--counts", type=int, nargs="+", default=[16])
+    parser = new_parser(__doc__, runs=15, problems=[])
+    parser.add_argument("--count", type=int, default=16)
     parser.add_argument("--method", default="cg")
     parser.add_argument("--preconditioner", default="amg")
-    parser.add_argument("--device", default="auto")
-    parser.add_argument("--runs", type=int, default=5)
     options = parser.parse_args()
     ctx = psbd.Context(device=options.device)
-    if ctx.rank == 0:
-        print_head(ctx, "Problem", "Rows", "Right-hand sides", "Iterations", "One, ms", "All, ms", "All over one")
+    print_head(ctx, "Problem", "Rows", "Iterations", "One", f"{options.count} together", "In single solves")
     for name, A, _ in suites.available(options.problems or _PROBLEMS[ctx.device], ctx):
         solver = psbd.Solver(A, options.method, options.preconditioner)
-        for count in options.counts:
-            iterations, one, several = measure(solver, count, options.runs)
-            if ctx.rank == 0:
-                times = f"{one * 1e3:,.2f}", f"{several * 1e3:,.2f}", f"{several / one:.1f}"
-                print_row(name, f"{A.shape[0]:,}", count, iterations, *times)
+        iterations, one, several = measure(solver, options.count, options.runs)
+        times = rounded(1e3 * one), rounded(1e3 * several), f"{several / one:.1f}"
+        print_row(name, f"{A.shape[0]:,}", iterations, *times)
 
 
 if __name__ == "__main__":

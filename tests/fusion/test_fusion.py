@@ -92,3 +92,17 @@ def test_the_offline_compiler_rejects_a_broken_kernel():
     for is_wanted in (True, False):
         with pytest.raises(AssertionError, match="undefined"):
             nvrtc.cubin(kernel("no_such_function(2.0)"), is_wanted)
+
+
+def test_two_modules_may_have_routines_of_one_name(ctx):
+    def named_alike(factor):
+        def record(x):
+            x[:] = factor * x
+
+        record.__module__ = f"times_{factor}"
+        return record
+
+    x, routines = ctx.backend.asarray(np.ones(3)), ctx.new_routines()
+    for factor in 2, 3:
+        routines.run(named_alike(factor), x)
+    assert ctx.backend.to_host(x).tolist() == [6, 6, 6]

@@ -75,7 +75,7 @@ def test_rank_0_tells_what_it_finds_and_tries_in_order(ctx, caplog):
         "21,952 rows",
         "differ much in size",
         "is taken for diffusion",
-        "cg + amg; cg + jacobi",
+        "CG() with AMG(); CG() with Jacobi()",
         "setting up CG()",
     ]
     expected += ["level 1 has", "refreshing amg", str(result.attempts[0]), result.message]
