@@ -266,9 +266,9 @@ class HierarchyBuilder:
 
 
 def _bare_level(A: Blocks, scaling: UnitDiagonal, depth: int, old: Level | None) -> Level:
-    real = real_type(A.dtype)
-    left = vector_to_storage(scaling.left, real if depth else A.dtype, old.left if old else None)
-    right = vector_to_storage(scaling.right, real, old.right if old else None)
+    """A coarse level has the same factors on both sides."""
+    right = vector_to_storage(scaling.right, real_type(A.dtype), old.right if old else None)
+    left = right if depth else vector_to_storage(scaling.left, A.dtype, old.left if old else None)
     return Level(A, left, right, blocks_to_storage(scaling.blocks, A.dtype, old.blocks if old else None))
 
 
