@@ -1,6 +1,6 @@
 from typing import Any
 
-from psbd.backend.codegen.prelude import add_term, index, twin
+from psbd.backend.codegen.prelude import add_term, twin
 
 
 @twin
@@ -25,6 +25,6 @@ def adaptive_rows(
     """One thread has no work to balance, so it ignores the tasks."""
     for row in range(start, stop):
         total = out.dtype.type(0)
-        for k in range(index(row_offsets[index(row)]), index(row_offsets[index(row + 1)])):
-            total = add_term(total, x, row, popular[index(~codes[k])] if codes[k] < 0 else codes[k], values[k])
-        out[index(row - start)] = total
+        for k in range(row_offsets[row], row_offsets[row + 1]):
+            total = add_term(total, x, row, popular[~codes[k]] if codes[k] < 0 else codes[k], values[k])
+        out[row - start] = total

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from psbd.backend.codegen.prelude import AHEAD, add_term, each_column, index, prefetch, prefetch_row, select, twin
+from psbd.backend.codegen.prelude import AHEAD, add_term, each_column, prefetch, prefetch_row, select, twin
 
 
 @twin
@@ -78,6 +78,6 @@ def csr_rows_in_columns(
 def group_sums(starts: Any, order: Any, lanes: int, values: Any, start: int, stop: int, out: Any) -> None:
     for group in range(start, stop):
         total = out.dtype.type(0)
-        for k in range(index(starts[index(group)]), index(starts[index(group + 1)])):
-            total += values[index(order[k])]
-        out[index(group - start)] = total
+        for k in range(starts[group], starts[group + 1]):
+            total += values[order[k]]
+        out[group - start] = total

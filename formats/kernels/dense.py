@@ -1,6 +1,6 @@
 from typing import Any
 
-from psbd.backend.codegen.prelude import add_term, index, twin
+from psbd.backend.codegen.prelude import add_term, twin
 
 
 @twin
@@ -9,4 +9,4 @@ def dense_rows(width: int, pitch: int, values: Any, lanes: int, x: Any, start: i
         out[i] = 0
     for column in range(width):
         for i in range(stop - start):
-            out[i] = add_term(out[i], x, start + i, column, values[index(column * pitch + start + i)])
+            out[i] = add_term(out[i], x, start + i, column, values[column * pitch + start + i])

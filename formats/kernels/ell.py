@@ -1,6 +1,6 @@
 from typing import Any
 
-from psbd.backend.codegen.prelude import add_term, index, twin
+from psbd.backend.codegen.prelude import add_term, twin
 
 
 @twin
@@ -9,6 +9,6 @@ def ell_rows(width: int, pitch: int, columns: Any, values: Any, x: Any, start: i
         out[i] = 0
     for slot in range(width):
         for i in range(stop - start):
-            k = index(slot * pitch + start + i)
+            k = slot * pitch + start + i
             if columns[k] >= 0:
                 out[i] = add_term(out[i], x, start + i, columns[k], values[k])

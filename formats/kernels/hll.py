@@ -1,6 +1,6 @@
 from typing import Any
 
-from psbd.backend.codegen.prelude import add_term, index, twin
+from psbd.backend.codegen.prelude import add_term, twin
 
 WIDE, IN_RUNS = 1, 2  # the bits of a hack's kind
 
@@ -28,10 +28,10 @@ def hll_rows(
         place, word = hacks[hack] * hack_size + lane, hacks[hack + 1] * hack_size + lane * words
         total = out.dtype.type(0)
         for _ in range(lengths[position] // entries):
-            column += steps[index(word)] + (steps[index(word + 1)] * 65536 if words == 2 else 0) - 1
+            column += steps[word] + (steps[word + 1] * 65536 if words == 2 else 0) - 1
             word += words * hack_size
             for _ in range(entries):
                 column += 1
-                total = add_term(total, x, row, column, values[index(place)])
+                total = add_term(total, x, row, column, values[place])
                 place += hack_size
-        out[index(row - start)] = total
+        out[row - start] = total

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from psbd.backend.codegen.prelude import index, twin
+from psbd.backend.codegen.prelude import twin
 
 _FAR_LONGER = 16  # times, from which a row is searched instead of walked. The CUDA twin holds the same number
 
@@ -28,10 +28,10 @@ def eliminate(
     for row in range(size):
         begin, end = _note_places(offsets, columns, row, places), offsets[row + 1]
         for k in range(begin, diagonals[row]):
-            above = index(columns[k])
+            above = columns[k]
             pivot = source[diagonals[above]]
             values[k] = factor = values[k] / pivot if pivot != 0 else 0
-            other = columns, source, diagonals[above] + 1, offsets[above + index(1)]
+            other = columns, source, diagonals[above] + 1, offsets[above + 1]
             _subtract(factor, other, (columns, values, k + 1, end), places, begin)
 
 
@@ -61,7 +61,7 @@ def invert(
 @twin
 def _note_places(offsets: Any, columns: Any, row: int, places: Any) -> int:
     for k in range(offsets[row], offsets[row + 1]):
-        places[index(columns[index(k)])] = k
+        places[columns[k]] = k
     return offsets[row]
 
 
@@ -73,10 +73,10 @@ def _subtract(factor: Any, other: Any, own: Any, places: Any, begin: int) -> Non
     """
     (columns, source, first, stop), (own_columns, row, own_first, own_stop) = other, own
     if stop - first <= _FAR_LONGER * (own_stop - own_first + 1):
-        for k in range(index(first), index(stop)):
-            place = places[index(columns[k])]
+        for k in range(first, stop):
+            place = places[columns[k]]
             if place >= begin:
-                row[index(place)] -= factor * source[k]
+                row[place] -= factor * source[k]
         return
     for place in range(own_first, own_stop):
         # The columns are distinct, so in a full row these bounds leave one place.

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from psbd.backend.codegen.prelude import as_int64, index, twin
+from psbd.backend.codegen.prelude import as_int64, twin
 
 _SMALLEST_PIVOT = 1e-4  # while a pattern is chosen; a smaller one would make all fill look large
 
@@ -43,16 +43,16 @@ def threshold_pattern(
         source, scatter, factor = columns, values, values.dtype.type(-1)
         begin, end = as_int64(offsets[row]), as_int64(offsets[row + 1])
         while begin >= 0:  # add the matrix's row, and then multiples of U's rows
-            for k in range(index(begin), index(end)):
+            for k in range(begin, end):
                 column = as_int64(source[k])
-                if marks[index(column)] != row:
-                    marks[index(column)], row_values[index(column)] = row, 0
+                if marks[column] != row:
+                    marks[column], row_values[column] = row, 0
                     if column < row:
                         heapq.heappush(waiting, column)
                     else:
                         right[on_right] = column
                         on_right += 1
-                row_values[index(column)] -= factor * scatter[k]
+                row_values[column] -= factor * scatter[k]
             begin = -1
             while waiting and begin < 0:
                 column = as_int64(heapq.heappop(waiting))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from psbd.backend.codegen.prelude import CHUNK, accumulate, each_column, index, prefetch_row, select, twin
+from psbd.backend.codegen.prelude import CHUNK, accumulate, each_column, prefetch_row, select, twin
 
 
 @twin
@@ -14,7 +14,7 @@ def combine_rows(vectors: Any, pitch: int, count: int, coefficients: Any, start:
     for k in range(count):
         coefficient = out.dtype.type(coefficients[k])
         for i in range(stop - start):
-            out[i] += coefficient * vectors[index(k * pitch + start + i)]
+            out[i] += coefficient * vectors[k * pitch + start + i]
 
 
 @twin
@@ -25,14 +25,14 @@ def project(vectors: Any, pitch: int, count: int, w: Any, products: Any, n: int)
     for start in range(0, n, CHUNK):
         with_itself = wide(0)
         for i in range(start, min(start + CHUNK, n)):
-            with_itself = accumulate(with_itself, wide(w[index(i)]).conjugate() * w[index(i)])
+            with_itself = accumulate(with_itself, wide(w[i]).conjugate() * w[i])
         products[0] += with_itself
         for k in range(count):
             with_w = with_last = wide(0)
             for i in range(start, min(start + CHUNK, n)):
-                entry = wide(vectors[index(k * pitch + i)]).conjugate()
-                with_w = accumulate(with_w, entry * w[index(i)])
-                with_last = accumulate(with_last, entry * vectors[index((count - 1) * pitch + i)])
+                entry = wide(vectors[k * pitch + i]).conjugate()
+                with_w = accumulate(with_w, entry * w[i])
+                with_last = accumulate(with_last, entry * vectors[(count - 1) * pitch + i])
             products[2 * k + 1] += with_w
             products[2 * k + 2] += with_last
 

@@ -58,7 +58,7 @@ class _Writer:
         name = f"t{len(self._body)}"
         self._body.append(Statement("let", name, self._vector(value)))
         if target[0] == VECTOR:
-            self._body.append(Statement("set", f"{self._output(target[1])}[index(i)]", name))
+            self._body.append(Statement("set", f"{self._output(target[1])}[i]", name))
             self._entries[self._taken] = name
         elif target[0] == COLUMNS:
             self._body.append(Statement("store", self._output(target[1]), name))
@@ -157,7 +157,7 @@ class _Writer:
             array = self._name(form[1])
             if self._taken not in self._entries:
                 name = self._entries[self._taken] = f"v{len(self._loads)}"
-                plain = Statement("let", name, f"{array}[index(i)]")
+                plain = Statement("let", name, f"{array}[i]")
                 self._loads.append(plain if kind == VECTOR else Statement("load", name, array))
             return self._entries[self._taken]
         if kind == PRODUCT:

@@ -264,7 +264,7 @@ class Entry(Value):
     def __init__(self, buffer: Buffer, position: Value) -> None:
         self.buffer = buffer
         columns = buffer.cell.columns
-        template = "{}[index({})]" if columns == 1 else f"{{}}[as_int64({{}}) * {columns} + column]"
+        template = "{}[{}]" if columns == 1 else f"{{}}[as_int64({{}}) * {columns} + column]"
         super().__init__(template, buffer.dtype, Address(buffer), position)
 
 

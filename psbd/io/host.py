@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from psbd.backend.codegen.prelude import index, twin
+from psbd.backend.codegen.prelude import twin
 
 
 @twin
@@ -13,12 +13,12 @@ def follow(steps: Any, text: Any, starts: Any, states: Any, n: int) -> None:
     """
     first, second, third, fourth = text[: starts[1]], text[starts[1] :], text[starts[2] :], text[starts[3] :]
     shortest = min(starts[1], starts[2] - starts[1], starts[3] - starts[2], starts[4] - starts[3])
-    a = b = c = d = index(0)
+    a = b = c = d = 0
     for k in range(shortest):
-        a = index(steps[a + index(first[index(k)])])
-        b = index(steps[b + index(second[index(k)])])
-        c = index(steps[c + index(third[index(k)])])
-        d = index(steps[d + index(fourth[index(k)])])
+        a = steps[a + first[k]]
+        b = steps[b + second[k]]
+        c = steps[c + third[k]]
+        d = steps[d + fourth[k]]
     states[0], states[1], states[2], states[3] = a, b, c, d
     for part in range(n):
         for k in range(starts[part] + shortest, starts[part + 1]):
@@ -46,11 +46,11 @@ def deal(
 ) -> None:
     """A stable counting sort by `row >> shift`. `starts` is zero at first, and has one spare place at its end."""
     for row in rows:
-        starts[index((row >> shift) + 2)] += 1
+        starts[(row >> shift) + 2] += 1
     for k in range(1, n):
         starts[k] += starts[k - 1]
     for k in range(rows.size):
-        cursor = index((rows[k] >> shift) + 1)
-        place = index(starts[cursor])
+        cursor = (rows[k] >> shift) + 1
+        place = starts[cursor]
         starts[cursor] += 1
         to_rows[place], to_columns[place], to_values[place] = rows[k], columns[k], values[k]

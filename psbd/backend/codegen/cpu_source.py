@@ -63,7 +63,7 @@ def _product_loop(rows: Call, split: Split | None, entry: Iterable[Statement]) -
     arguments = [*map(str, rows.twin.constants), *arguments, x]
     multiply = f"{rows.twin.function}({', '.join(arguments)}, start, stop, products)"
     chunks = ["    for start in range(0, n, CHUNK):", "        stop = min(start + CHUNK, n)"]
-    take = f"                i, product = row * {row} + k * {vector}, products[index(row - start)]"
+    take = f"                i, product = row * {row} + k * {vector}, products[row - start]"
     if split:
         # The body runs over the stretches between late rows, where it has no test and can be vectorised.
         return [

@@ -70,7 +70,6 @@ template <class R> struct Convert<Complex<R>> {
 #define as_float64 Convert<float64>::from
 #define as_complex64 Convert<complex64>::from
 #define as_complex128 Convert<complex128>::from
-#define index(position) (position)
 
 template <class T> DEVICE T select(bool condition, T chosen, T otherwise) { return condition ? chosen : otherwise; }
 

@@ -11,7 +11,6 @@ as_complex64: Any = np.complex64
 as_complex128: Any = np.complex128
 as_int32: Any = np.int32
 as_int64: Any = np.int64
-index: Any = int
 sqrt, hypot = math.sqrt, math.hypot
 
 CHUNK = 1024  # rows of a product that are computed at a time, and used while they are in the L1 cache

@@ -154,7 +154,7 @@ class Expressions:
         self._scope.written.add(array)
         self._scope.note_atomic()
         operands = ", ".join(f"as_{type.dtype}({{}})" for _ in given)
-        form = f"as_int64({name}({{}}, index({{}}), {operands}))"
+        form = f"as_int64({name}({{}}, {{}}, {operands}))"
         return combined(Number.INT, form, array, self.integer(place), *map(self.integer, given))
 
     def _raise_to(self, node: ast.Call, owner: ast.expr, place: ast.expr, value: ast.expr) -> Expression:
@@ -186,7 +186,7 @@ class Expressions:
 
 
 def entry(array: Expression, type: ArrayType, place: Expression) -> Expression:
-    return widened(combined(None, "{}[index({})]", array, place), type.dtype)
+    return widened(combined(None, "{}[{}]", array, place), type.dtype)
 
 
 def _joined(connective: ast.boolop, values: Sequence[Expression]) -> Expression:

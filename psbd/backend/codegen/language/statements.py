@@ -137,7 +137,7 @@ class Body:
         if value.type is Number.COMPLEX and Number.holding(type.dtype) is not Number.COMPLEX:
             raise self._scope.error(owner, f"`{ast.unparse(owner)}` is an {type}, and cannot hold a complex number")
         self._scope.written.add(array)
-        self._write("{}[index({})] = {}", "store({}, {}, {});", array, place, converted(value, common_type(value)))
+        self._write("{}[{}] = {}", "store({}, {}, {});", array, place, converted(value, common_type(value)))
 
     def _local_array(self, node: ast.stmt, name: str, size: ast.expr, fill: ast.expr) -> None:
         scope, length = self._scope, self._expressions.integer(size).constant
