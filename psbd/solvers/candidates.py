@@ -65,7 +65,7 @@ _FOR_ANY = [
 ]
 
 # A kind's steps are taken in turn, and the candidates of one step in the order of their expected times.
-_TABLE: dict[Kind, list[list[Candidate]]] = {
+TABLE: dict[Kind, list[list[Candidate]]] = {
     Kind.ELLIPTIC: [
         _each(CG(), AMG()),
         _each(CG(), Jacobi()),
@@ -111,7 +111,7 @@ def steps_for(structure: Structure, may_use_lu: bool) -> list[list[Candidate]]:
     """Return the table's steps for a matrix, with only the candidates that can work on it."""
     return [
         [each for each in step if _applies(each, structure) and (may_use_lu or not isinstance(each.preconditioner, LU))]
-        for step in _TABLE[structure.kind]
+        for step in TABLE[structure.kind]
     ]
 
 

@@ -1,9 +1,13 @@
 """Gradients for a distributed matrix."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import psbd
+from psbd.formats import FORMATS
 from tests.gradients.support import KINDS, assert_near, differences, problem
 from tests.support import assert_refused, distributed, host, launch, random_descriptor, system, whole
 
@@ -37,6 +41,23 @@ def test_the_gradients_of_several_solutions_are_summed(ctx, rng):
     assert_near(np.transpose([whole(each) for each in gradient.b]), of_b)
     assert_near(whole(gradient.A).data, of_values)
     assert_near(host(gradient.at(coo.row, coo.col)), of_values)
+
+
+@pytest.mark.parametrize(("format", "dtype"), list(zip(FORMATS, cycle(["float32", "complex128", "complex64"]))))
+def test_each_format_gives_the_gradients_of_its_entries_for_ever_new_values(ctx, rng, format, dtype):
+    n = 75
+    S = sp.csr_array(sp.random_array((n, n), density=0.05, rng=rng, dtype=dtype) + 9 * sp.eye_array(n, dtype=dtype))
+    A, (rows, columns), b = psbd.Matrix.from_global(S, ctx, format), S.tocoo().coords, rng.random(n).astype(dtype)
+    solver, rhs = psbd.Solver(A, "gmres", "jacobi", rtol=1e-6), psbd.Vector.from_global(b, A.row_desc)
+    for _ in range(3):
+        factors = 1 + rng.random(n).astype(dtype)
+        A.scale(psbd.Vector.from_global(factors, A.row_desc))
+        S = sp.diags_array(factors) @ S
+        x, adjoint = np.linalg.solve(S.toarray(), b), np.linalg.solve(S.toarray().conj().T, b)
+        expected = -adjoint[rows] * x[columns].conj()
+        G = whole(psbd.gradient(solver, solver.solve(rhs).x, rhs).A)
+        assert (G.nnz, G.dtype) == (S.nnz, dtype)
+        assert abs(G[rows, columns] - expected).max() < 1e-4 * abs(expected).max()
 
 
 def test_a_small_gradient_is_not_lost_to_atol_and_a_failure_raises(ctx, rng):
