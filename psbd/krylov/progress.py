@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,7 +21,7 @@ Callback: TypeAlias = Callable[[int, float], object]
 _BETWEEN_LOOKS = 50  # iterations, at an attempt's pace
 _SHORTEST_STALL = 10  # iterations
 _WORTH_RENEWING = 20  # iterations, which take about as long as multigrid's set-up
-_STALE = 0.4  # of the rate at which a set-up converged when it was new
+_STALE = 0.4  # of what a set-up gained in as many iterations when it was new
 _BETWEEN_REPORTS = 2.0  # seconds
 CUT_SHORT = Reason.STOPPED, Reason.TIME_LIMIT  # the endings that the user has asked for
 
@@ -80,6 +81,7 @@ class Progress:
         self._best: tuple[Array, ResidualState] | None = None  # unless that is x
         self._has_moved = False
         self._first_residual = math.nan
+        self.ending: Reason | None = None  # a reason to stop that the method does not know of
         self.begin_attempt(_PATIENT)
 
     @property
@@ -145,12 +147,14 @@ class Progress:
 
     # The history
 
-    def begin_attempt(self, pace: Pace, fresh_rate: float = 0.0) -> None:
-        """`fresh_rate` is the `rate` that its set-up had for earlier values. Far below that, it is ended as stale."""
-        self.ending: Reason | None = None  # a reason to stop that the method does not know of
-        self._began, self._pace, self._next_look = self.iterations, pace, self.iterations + pace.patience
-        self._next_stall_count, self._fresh_rate = 2.0 * _SHORTEST_STALL, fresh_rate
-        self._next_comparison = self.iterations + _WORTH_RENEWING if fresh_rate else math.inf
+    def begin_attempt(self, pace: Pace, fresh_gains: Sequence[float] = ()) -> None:
+        """`fresh_gains` are the `gains` that its set-up had for earlier values. Far below those, it ends as stale."""
+        if self.ending is not Reason.STALE:
+            self._gains_began = self.iterations
+        self.ending, self._began, self._pace = None, self.iterations, pace
+        self._next_look, self._next_stall_count = self.iterations + pace.patience, 2.0 * _SHORTEST_STALL
+        self._fresh_gains = fresh_gains
+        self._next_comparison = self.iterations + _WORTH_RENEWING if len(fresh_gains) > 1 else math.inf
 
     def start_attempt_anew(self) -> None:
         """Go on from the best x, or from x0 if that has grown so large that its rounding hides the goal. Collective."""
@@ -158,7 +162,7 @@ class Progress:
         if self.system.rounding_floor(self.x).plain > self.state.goals.plain:
             self.x[:] = self.system.first_guess()
         ending = self.ending if self.ending in CUT_SHORT else None
-        self.begin_attempt(self._pace, self._fresh_rate)
+        self.begin_attempt(self._pace, self._fresh_gains)
         self.ending = ending
 
     def is_out_of_time(self) -> bool:
@@ -205,8 +209,7 @@ class Progress:
                     break
         if self.iterations >= self._next_comparison:
             self._next_comparison = self.iterations + _WORTH_RENEWING
-            is_slower = self.rate() < _STALE * self._fresh_rate
-            if is_slower and self.iterations_needed() > _WORTH_RENEWING and not self.ending:
+            if not self.ending and self._is_stale():
                 self.ending = Reason.STALE
         if self.iterations >= self._next_look and not self.ending:
             self._next_look = self.iterations + _BETWEEN_LOOKS
@@ -236,10 +239,21 @@ class Progress:
         has_stood_still = (changes[span:] - changes[:-span]).min() < 1e-3
         return bool(has_stood_still or not sizes[split:].min() < 0.9 * sizes[:split].min())
 
-    def rate(self) -> float:
-        """Return by how much the logarithm of the attempt's best residual has fallen, for each iteration."""
-        sizes = self._sizes[self._began :]
-        return math.log(sizes[0] / min(sizes)) / (len(sizes) - 1) if 0 < min(sizes) < sizes[0] < math.inf else 0.0
+    def gains(self) -> list[float]:
+        """Return by how much the logarithm of the best residual had fallen, after each of the attempt's iterations.
+
+        They include a stale attempt before this one. If that was only a slow start, the same start is not stale again.
+        """
+        sizes = self._sizes[self._gains_began :]
+        if not 0 < sizes[0] < math.inf:
+            return []
+        return [math.log(sizes[0]) - math.log(max(best, math.ulp(0))) for best in accumulate(sizes, min)]
+
+    def _is_stale(self) -> bool:
+        """Compare at equal counts, since the residual of a sound method may stand still at first."""
+        gains, fresh = self.gains(), self._fresh_gains
+        expected = fresh[len(gains) - 1] if len(gains) <= len(fresh) else fresh[-1] * len(gains) / len(fresh)
+        return bool(gains) and gains[-1] < _STALE * expected and self.iterations_needed() > _WORTH_RENEWING
 
     def iterations_needed(self) -> float:
         """Return how many more the attempt would take, if its best residual fell as it has in its second half."""

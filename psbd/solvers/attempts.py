@@ -64,7 +64,8 @@ class Attempt:
     def __str__(self) -> str:
         if self.obstacle:
             return f"{self.options}: not set up, since {self.obstacle}"
-        return f"{self.options}: {self.reason} at {self.relative_residual:.2e} after {self.iterations} iterations"
+        count = f"{self.iterations} iteration{'' if self.iterations == 1 else 's'}"
+        return f"{self.options}: {self.reason} at {self.relative_residual:.2e} after {count}"
 
 
 class FallbackRunner:
@@ -77,7 +78,7 @@ class FallbackRunner:
         self._A, self._plan = A, plan
         self._held: tuple[Candidate, Preparation] | None = None
         self._analysed = -1  # the version of the values that the held set-up was made for
-        self._fresh_rate = 0.0  # at which it first converged
+        self._fresh_gains: list[float] = []  # of the first solve in which it converged
         self._proven: Candidate | None = None  # the latest that converged
         self._skipped: list[Attempt] = []  # reported by the next solve
         self.setup_seconds = 0.0  # all that were spent so far
@@ -159,9 +160,9 @@ class FallbackRunner:
         agenda, iterations_left = self._agenda(), driver.solves[0].iterations_left
         candidate = agenda.pop(iterations_left)
         log.tell(f"solving for {len(driver.solves)} right-hand sides together")
-        pace, fresh_rate = agenda.pace_of(candidate, iterations_left), self._rate_to_keep(candidate)
+        pace, fresh_gains = agenda.pace_of(candidate, iterations_left), self._gains_to_keep(candidate)
         for progress in driver.solves:
-            progress.begin_attempt(pace, fresh_rate)
+            progress.begin_attempt(pace, fresh_gains)
         reasons = driver.solve()
         skipped, self._skipped, self.hierarchy = self._skipped, [], self.held.hierarchy
         names, attempts = (candidate.method.name, candidate.preconditioner.name, str(candidate)), []
@@ -169,7 +170,8 @@ class FallbackRunner:
             residual = progress.history[-1] if progress.history else None
             attempts.append([*skipped, Attempt(*names, reason or Reason.RESUMED, progress.iterations, residual)])
             if reason is Reason.CONVERGED:
-                self._proven, self._fresh_rate = candidate, self._fresh_rate or progress.rate()
+                self._proven = candidate
+                self._note_gains(progress)
         return attempts
 
     def resume(self, progress: Progress, attempts: list[Attempt]) -> list[Attempt]:
@@ -187,10 +189,14 @@ class FallbackRunner:
             self.first = leader
         return Agenda(self._candidates, self.first, self._plan.sharpen)
 
-    def _rate_to_keep(self, candidate: Candidate) -> float:
-        """Return the rate of a set-up that may have gone stale, from when it was new. For any other it is zero."""
+    def _note_gains(self, progress: Progress) -> None:
+        if len(self._fresh_gains) < 2:  # which tell nothing
+            self._fresh_gains = progress.gains()
+
+    def _gains_to_keep(self, candidate: Candidate) -> list[float]:
+        """Return those of a set-up that may have gone stale, from when it was new. Any other has none."""
         may_be_stale = self._analysed != self._A.version and isinstance(candidate.preconditioner, Preconditioner)
-        return self._fresh_rate if may_be_stale and is_optimal(candidate) else 0.0
+        return self._fresh_gains if may_be_stale and is_optimal(candidate) else []
 
     def _attempt(self, candidate: Candidate, progress: Progress, pace: Pace) -> Attempt | Obstacle:
         """A set-up cannot be interrupted. So after the first, none is begun that would outlast the time limit."""
@@ -202,10 +208,10 @@ class FallbackRunner:
         if isinstance(preparation, Obstacle):
             return preparation
         began = progress.iterations
-        progress.begin_attempt(pace, self._rate_to_keep(candidate))
+        progress.begin_attempt(pace, self._gains_to_keep(candidate))
         reason = preparation.run(progress)
-        if progress.state.is_solved and not self._fresh_rate:
-            self._fresh_rate = progress.rate()
+        if progress.state.is_solved:
+            self._note_gains(progress)
         self.hierarchy = preparation.hierarchy
         iterations = progress.iterations - began
         return Attempt.of(candidate, reason, iterations=iterations, relative_residual=progress.history[-1])
@@ -232,7 +238,7 @@ class FallbackRunner:
         earlier = None
         if self._held and self._held[0].preconditioner == candidate.preconditioner:
             earlier = self._held[1].M
-        self._held, self._fresh_rate = None, 0.0
+        self._held, self._fresh_gains = None, []
         self._analysed = self._A.version if earlier is None else self._analysed
         log.tell(f"setting up {candidate}")
         fitted = self._plan.fitted(candidate)

@@ -148,7 +148,7 @@ class Result:
             reached += f" and {self.criterion} error {self.error:.2e}"
         choice = f"{self.method} with preconditioner {self.preconditioner}"
         several = f"in {len(self.attempts)} attempts, ending with" if len(self.attempts) > 1 else "of"
-        reached += f" after {self.iterations} iterations {several} {choice}"
+        reached += f" after {self.iterations} iteration{'' if self.iterations == 1 else 's'} {several} {choice}"
         if not self.converged:
             reached += f", against rtol {self.rtol:g}"
         if self.is_projected:

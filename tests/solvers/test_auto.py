@@ -6,6 +6,7 @@ import scipy.sparse as sp
 import skfem
 
 import psbd
+from tests import solids
 from tests.support import (
     assert_honest,
     convection,
@@ -159,6 +160,15 @@ def test_a_kept_solver_aggregates_anew_once_the_strong_direction_has_turned(ctx,
         assert tried(result) == [("cg", "amg", reason) for reason in (*reasons, "converged")]
         assert result.iterations <= first.iterations + 3 + 20 * len(reasons)
         assert true_residual(S, b.gather(root=None), result.x) <= 1e-8
+
+
+def test_a_residual_that_always_stands_still_at_first_does_not_make_a_set_up_stale(ctx):
+    plate = solids.elastic(20, 20, 1).clamped()
+    A, load = system(ctx, plate.S, 1.0 * (plate.components == 2))
+    solver = psbd.Solver(A, "cg", psbd.AMG(coarsest=100), rtol=1e-7)
+    assert solver.solve(load).history[:21].min() > 0.1
+    A.scale(2)
+    assert tried(solver.solve(load)) == [("cg", "amg", "converged")]
 
 
 @pytest.mark.parametrize(("pinned", "keeps_columns"), [(1.0, True), (1.0, False), (0.0, False)])
