@@ -15,7 +15,7 @@ import numpy as np
 
 from psbd import io
 from psbd.cli import arguments, interrupts, plots, progress
-from psbd.cli.printing import say
+from psbd.cli.printing import counted, say
 from psbd.context import Context
 from psbd.formats import FORMAT_NAMES
 from psbd.halo import TRANSPORTS
@@ -24,10 +24,12 @@ from psbd.krylov import CRITERIA, METHODS
 from psbd.matrices.matrix import Matrix
 from psbd.matrices.nodes import BY_COMPONENT, node_structure
 from psbd.precond import AMG, PRECONDITIONERS
+from psbd.profiling import PhaseProfile
 from psbd.solvers import option_strings
 from psbd.solvers.attempts import Attempt
 from psbd.solvers.auto import Auto
 from psbd.solvers.options import DEFAULT_MAXITER, Limits
+from psbd.solvers.result import Result
 from psbd.solvers.solve import solve
 from psbd.utils.errors import InputError
 from psbd.vectors.vector import Vector
@@ -84,48 +86,14 @@ def run(options: argparse.Namespace) -> int:
         load_seconds = time.perf_counter() - began
         display.show("setting up")
         result = solve(A, b, method, M, check=False, verbose=options.verbose, **limits._asdict())
-    written = result.converged and options.output is not None
-    if written:
+    if result.converged and options.output is not None:
         with interrupts.cleaning_up(is_writing=ctx.rank == 0):
             io.write_vector(options.output, result.x)
     with ctx.comm.collective_errors():
         if options.plot is not None and ctx.rank == 0:
             plots.draw_convergence(options.plot, options.matrix, result)
 
-    report = {
-        "matrix": options.matrix,
-        "rows": A.shape[0],
-        "nonzeros": A.nnz,
-        "dtype": result.x.dtype.name,
-        "format": A.format,
-        "rhs": rhs,
-        "ranks": ctx.size,
-        "device": ctx.device,
-        "device_name": ctx.device_name,
-        "transport": ctx.transport,
-        "partition": options.partition,
-        "method": result.method,
-        "preconditioner": result.preconditioner,
-        "rtol": result.rtol,
-        "atol": result.atol,
-        "criterion": result.criterion,
-        "converged": result.converged,
-        "reason": result.reason,
-        "iterations": result.iterations,
-        "relative_residual": result.relative_residual,
-        "scaled_residual": result.scaled_residual,
-        "inconsistency": result.inconsistency,
-        "error": result.error,
-        "message": result.message,
-        "attempts": [asdict(attempt) for attempt in result.attempts],
-        "hierarchy": asdict(result.hierarchy) if result.hierarchy else None,
-        "load_seconds": load_seconds,
-        "setup_seconds": result.setup_seconds,
-        "solve_seconds": result.solve_seconds,
-        "output": options.output if written else None,
-        "plot": options.plot,
-        "profile": profile.phases if profile else None,
-    }
+    report = _report(options, A, rhs, result, load_seconds, profile)
     if ctx.rank == 0 and options.json:
         say(json.dumps(report))
     elif ctx.rank == 0:
@@ -179,12 +147,52 @@ def _load(options: argparse.Namespace, ctx: Context) -> tuple[Matrix, Vector, st
     return A, Vector(ctx.backend.asarray(np.ones(A.row_desc.local_size, A.dtype)), A.row_desc), "all ones"
 
 
+def _report(
+    options: argparse.Namespace, A: Matrix, rhs: str, result: Result, load_seconds: float, profile: PhaseProfile | None
+) -> dict[str, Any]:
+    """Return what `--json` prints. `rhs` says where b came from."""
+    ctx = A.ctx
+    return {
+        "matrix": options.matrix,
+        "rows": A.shape[0],
+        "nonzeros": A.nnz,
+        "dtype": result.x.dtype.name,
+        "format": A.format,
+        "rhs": rhs,
+        "ranks": ctx.size,
+        "device": ctx.device,
+        "device_name": ctx.device_name,
+        "transport": ctx.transport,
+        "partition": options.partition,
+        "method": result.method,
+        "preconditioner": result.preconditioner,
+        "rtol": result.rtol,
+        "atol": result.atol,
+        "criterion": result.criterion,
+        "converged": result.converged,
+        "reason": result.reason,
+        "iterations": result.iterations,
+        "relative_residual": result.relative_residual,
+        "scaled_residual": result.scaled_residual,
+        "inconsistency": result.inconsistency,
+        "error": result.error,
+        "message": result.message,
+        "attempts": [asdict(attempt) for attempt in result.attempts],
+        "hierarchy": asdict(result.hierarchy) if result.hierarchy else None,
+        "load_seconds": load_seconds,
+        "setup_seconds": result.setup_seconds,
+        "solve_seconds": result.solve_seconds,
+        "output": options.output if result.converged else None,
+        "plot": options.plot,
+        "profile": profile.phases if profile else None,
+    }
+
+
 def _readable(report: dict[str, Any], attempts: Sequence[Attempt], options: argparse.Namespace) -> str:
-    ranks = "1 rank" if report["ranks"] == 1 else f"{report['ranks']} ranks"
     lines = [
         "matrix   {matrix}: {rows:,} rows, {nonzeros:,} nonzeros, {dtype}, format {format}".format_map(report),
         f"b        {report['rhs']}",
-        f"device   {report['device']} ({report['device_name']}), {ranks}",
+        f"device   {report['device']} ({report['device_name']}), {counted(report['ranks'], 'rank')}",
         "halo     partition {partition}, transport {transport}".format_map(report),
         "method   {method}, preconditioner {preconditioner}, rtol {rtol:g}".format_map(report),
     ]

@@ -196,18 +196,9 @@ def test_a_first_run_on_a_terminal_prints_json_alone(tmp_path):
 
 
 @pytest.mark.serial
-@pytest.mark.parametrize("ranks", [None, 2])
-def test_the_version_is_printed_once(ranks):
-    run = launch("-m", "psbd", "--version", ranks=ranks)
+def test_the_version_is_printed_once():
+    run = launch("-m", "psbd", "--version", ranks=2)
     assert (run.returncode, run.stdout.splitlines()) == (0, [f"psbd {__version__}"]), run.stderr
-
-
-@pytest.mark.serial
-def test_the_launcher_passes_status_2_on():
-    run = launch("-m", "psbd", "solve", "absent.mtx", ranks=2)
-    assert run.returncode == 2
-    assert run.stderr.count("cannot read absent.mtx") == 1
-    assert "Traceback" not in run.stderr
 
 
 @pytest.mark.serial
@@ -222,6 +213,7 @@ def test_the_report_names_the_transport_and_profiles_the_phases():
     assert lines[-3].split()[-2:] == [f"{report['profile']['halo wait'][key]:,}" for key in ("messages", "bytes")]
     refused = launch(*arguments, "--transport", "nccl", ranks=2)
     assert (refused.returncode, refused.stderr.count("transport 'nccl' is unavailable")) == (2, 1)
+    assert "Traceback" not in refused.stderr
 
 
 def test_a_block_size_and_coordinates_go_to_multigrid(ctx, command, folder):

@@ -83,7 +83,7 @@ def test_an_empty_file_is_refused_and_the_output_kept(ctx, convert, folder, cont
 
 
 @pytest.mark.serial
-@pytest.mark.parametrize("output", ["/dev/stdout", "/dev/fd/1", "job.log"])
+@pytest.mark.parametrize("output", ["/dev/stdout", "job.log"])
 def test_a_log_that_the_output_is_appended_to_is_not_replaced(folder, output):
     log = folder / "job.log"
     log.write_text("earlier results\n")

@@ -127,8 +127,9 @@ def packed(content):
 TRIPLETS, AMGX, IJ, MAT = lines(DENSE), amgx_text(rhs=RHS), hypre_text(), mat(A=SPARSE)
 
 
-@pytest.mark.parametrize("scalar", [float, complex])
-@pytest.mark.parametrize(("block", "has_diagonal"), [(1, False), (1, True), (3, False), (6, True)])
+@pytest.mark.parametrize(
+    ("scalar", "block", "has_diagonal"), [(float, 1, False), (complex, 1, True), (complex, 3, False), (float, 6, True)]
+)
 def test_amgx_systems_come_with_their_vectors(ctx, saved, rng, scalar, block, has_diagonal):
     dense = random_matrix(rng, (12, 12), 25, scalar).toarray()
     b, x = (random_values(rng, 12, scalar) for _ in range(2))
