@@ -51,10 +51,7 @@ def write_vector(path: FilePath, x: Vector) -> None:
 
 
 def write_matrix(path: FilePath, A: Matrix) -> None:
-    """Write a matrix to a file, so that every value reads back exactly. Collective.
-
-    Rank 0 writes it a piece at a time, and the bytes do not depend on the ranks. An earlier file is replaced only when
-    the new one is complete.
+    """Write a matrix to a file as `write_vector` does a vector, so that every value reads back exactly. Collective.
 
     Parameters
     ----------
@@ -67,7 +64,7 @@ def write_matrix(path: FilePath, A: Matrix) -> None:
     Raises
     ------
     InputError
-        If the file cannot be written, or its suffix is that of a format which psbd does not write.
+        As `write_vector` does.
 
     Examples
     --------

@@ -196,7 +196,8 @@ class Matrix(ProductOperator, Data):
 
     def matmul(self, B: "Matrix", format: str = "auto") -> "Matrix":
         """Return the sparse product A B. It has an entry wherever two stored entries meet."""
-        self.col_desc.require_equal(checks.instance(B, Matrix, "B").row_desc, "a column of B", "the columns of A")
+        with self.ctx.comm.collective_errors():
+            self.col_desc.require_equal(checks.instance(B, Matrix, "B").row_desc, "a column of B", "the columns of A")
         return Matrix(products.product(self.blocks, B.blocks, format))
 
     def transpose(self, conjugate: bool = False, format: str = "auto") -> "Matrix":
@@ -371,7 +372,8 @@ class Matrix(ProductOperator, Data):
         return super().__sub__(other) if _lacks_entries(other) else self._sum(-1, other)
 
     def __mul__(self, factor: complex) -> "Matrix":
-        factor = checks.number(factor, "a matrix's factor")
+        with self.ctx.comm.collective_errors():
+            factor = checks.number(factor, "a matrix's factor")
         self.ctx.comm.same(repr(factor), "a matrix's factor")
         return self._with_nullspaces(Matrix(sums.multiple(self.blocks, factor)))
 

@@ -144,6 +144,13 @@ def test_unfit_operands_are_refused_on_every_rank(ctx):
     )
 
 
+def test_one_ranks_bad_argument_is_refused_on_all(ctx):
+    A = psbd.Matrix.from_global(np.eye(3), ctx)
+    for method, good, message in [(A.matmul, A, "B must be"), (A.__mul__, 2, "must be a number"), (A.norm, 1, "order")]:
+        with pytest.raises(psbd.InputError, match=message):
+            method(np.ones(3) if ctx.rank == 0 else good)
+
+
 def test_a_name_is_not_taken_for_true(ctx):
     A = psbd.Matrix.from_global(np.eye(3), ctx)
     for method, name in ((A.triangular_solver, "upper"), (A.transpose, "csr"), (A.row_sums, "N"), (A.column_sums, "N")):
