@@ -76,6 +76,7 @@ class KSP(PythonContext):
         self._sets: list[Any] = []  # of the fields, from a PC of type fieldsplit
 
     def _release(self) -> None:
+        super()._release()
         self._setup: KspSetup | None = None
         self.result: Result | None = None
 
@@ -87,9 +88,9 @@ class KSP(PythonContext):
         """Name the norm that it judges. Inside PETSc's multigrid a KSP has none, which a Python one may not."""
         ksp.setNormType(ksp.NormType.UNPRECONDITIONED)
 
-    def destroy(self, ksp: Any) -> None:
-        """Let go of everything, also of the fields' index sets, which a reset keeps."""
-        self.reset(ksp)
+    def reset(self, owner: Any) -> None:
+        """Also let go of the fields' index sets, as PETSc's fieldsplit does."""
+        super().reset(owner)
         self._keep_sets([])
 
     def setUp(self, ksp: Any) -> None:

@@ -61,6 +61,7 @@ class PC(PythonContext):
         self._outer: str | None = None  # the type of the KSP that applies it
 
     def _release(self) -> None:
+        super()._release()
         self.inverse: Inverse | None = None
         self._pmat: Pmat | None = None
         self._built: Hashable = None

@@ -15,7 +15,6 @@ class PythonContext(ABC):
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._has_read_options = settings, False
-        self._ctx: Context | None = None
         self._release()
 
     def setFromOptions(self, owner: Any) -> None:
@@ -23,12 +22,11 @@ class PythonContext(ABC):
         settings, self._has_read_options = self._settings.with_options(owner), True
         if settings != self._settings:
             self._settings = settings
-            self.reset(owner)
+            self._release()
 
     def reset(self, owner: Any) -> None:
         """Let go of the matrices and the set-up."""
         self._release()
-        self._ctx = None
 
     def destroy(self, owner: Any) -> None:
         self.reset(owner)
@@ -50,8 +48,9 @@ class PythonContext(ABC):
     def _telling(self, ctx: Context) -> AbstractContextManager[None]:
         return log.telling(self._settings.verbose and ctx.rank == 0)
 
-    @abstractmethod
-    def _release(self) -> None: ...
+    def _release(self) -> None:
+        """Return to the state before a set-up. Subclasses add their own."""
+        self._ctx: Context | None = None
 
     @abstractmethod
     def _description(self) -> list[str]: ...

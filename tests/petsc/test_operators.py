@@ -298,3 +298,7 @@ def test_index_sets_of_petscs_fieldsplit_are_the_ksps_fields(folder):
     ksp.getPC().setFieldSplitIS(("second_of_two", PETSc.IS().createGeneral(rows[1::2])))
     assert assert_solves(ksp, S) == 1
     assert "field 1:" in viewed(ksp, folder)
+    ksp.reset()
+    ksp.setOperators(to_mat(poisson(4)))
+    assert_solves(ksp, poisson(4))
+    assert "field" not in viewed(ksp, folder)
