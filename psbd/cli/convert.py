@@ -95,10 +95,10 @@ def _check_outputs(options: argparse.Namespace, kind: str, ctx: Context) -> None
 
 def _vector_size(source: Source, suffix: str) -> int | None:
     """Return the length of the input if it is to be written as a vector, to a file with this suffix."""
-    (height, width), is_sparse = source.shape, source.nnz > 0
+    height, width = source.shape
     if suffix == ".npy" and 1 in (height, width):
         return height * width
-    stays_matrix = is_sparse and (height == 1 or suffix == ".npz")
+    stays_matrix = not source.is_dense if suffix == ".npz" else height == 1 and source.nnz > 0
     return height if width == 1 and not stays_matrix else None
 
 

@@ -65,6 +65,13 @@ def test_the_index_base_holds_for_a_vector_too(ctx, convert, folder):
     assert np.load("v.npy").tolist() == [0, 0, 4.5]
 
 
+def test_a_sparse_column_stays_a_matrix_in_npz_even_without_entries(ctx, convert):
+    if ctx.rank == 0:
+        scipy.io.mmwrite("A.mtx", sp.coo_array((3, 1)))
+    assert convert("A.mtx", "A.npz")[0] == 0
+    assert sp.load_npz("A.npz").shape == (3, 1)
+
+
 def test_a_named_variable_comes_with_its_right_hand_side(ctx, convert):
     if ctx.rank == 0:
         scipy.io.savemat("model.mat", {"K": sp.eye_array(3), "M": sp.eye_array(3), "b": [1.0, 2, 3]})
