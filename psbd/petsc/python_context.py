@@ -13,6 +13,8 @@ from psbd.utils.version import __version__
 class PythonContext(ABC):
     """PETSc calls the methods whose names are in its own style, each with the PC or the KSP."""
 
+    _ctx: Context | None
+
     def __init__(self, settings: Settings) -> None:
         self._settings, self._has_read_options = settings, False
         self._release()
@@ -50,7 +52,7 @@ class PythonContext(ABC):
 
     def _release(self) -> None:
         """Return to the state before a set-up. Subclasses add their own."""
-        self._ctx: Context | None = None
+        self._ctx = None
 
     @abstractmethod
     def _description(self) -> list[str]: ...

@@ -1,7 +1,6 @@
 """Sums along a matrix's rows and columns, and the norms that follow from them. All are collective."""
 
 import math
-import numbers
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,7 +52,7 @@ def row_lengths(A: Blocks) -> NDArray[np.int64]:
 
 def norm(A: Blocks, order: float | str) -> float:
     with A.ctx.comm.collective_errors():
-        if not isinstance(order, str | numbers.Real) or order not in (1, math.inf, "fro"):
+        if np.ndim(order) or order not in (1, math.inf, "fro"):
             raise InputError(f"the order of a matrix's norm must be 1, math.inf or 'fro', not {order!r}")
     if A.ctx.comm.same(order, "the order of a matrix's norm") == "fro":
         return math.hypot(*(reductions.norm(A.ctx, block.values, 2) for block in (A.diag, A.offdiag)))
