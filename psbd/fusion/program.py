@@ -1,9 +1,7 @@
 """Records statements in order, and cuts them into kernels and communications."""
 
-import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -29,7 +27,7 @@ from psbd.fusion.values import (
     as_value,
     require_unchanged,
 )
-from psbd.utils.dtypes import FLOAT64, INT64, DType
+from psbd.utils.dtypes import BOOL, FLOAT64, INT64, DType
 
 # Given an array of this rank's sums and an array for the totals, returns the step that adds them over the ranks.
 Allreduce: TypeAlias = Callable[[Array, Array], Step]
@@ -307,10 +305,12 @@ class Program:
         self._builder.control("end")
 
     def _all_stopped(self) -> Value | None:
+        """Every GPU thread evaluates it, so it ends at the first column that is still running."""
         if self._guard is None:
             return None
         state, first = self.constant(self._memory), self._guard.slot * self.columns
-        return reduce(operator.and_, [abs(state[first + column]) > 0.0 for column in range(self.columns)])
+        stops = [abs(state[first + column]) > 0.0 for column in range(self.columns)]
+        return Value(f"({' and '.join(['{}'] * self.columns)})", BOOL, *stops)
 
     @staticmethod
     def _is_by_column(target: Value) -> bool:
