@@ -8,7 +8,7 @@ import torch
 from psbd.backend import Array
 from psbd.gradients.buffers import borrowed
 from psbd.gradients.kept import Options, solve_rows
-from psbd.gradients.outer import add_outer
+from psbd.gradients.outer import add_outer, add_outer_in_runs
 from psbd.gradients.patterns import Form, require_system
 from psbd.solvers.options import Limits
 from psbd.solvers.solver import MethodLike, PreconditionerLike
@@ -127,8 +127,12 @@ def _outer(form: Form, first: torch.Tensor, second: torch.Tensor, L: torch.Tenso
     """Return the sum of -l rᴴ over the rows l of L and r of R, at the entries of a pattern that a solve has checked."""
     out = torch.zeros(second.shape, dtype=L.dtype, device=L.device)
     if L.numel():
-        with _borrowed(first, second, L, R, out) as (*indices, left, right, total):
-            add_outer(total, *form.coordinates(*indices), zip(left, right, strict=True))
+        with _borrowed(first, second, L, R, out) as (major, minor, left, right, total):
+            pairs = zip(left, right, strict=True)
+            if form.format == "coo":
+                add_outer(total, major, minor, pairs)
+            else:
+                add_outer_in_runs(total, major, minor, form.format == "csr", pairs)
     return out
 
 

@@ -51,7 +51,7 @@ class _Kept:
     def __init__(self, ctx: Context, form: Form, indices: Sequence[Array], values: Array, options: Options) -> None:
         self._form, self._indices, self._values = form, [copied(array) for array in indices], copied(values)
         self._options = options  # which holds the objects whose ids are in the key
-        rows, columns, self._places = form.entries(*indices)
+        rows, columns, self._places = form.entries(ctx.backend, *indices)
         desc = Descriptor.block(form.size, ctx)
         self._A = Matrix(assemble(Triplets(rows, columns, copied(self._stored(values))), desc, desc, "auto"))
         del rows, columns
@@ -67,7 +67,7 @@ class _Kept:
         if not in_values:
             return self.solver
         if self._updater is None:
-            rows, columns, _ = self._form.entries(*self._indices)
+            rows, columns, _ = self._form.entries(ctx.backend, *self._indices)
             self._updater = self._A.updater(rows, columns)
         self._updater.set(self._stored(values))
         ctx.backend.copy(self._values, values)
@@ -134,7 +134,7 @@ def _solve_rows(
         if first_non_finite(values) is not None:
             wanted = []
     if not wanted:
-        form.entries(*indices)  # which checks them, for the gradients
+        form.entries(ctx.backend, *indices)  # which checks them, for the gradients
     else:
         solver, limits = _solver(ctx, form, indices, values, options), options.limits
         sides = [Vector(B[k], solver.A.row_desc) for k in wanted]

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from psbd.backend import Array
+from psbd.backend import Array, Backend
 from psbd.formats import checked
-from psbd.formats.elementwise import backend_of, cast
+from psbd.formats.elementwise import cast
 from psbd.formats.runs import run_of_each
 from psbd.utils.errors import InputError
 
@@ -19,28 +19,21 @@ class Form(NamedTuple):
     may_be_padded: bool = False  # with entries behind the last offset, or at an index from `size` on, as in JAX
     must_be_sorted: bool = False  # within each compressed row, and without duplicates
 
-    def coordinates(self, first: Array, second: Array) -> tuple[Array, Array]:
-        """Return the rows and the columns, for sound offsets. Entries behind the last offset are left out."""
-        if self.format == "coo":
-            return first, second
-        major = run_of_each(backend_of(first), cast(first, np.int64))
-        minor = second[: major.size]
-        return (minor, major) if self.format == "csc" else (major, minor)
-
-    def entries(self, first: Array, second: Array) -> tuple[Array, Array, Array]:
+    def entries(self, backend: Backend, first: Array, second: Array) -> tuple[Array, Array, Array]:
         """Check the arrays. Return rows, columns and, if there is padding, where these stand among the values."""
         if self.format != "coo":
             self._check_offsets(first, second.size)
-        backend, (rows, columns), places = backend_of(first), self.coordinates(first, second), None
+            first = run_of_each(backend, cast(first, np.int64))
+        stored, second, places = second.size, second[: first.size], None
         if self.may_be_padded:
-            is_inside = (rows < self.size) & (columns < self.size)
-            if rows.size < second.size or not is_inside.all():
+            is_inside = (first < self.size) & (second < self.size)
+            if first.size < stored or not is_inside.all():
                 places = backend.xp.flatnonzero(is_inside)
-                rows, columns = rows[places], columns[places]
+                first, second = first[places], second[places]
+        rows, columns = (second, first) if self.format == "csc" else (first, second)
         rows = checked.index_array(backend, rows, self.size, "row index")
         columns = checked.index_array(backend, columns, self.size, "column index")
-        major, minor = (columns, rows) if self.format == "csc" else (rows, columns)
-        if self.must_be_sorted and ((major[1:] == major[:-1]) & (minor[1:] <= minor[:-1])).any():
+        if self.must_be_sorted and ((first[1:] == first[:-1]) & (second[1:] <= second[:-1])).any():
             raise InputError(
                 f"the indices of a {self.format} tensor must ascend in each row or column, without duplicates, or "
                 "PyTorch gives their gradients to other entries: sort them, or pass a COO tensor"

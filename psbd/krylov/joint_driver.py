@@ -1,6 +1,7 @@
 """Takes several solves through their cycles together, for as long as each goes well."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from psbd.backend import Array
 from psbd.krylov.diagnosis import Diagnosis
@@ -13,6 +14,17 @@ from psbd.krylov.workspace import Stop
 from psbd.utils.dtypes import widened
 
 _FEWEST = 1 / 8  # of the columns. So few solves are quicker alone
+
+
+class _Stack(NamedTuple):
+    """A stack with a view of each vector. Those are made while the device works, since on a GPU they take long."""
+
+    array: Array
+    rows: list[Array]
+
+    @classmethod
+    def of(cls, array: Array, size: int) -> "_Stack":
+        return cls(array, list(array[:, :size]))
 
 
 class JointDriver:
@@ -35,10 +47,10 @@ class JointDriver:
         self._recurrence, self._b_norms = recurrence, recurrence.begin(sides, weights)
         if limits and not suspects_nullspace:
             recurrence.start_ahead(self._b_norms, *limits)
-        self._backend = backend = recurrence.backend
+        self._backend, xp = recurrence.backend, recurrence.backend.xp
         self._size, shape = sides.shape[1], (len(sides), recurrence.pitch)
-        self._x, self._spare = backend.xp.zeros(shape, sides.dtype), backend.xp.empty(shape, sides.dtype)
-        self.solves = list(map(begin, range(len(sides)), self._b_norms, self._x[:, : self._size]))
+        self._x, self._spare = (_Stack.of(new(shape, sides.dtype), self._size) for new in (xp.zeros, xp.empty))
+        self.solves = list(map(begin, range(len(sides)), self._b_norms, self._x.rows))
         self._diagnoses = [Diagnosis(each, recurrence.needs_hermitian, suspects_nullspace) for each in self.solves]
         self._residuals: Array = None  # a stack, if each needs more than b - A x
         self._margins = dict.fromkeys(range(len(sides)), 1.0)
@@ -60,12 +72,12 @@ class JointDriver:
 
     def _started(self) -> dict[int, Progress]:
         """Judge the first guesses, and return the solves that need a cycle."""
-        guessed = [progress for progress in self.solves if progress.system.x0 is not None]
+        x, guessed = self._x.array, [progress for progress in self.solves if progress.system.x0 is not None]
         for progress in guessed:
             self._backend.copy(progress.x, progress.system.first_guess())
         if self.solves[-1].system.is_singular or self._diagnoses[-1].has_dirichlet_rows:
-            self._residuals = self._backend.xp.empty(self._x.shape, widened(self._x.dtype))
-        known = self._recurrence.measure(self._x) if guessed and self._residuals is None else self._b_norms
+            self._residuals = self._backend.xp.empty(x.shape, widened(x.dtype))
+        known = self._recurrence.measure(x) if guessed and self._residuals is None else self._b_norms
         active = {}
         for k, progress in enumerate(self.solves):
             try:
@@ -85,10 +97,10 @@ class JointDriver:
         if residuals is not None:
             recurrence.take_residuals(residuals)
         stops = recurrence.run(active, self._margins, on_stall=lambda k: self._diagnoses[k].make())
-        recurrence.candidates(self._x, self._spare)
+        recurrence.candidates(self._x.array, self._spare.array)
         self._x, self._spare = self._spare, self._x
         known, staying = recurrence.measure() if residuals is None else [], {}
-        for k, (progress, x) in enumerate(zip(self.solves, self._x[:, : self._size], strict=True)):
+        for k, (progress, x) in enumerate(zip(self.solves, self._x.rows, strict=True)):
             state = None
             if k in active and stops[k] != Stop.DIVERGED:
                 if residuals is None:

@@ -196,12 +196,12 @@ class Progress:
 
     def extend(self, plain: list[float], scaled: list[float]) -> None:
         """Note the norms of the recurrence's residuals. Collective."""
-        comm, first = self.system.ctx.comm, self.iterations + 1
         self.iterations += len(plain)
         self.history += self.relative(plain)
         self._sizes += map(self.size, map(Norms, plain, scaled)) if self.plain_weight else scaled
         if (callback := self.observer.estimate) is not None:
-            for iteration in range(first, self.iterations + 1):
+            comm = self.system.ctx.comm
+            for iteration in range(self.iterations - len(plain) + 1, self.iterations + 1):
                 with comm.users_code():
                     answer = callback(iteration, self.history[iteration])
                 if comm.sum(answer is True or answer is np.True_):
@@ -269,8 +269,8 @@ class Progress:
         """Note the true residual of a new x, in place of the latest estimate."""
         self.state = state
         self.history[-1:] = [state.residual / self.system.b_norm if state.residual else 0.0]
-        is_plain_left = not state.is_solved and state.norms.scaled <= state.goals.scaled and state.goals.plain > 0
-        if is_plain_left and self.system.weights is not None and not self.plain_weight:
+        may_weigh = self.system.weights is not None and not (self.plain_weight or state.is_solved)
+        if may_weigh and state.norms.scaled <= state.goals.scaled and state.goals.plain > 0:
             self.plain_weight = min(state.goals.scaled / state.goals.plain, self.system.largest_weight)
             self._best = None
             self._began, self._next_look = self.iterations, self.iterations + self._pace.patience

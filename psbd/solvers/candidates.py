@@ -37,7 +37,8 @@ def _changed(choice: Any) -> list[tuple[str, Any]]:
 
 
 def _as_call(choice: Any) -> str:
-    if not isinstance(choice, Method | Preconditioner):
+    """A field split has such a text of its own, without what only one rank holds."""
+    if isinstance(choice, FieldSplit) or not isinstance(choice, Method | Preconditioner):
         return repr(choice)
     return f"{type(choice).__name__}({', '.join(f'{name}={_as_call(value)}' for name, value in _changed(choice))})"
 

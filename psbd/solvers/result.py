@@ -16,7 +16,7 @@ from psbd.solvers.attempts import Attempt
 from psbd.vectors.vector import Vector
 
 
-@dataclass(frozen=True)
+@dataclass
 class Result:
     """What a solve reached. Apart from the times, it is the same on every rank.
 
