@@ -72,16 +72,18 @@ class Lanczos:
                 finish(np.int64(3 * (1 + step)), *self._arrays)
 
     def _read(self, count: int, bound: float) -> Spectrum:
-        table = self._ctx.backend.peek(self._arrays[0]).reshape(-1, 3)[1 : 1 + count].T
-        if not np.isfinite(table).all():
+        table = self._ctx.backend.peek(self._arrays[0])[3 : 3 * (1 + count)].tolist()  # lists are quicker at this size
+        if not all(map(math.isfinite, table)):
             return Spectrum(bound)
-        diagonal, beside, defects = table[_ALPHA], table[_BETA, 1:], table[_DEFECT]
-        ends = np.flatnonzero(beside <= 1e-5 * abs(diagonal[:-1]))  # of an invariant subspace, past which all is noise
-        size = ends[0] + 1 if ends.size else count
-        ritz_values = np.linalg.eigvalsh(np.diag(diagonal[:size]) + np.diag(beside[: size - 1], -1))
-        radius = (_SAFETY if count == _STEPS else _FIRST_SAFETY) * float(abs(ritz_values).max())
+        diagonal, beside, defects = table[_ALPHA::3], table[3 + _BETA :: 3], table[_DEFECT::3]
+        # Past the end of an invariant subspace, all is noise.
+        size = next((k + 1 for k in range(count - 1) if beside[k] <= 1e-5 * abs(diagonal[k])), count)
+        tridiagonal = np.zeros(size * size)
+        tridiagonal[:: size + 1], tridiagonal[size :: size + 1] = diagonal[:size], beside[: size - 1]
+        ritz_values = np.linalg.eigvalsh(tridiagonal.reshape(size, size)).tolist()
+        radius = (_SAFETY if count == _STEPS else _FIRST_SAFETY) * max(-ritz_values[0], ritz_values[-1])
         skew = abs(defects[1]) / max(2 * beside[0] + defects[1], 0.1 * beside[0]) if beside[0] > 0.01 else 0
-        return Spectrum(min(bound, radius or 1.0), float(skew), float(ritz_values[0]) / _SAFETY)
+        return Spectrum(min(bound, radius or 1.0), float(skew), ritz_values[0] / _SAFETY)
 
 
 def _inverse(size: Value) -> Value:

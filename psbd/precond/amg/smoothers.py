@@ -2,18 +2,18 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from psbd.backend import Array
+from psbd.backend.codegen.rowwise import RowKernel
 from psbd.fusion import Buffer, Chain, Value, select
 from psbd.matrices.algebra.norms import row_totals
 from psbd.matrices.blocks import Blocks
 from psbd.matrices.matrix import Matrix
-from psbd.precond.amg.storage import vector_to_storage
 from psbd.precond.base import Inverse, Preconditioner
 from psbd.precond.relaxation import Relaxation, Weight, chebyshev_steps
 from psbd.precond.spectrum import Lanczos, Spectrum
@@ -54,17 +54,21 @@ class Smoother(ABC):
         """`earlier` is that of the same level before its new values, which go into the same arrays. Collective."""
 
     @staticmethod
-    def _stored(weights: NDArray[np.float64], level: LevelMatrix, earlier: Smoothing | None) -> Array:
-        weights = level.A.backend.asarray(weights.astype(real_type(level.A.dtype)))
-        return vector_to_storage(weights, weights.dtype, earlier.weights) if earlier else weights
+    def _stored(weights: Sequence[float], level: LevelMatrix, earlier: Smoothing | None) -> Array:
+        """A launch for each of so few takes less time than their upload."""
+        backend = level.A.backend
+        stored = earlier.weights if earlier else backend.xp.empty(len(weights), real_type(level.A.dtype))
+        for position, weight in enumerate(weights):
+            _store(backend, 1, 1, position, float(weight), stored)
+        return stored
 
 
 class ChebyshevSmoother(Smoother):
     name = "chebyshev"
 
     def set_up(self, level: LevelMatrix, earlier: Smoothing | None) -> Smoothing:
-        high = level.spectrum.radius
-        steps = np.minimum(chebyshev_steps(1 / _SMOOTHED, 1.0, self.degree) / high, level.longest_step)
+        for_radius_one, radius = chebyshev_steps(1 / _SMOOTHED, 1.0, self.degree).tolist(), level.spectrum.radius
+        steps = [min(step / radius, level.longest_step) for step in for_radius_one]
         weights = self._stored(steps, level, earlier)
         return Smoothing(Relaxation(level.A, [Weight(weights, k) for k in range(self.degree)]), weights)
 
@@ -92,7 +96,7 @@ class PreconditionerSmoother(Smoother):
     def set_up(self, level: LevelMatrix, earlier: Smoothing | None) -> Smoothing:
         M = set_up_on_level(self.options, level.A, level.definite, earlier.inverse if earlier else None)
         radius = Lanczos(Chain(level.A, M), level.A.row_desc, level.A.dtype).estimate().radius
-        weights = self._stored(np.array([min(1, 4 / 3 / radius)]), level, earlier)
+        weights = self._stored([min(1, 4 / 3 / radius)], level, earlier)
         return Smoothing(Relaxation(level.A, [Chain(M, Weight(weights, 0))] * self.degree), weights, M)
 
 
@@ -107,3 +111,8 @@ def set_up_on_level(options: Preconditioner, A: Blocks, definite: bool, earlier:
         return options.set_up(Matrix(A), definite)
     earlier.refresh()
     return earlier
+
+
+@RowKernel
+def _store(i: int, position: int, weight: float, weights: Array) -> None:
+    weights[position + i] = weight
