@@ -132,7 +132,7 @@ def needed_on_all_ranks(comm: Communicator) -> Iterator[None]:
         try:
             yield
         except TransportUnavailable as obstacle:
-            own = str(obstacle)  # the exception would hold this frame, and all callers', in a cycle
+            own = str(obstacle.with_traceback(None))  # which would hold all callers' frames in a cycle
     reason = comm.first_obstacle(own)
     if reason is not None:
         raise TransportUnavailable(reason)

@@ -28,3 +28,20 @@ def test_a_context_and_its_callers_objects_are_freed_even_after_an_error(device,
         assert [reference() for reference in use()] == [None] * 3
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("scope", ["collective_errors", "guard", "users_code"])
+@pytest.mark.parametrize("kind", [psbd.InputError, KeyError])
+def test_an_error_on_one_rank_leaves_no_cycle(ctx, scope, kind):
+    def use():
+        x = psbd.Vector.zeros(psbd.Descriptor.block(4, ctx))
+        with suppress(kind), getattr(ctx.comm, scope)():
+            if ctx.rank == 0:
+                raise kind("on one rank")
+        return weakref.ref(x)
+
+    gc.disable()
+    try:
+        assert use()() is None
+    finally:
+        gc.enable()

@@ -265,7 +265,7 @@ class Communicator:
         error: Any = report.rebuilt(_origin(rank, reports), failure)
         error.is_agreed = True
         if failure is not None and error is not failure:
-            error.__cause__ = failure
+            error.__cause__ = _without_own_frames(failure)
         try:
             raise error
         finally:
@@ -307,6 +307,13 @@ def runs_of(counts: NDArray[Any] | Mapping[int, int]) -> Runs:
 
 def _by_rank(counts: NDArray[Any]) -> dict[int, int]:
     return {int(rank): int(counts[rank]) for rank in np.flatnonzero(counts)}
+
+
+def _without_own_frames(error: Exception) -> Exception:
+    """Take our context managers off its traceback. In Python 3.12 their frames refer back to it, in a cycle."""
+    while (trace := error.__traceback__) and trace.tb_frame.f_globals is globals():
+        error.__traceback__ = trace.tb_next
+    return error
 
 
 def _origin(rank: int, reports: Sequence[object]) -> str:

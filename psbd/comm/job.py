@@ -46,6 +46,7 @@ def deadline(seconds: float, on_expiry: Callable[[], object]) -> Iterator[thread
         yield has_expired
     finally:
         timer.cancel()
+        timer.join()  # until it ends, the thread holds all that `on_expiry` refers to
 
 
 def flush_files() -> None:

@@ -26,7 +26,7 @@ def test_a_failing_test_on_one_rank_ends_the_run_with_its_traceback(tmp_path):
         "    assert COMM_WORLD.rank == 0, 'only on rank 1'\n"
         "    COMM_WORLD.Barrier()\n"
     )
-    run = launch("-m", "pytest", "--with-mpi", ranks=2, cwd=tmp_path, MPIEXEC_TIMEOUT="60")
+    run = launch("-m", "pytest", ranks=2, cwd=tmp_path, MPIEXEC_TIMEOUT="60")
     assert run.returncode == 1
     assert "FAILED on rank 1" in run.stderr
     assert "AssertionError: only on rank 1" in run.stderr
