@@ -1,0 +1,55 @@
+"""PETSc's own CUDA vectors and matrices. Several ranks may need `PETSC_OPTIONS="-use_gpu_aware_mpi 0"`."""
+
+import numpy as np
+import pytest
+
+import psbd
+from tests.petsc.support import (
+    AS_KSP,
+    AS_PC,
+    PETSc,
+    assert_solves,
+    either_way,
+    new_ksp,
+    poisson,
+    right_hand_side,
+    to_array,
+    to_mat,
+    to_vec,
+)
+from tests.support import convection
+
+pytestmark = pytest.mark.skipif(
+    not PETSc.Sys.hasExternalPackage("cuda") or psbd.Context().device != "cuda", reason="it needs PETSc on a GPU"
+)
+
+ONLY_ON_THE_GPU = 2  # PETSc's offload mask
+
+
+def on_gpu(S):
+    return to_mat(S).convert("aijcusparse")
+
+
+@either_way
+@pytest.mark.parametrize("ours", ["cuda", "cpu"])
+def test_it_solves_with_new_values_and_with_the_transpose(way, ours):
+    S, A = convection(24), on_gpu(convection(24))
+    ksp = new_ksp(f"{way.replace('fgmres', 'gmres')} -psbd_device {ours} -psbd_preconditioner amg", A)
+    assert assert_solves(ksp, S) < 30
+    A.scale(2)
+    assert assert_solves(ksp, 2 * S) < 30
+    assert assert_solves(ksp, 2 * S, transposed=True) < 30
+
+
+@pytest.mark.parametrize(
+    "way", [f"{AS_PC} -ksp_type cg", AS_KSP, f"{AS_KSP} -psbd_preconditioner petsc -pc_type jacobi"]
+)
+def test_the_vectors_stay_on_the_gpu(way):
+    S, expected = poisson(), right_hand_side(576)
+    A = on_gpu(S)
+    ksp, x, b = new_ksp(f"{way} -ksp_initial_guess_nonzero", A), to_vec(expected[::-1], A), A.createVecLeft()
+    A.mult(to_vec(expected, A), b)
+    ksp.solve(b, x)
+    assert (b.getOffloadMask(), x.getOffloadMask()) == (ONLY_ON_THE_GPU, ONLY_ON_THE_GPU)
+    np.testing.assert_allclose(to_array(x), expected, atol=1e-6)
+    np.testing.assert_allclose(to_array(b), S @ expected, atol=1e-12)
