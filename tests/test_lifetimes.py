@@ -19,13 +19,15 @@ def test_a_context_and_its_callers_objects_are_freed_even_after_an_error(device,
         solver = psbd.Solver(A, "cg", "jacobi")
         with suppress(psbd.InputError):
             solver.solve(b, rtol=-1 if comm.rank in fails_on else 1e-8)
+        M = psbd.Jacobi().set_up(A)
+        adjoint = M.H
         comm.Free()
-        return [weakref.ref(item) for item in (ctx, A.blocks, solver)]
+        return [weakref.ref(item) for item in (ctx, A.blocks, solver, M, adjoint)]
 
     use()  # compilers leave cycles of their own, which hold their callers' frames
     gc.disable()
     try:
-        assert [reference() for reference in use()] == [None] * 3
+        assert [reference() for reference in use()] == [None] * 5
     finally:
         gc.enable()
 

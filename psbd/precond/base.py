@@ -148,9 +148,7 @@ class Inverse(Operator):
     def __init__(self, options: Preconditioner, A: Matrix, build: Refresh, definite: bool) -> None:
         super().__init__(A.col_desc, A.row_desc, A.dtype)
         self.options, self.name, self.matrix = options, options.name, A
-        self._build, self._definite = build, definite
-        self._map: LinearMap | None = None
-        self._version = self._recording_version = -1
+        self._built, self._definite = _Built(options.name, A, build), definite
         self._adjoint: Inverse | None = None
         self.refresh()
 
@@ -160,7 +158,7 @@ class Inverse(Operator):
 
     @property
     def recording_version(self) -> int:
-        return self._recording_version
+        return self._built.recording_version
 
     @property
     def is_definite(self) -> bool:
@@ -173,29 +171,15 @@ class Inverse(Operator):
     @property
     def linear_map(self) -> LinearMap:
         """What applies it, as of its latest `refresh`."""
-        assert self._map is not None
-        return self._map
+        return self._built.linear_map
 
     @property
     def hierarchy(self) -> Hierarchy | None:
-        return getattr(self._map, "hierarchy", None)
+        return getattr(self.linear_map, "hierarchy", None)
 
     def refresh(self) -> None:
-        if self._version == self.matrix.version:
-            return
-        with self.ctx.backend.phase(Phase.SET_UP):
-            if self._map is not None:
-                log.tell(f"refreshing {self.name} for new values")
-            built = self._build()
-            if not isinstance(built, LinearMap):
-                raise InputError(f"preconditioner '{self.name}' must build a psbd.Operator, not {type(built).__name__}")
-            if isinstance(built, Operator):
-                built.refresh()
-        is_new = built is not self._map or isinstance(built, Operator)  # whose parts may have changed
-        on_any_rank = self.ctx.comm.maxima(np.array([is_new, built.is_singular, built.is_costly], np.float64))
-        is_new, self.is_singular, self.is_costly = map(bool, on_any_rank)
-        self._recording_version += is_new
-        self._map, self._version = built, self.matrix.version
+        self._built.refresh()
+        self.is_singular, self.is_costly = self._built.is_singular, self._built.is_costly
 
     def applied_to(self, x: Value) -> Value:
         return self.linear_map.applied_to(x)
@@ -204,11 +188,7 @@ class Inverse(Operator):
         self.linear_map.record(x, out, alpha, plus)
 
     def adjoint(self) -> "Inverse":
-        def build() -> LinearMap:
-            self.refresh()
-            return self.linear_map.adjoint()
-
-        return Inverse(self.options, self.matrix, build, self._definite)
+        return Inverse(self.options, self.matrix, self._built.adjoint, self._definite)
 
     @property
     def H(self) -> "Inverse":
@@ -222,6 +202,43 @@ class Inverse(Operator):
 
     def __repr__(self) -> str:
         return f"<psbd.Inverse: {self.name}, {self.shape[0]} rows on {self.ctx.device}>"
+
+
+class _Built:
+    """The map for a matrix's present values. All is collective.
+
+    An `Inverse` and its adjoint both hold it. If they held each other, only the garbage collector would free them.
+    """
+
+    linear_map: LinearMap
+
+    def __init__(self, name: str, A: Matrix, build: Refresh) -> None:
+        self._name, self._A, self._build = name, A, build
+        self._version = self.recording_version = -1
+
+    def refresh(self) -> None:
+        A, is_first = self._A, self.recording_version < 0
+        if self._version == A.version:
+            return
+        with A.ctx.backend.phase(Phase.SET_UP):
+            if not is_first:
+                log.tell(f"refreshing {self._name} for new values")
+            built = self._build()
+            if not isinstance(built, LinearMap):
+                raise InputError(
+                    f"preconditioner '{self._name}' must build a psbd.Operator, not {type(built).__name__}"
+                )
+            if isinstance(built, Operator):
+                built.refresh()
+        is_new = is_first or built is not self.linear_map or isinstance(built, Operator)  # whose parts may have changed
+        on_any_rank = A.ctx.comm.maxima(np.array([is_new, built.is_singular, built.is_costly], np.float64))
+        is_new, self.is_singular, self.is_costly = map(bool, on_any_rank)
+        self.recording_version += is_new
+        self.linear_map, self._version = built, A.version
+
+    def adjoint(self) -> LinearMap:
+        self.refresh()
+        return self.linear_map.adjoint()
 
 
 def named(choice: object, what: str, others: tuple[str, ...] = ()) -> Preconditioner:
