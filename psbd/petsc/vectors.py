@@ -1,12 +1,16 @@
 """Passes vectors between PETSc and psbd: through the host, unless both have them on one GPU."""
 
+import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
-from typing import Any
+from functools import cache
+from typing import Any, Literal
 
 import numpy as np
+from petsc4py import PETSc
 
+from psbd.backend import Array
+from psbd.formats.elementwise import assign
 from psbd.utils import arrays
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.vector import Vector
@@ -15,23 +19,21 @@ from psbd.vectors.vector import Vector
 @contextmanager
 def borrowed(vec: Any, desc: Descriptor) -> Iterator[Vector]:
     """Give a `Vec` as a vector that is only to be read. On one device the two share their memory."""
-    if _is_on_our_gpu(vec, desc):
-        yield Vector(_gpu_array(vec, "r"), desc)
-        desc.ctx.backend.synchronize()
-    else:
-        with vec.getBuffer(readonly=True) as array:
-            yield Vector(desc.ctx.backend.asarray(array), desc)
+    with _on_our_gpu(vec, "Read", desc) as array:
+        if array is not None:
+            yield Vector(array, desc)
+            return
+    with vec.getBuffer(readonly=True) as array:
+        yield Vector(desc.ctx.backend.asarray(array), desc)
 
 
 def store(x: Vector, vec: Any) -> None:
     """Copy a vector into a `Vec`."""
-    if _is_on_our_gpu(vec, x.desc):
-        backend, array = x.desc.ctx.backend, _gpu_array(vec, "w")
-        backend.copy(array, x.local)
-        backend.synchronize()
-    else:
-        with vec.getBuffer() as array:
-            arrays.copy_to_host(x.local, array)
+    with _on_our_gpu(vec, "Write", x.desc) as array:
+        if array is not None:
+            return assign(array, x.local)
+    with vec.getBuffer() as array:
+        arrays.copy_to_host(x.local, array)
 
 
 @contextmanager
@@ -63,17 +65,39 @@ def entries(vec: Any) -> Any:
         return np.array(array)
 
 
-def _is_on_our_gpu(vec: Any, desc: Descriptor) -> bool:
-    """The ranks may differ in this."""
-    return desc.ctx.gpu is not None and desc.local_size > 0 and arrays.gpu_of(vec) == desc.ctx.gpu
+@contextmanager
+def _on_our_gpu(vec: Any, access: Literal["Read", "Write"], desc: Descriptor) -> Iterator[Array]:
+    """Lend the entries of a `Vec`, between PETSc's work on them, or None if they are elsewhere. Ranks may differ.
 
-
-def _gpu_array(vec: Any, mode: str) -> Any:
-    """Return the entries of a CUDA `Vec` to read or to write, once PETSc's work on them has ended.
-
-    Its own `__dlpack__` would ask for both, and waits for no stream.
+    It calls PETSc's C functions. petsc4py's DLPack has no complex types, and its `getCUDAHandle` fails where petsc4py
+    was compiled against a PETSc without CUDA, as conda-forge's is.
     """
-    lender = SimpleNamespace(__dlpack__=lambda **_: vec.toDLPack(mode), __dlpack_device__=vec.__dlpack_device__)
-    array = arrays.view(lender)
-    array.device.synchronize()
-    return array
+    gpu, backend, dtype = desc.ctx.gpu, desc.ctx.backend, np.dtype(PETSc.ScalarType)
+    if gpu is None or not desc.local_size or "cuda" not in vec.getType():
+        yield None
+        return
+    cuda = backend.xp.cuda
+    handle, address, is_on_device = ctypes.c_void_p(vec.handle), ctypes.c_void_p(), ctypes.c_int()
+    _call(f"VecGetArray{access}AndMemType", handle, ctypes.byref(address), ctypes.byref(is_on_device))
+    try:
+        if not is_on_device.value or cuda.runtime.pointerGetAttributes(address.value).device != gpu:
+            yield None
+            return
+        with cuda.Device(gpu) as device:
+            device.synchronize()
+            memory = cuda.UnownedMemory(address.value, desc.local_size * dtype.itemsize, None, gpu)
+            yield backend.xp.ndarray(desc.local_size, dtype, cuda.MemoryPointer(memory, 0))
+            backend.synchronize()
+    finally:
+        _call(f"VecRestoreArray{access}AndMemType", handle, ctypes.byref(address))
+
+
+def _call(name: str, *arguments: Any) -> None:
+    if code := getattr(_library(), name)(*arguments):
+        raise PETSc.Error(code)
+
+
+@cache
+def _library() -> ctypes.PyDLL:
+    """petsc4py's module, in which the loader also finds the functions of the PETSc that it is linked to."""
+    return ctypes.PyDLL(PETSc.__file__)

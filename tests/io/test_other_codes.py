@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.io
+import scipy.linalg
 import scipy.sparse as sp
 
 import psbd
@@ -61,7 +62,7 @@ def lines(S, base=1, between=" "):
 def amgx_parts(dense, block, has_diagonal):
     """Return the blocks as a BSR matrix, and those of the diagonal if they are kept apart."""
     diagonal = [dense[k : k + block, k : k + block] for k in range(0, len(dense), block)] if has_diagonal else []
-    rest = dense - sp.block_diag(diagonal).toarray() if has_diagonal else dense
+    rest = dense - scipy.linalg.block_diag(*diagonal) if has_diagonal else dense
     return sp.bsr_array(rest, blocksize=(block, block)), diagonal
 
 
