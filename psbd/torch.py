@@ -116,24 +116,21 @@ class _Solve(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, G: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         (first, second, values, X), (form, is_adjoint, options) = ctx.saved_tensors, ctx.settings
-        Y, of_values = _Solve.apply(first, second, values, G, form, not is_adjoint, options), None
-        if ctx.needs_input_grad[2]:
-            of_values = _outer(form, first, second, *((X, Y) if is_adjoint else (Y, X)))
-            of_values = (of_values if values.is_complex() else of_values.real).to(values.dtype)
-        return None, None, of_values, Y, None, None, None
+        if not ctx.needs_input_grad[2] or torch.is_grad_enabled():
+            refused = torch.full_like(values, torch.nan) if ctx.needs_input_grad[2] else None  # see `_refuse_graph`
+            Y = _Solve.apply(first, second, values, G, form, not is_adjoint, options)
+            return None, None, refused, Y, None, None, None
 
-
-def _outer(form: Form, first: torch.Tensor, second: torch.Tensor, L: torch.Tensor, R: torch.Tensor) -> torch.Tensor:
-    """Return the sum of -l rᴴ over the rows l of L and r of R, at the entries of a pattern that a solve has checked."""
-    out = torch.zeros(second.shape, dtype=L.dtype, device=L.device)
-    if L.numel():
-        with _borrowed(first, second, L, R, out) as (major, minor, left, right, total):
-            pairs = zip(left, right, strict=True)
+        Y, of_values = torch.empty_like(X), X.new_zeros(values.shape)
+        with _borrowed(first, second, values, X, G, Y, of_values) as (*matrix, solutions, sides, adjoints, total):
+            solve_rows(form, matrix, list(sides), list(adjoints), "N" if is_adjoint else "C", options)
+            pairs = zip(*((solutions, adjoints) if is_adjoint else (adjoints, solutions)), strict=True)
             if form.format == "coo":
-                add_outer(total, major, minor, pairs)
+                add_outer(total, matrix[0], matrix[1], pairs)
             else:
-                add_outer_in_runs(total, major, minor, form.format == "csr", pairs)
-    return out
+                add_outer_in_runs(total, matrix[0], matrix[1], form.format == "csr", pairs)
+        of_values = (of_values if values.is_complex() else of_values.real).to(values.dtype)
+        return None, None, of_values, Y, None, None, None
 
 
 def _refuse_graph(gradient: torch.Tensor) -> None:
