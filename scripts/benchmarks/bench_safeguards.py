@@ -17,7 +17,7 @@ def changed(A: psbd.Matrix, addends: psbd.Vector) -> psbd.Matrix:
 
 
 def main() -> None:
-    options = new_parser(__doc__, runs=3, problems=["poisson3d:128"]).parse_args()
+    options = new_parser(__doc__, runs=3, problems=["poisson3d:64", "poisson3d:128"]).parse_args()
     ctx = psbd.Context(device=options.device)
     print_head(ctx, "Problem", "Preconditioner", "Dirichlet", "Penalty", "Neumann")
     for name, A, b in suites.available(options.problems, ctx):
