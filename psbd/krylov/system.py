@@ -10,8 +10,9 @@ from psbd.backend import Array
 from psbd.formats.elementwise import copied
 from psbd.fusion import Buffer, SafeNorm, Value, Variable, as_value, squared_norm
 from psbd.matrices.algebra.norms import row_totals
-from psbd.matrices.analysis import Analysis, SolveSingular
+from psbd.matrices.analysis import Analysis
 from psbd.matrices.matrix import Matrix
+from psbd.matrices.nullspace_search import SolveSingular
 from psbd.matrices.operators import Operator
 from psbd.utils.dtypes import widened
 from psbd.vectors import reductions
@@ -49,18 +50,18 @@ class System:
             x0 = None  # which saves a call of the user's function
         self.A, self.ctx, self.b, self.x0 = A, A.ctx, b, x0
         self.weights: Array
-        self.weights, self.largest_weight = analysis.weights() if is_scaled else (None, 1.0)
+        self.weights, self.largest_weight = analysis.rows.weights() if is_scaled else (None, 1.0)
         self.is_projected = analysis.declaration is not None  # whether b is replaced by its part in the range
         self.given_norm = self.b_norm = reductions.norm(self.ctx, b, 2) if b_norms is None else b_norms.plain
         self.inconsistency: float | None = None  # the norm of b's part outside the range, once that is known
-        self.dirichlet_inverses: Array = None  # see `Analysis.find_dirichlet_rows`
+        self.dirichlet_inverses: Array = None  # see `RowSizes.find_dirichlet_rows`
         self._analysis, self._solve_singular = analysis, solve_singular
         if self.is_projected and solve_singular:
-            analysis.find_left_nullspace(solve_singular)
-        if b_norms is None or any(analysis.nullspace):
+            analysis.nullspaces.find_left(solve_singular)
+        if b_norms is None or any(analysis.nullspaces.known):
             self._take_nullspace()
         else:
-            self._nullspace, self.scaled_b_norm = analysis.nullspace, b_norms.scaled
+            self._nullspace, self.scaled_b_norm = analysis.nullspaces.known, b_norms.scaled
 
     @property
     def epsilon(self) -> float:
@@ -116,7 +117,7 @@ class System:
         return SafeNorm.of(*self.ctx.routines.run(_record_weighted_norm, r, weights))
 
     def equilibrating_diagonal(self) -> Array:
-        return self._analysis.equilibrating_diagonal()
+        return self._analysis.rows.equilibrating_diagonal()
 
     def rounding_floor(self, x: Array) -> Norms:
         """Return the size of the residual that rounding x leaves: 2 epsilon |A| |x|, or an estimate for an operator."""
@@ -138,21 +139,21 @@ class System:
 
     def look_for_nullspace(self, may_solve: bool) -> bool:
         """Search for a null space that is not obvious, and return whether more is known now."""
-        self._analysis.find_nullspace()
+        self._analysis.nullspaces.search()
         if may_solve and self._solve_singular:
-            self._analysis.find_left_nullspace(self._solve_singular)
-        if is_new := self._analysis.nullspace != self._nullspace:
+            self._analysis.nullspaces.find_left(self._solve_singular)
+        if is_new := self._analysis.nullspaces.known != self._nullspace:
             self._take_nullspace()
         return is_new
 
     def look_for_dirichlet_rows(self) -> bool:
         """Search for rows that keep a method for Hermitian matrices from working, and return whether they are new."""
-        self._analysis.find_dirichlet_rows()
-        earlier, self.dirichlet_inverses = self.dirichlet_inverses, self._analysis.dirichlet_inverses
+        self._analysis.rows.find_dirichlet_rows()
+        earlier, self.dirichlet_inverses = self.dirichlet_inverses, self._analysis.rows.dirichlet_inverses
         return self.dirichlet_inverses is not earlier
 
     def _take_nullspace(self) -> None:
-        self._nullspace, consistent, norm = self._analysis.nullspace, self.b, self.b_norm
+        self._nullspace, consistent, norm = self._analysis.nullspaces.known, self.b, self.b_norm
         if self._nullspace.left and math.isfinite(norm):
             outside = self._nullspace.left.projection(self.b)
             self.inconsistency, consistent = reductions.norm(self.ctx, outside, 2), self.b - outside

@@ -1,7 +1,8 @@
 """What a solver knows of its operator's present values, and of those of the adjoint. All is collective."""
 
-from psbd.matrices.analysis import Analysis, SolveSingular
+from psbd.matrices.analysis import Analysis
 from psbd.matrices.matrix import Matrix
+from psbd.matrices.nullspace_search import SolveSingular
 from psbd.matrices.operators import Operator
 from psbd.solvers.guesses import Guesses
 from psbd.solvers.transposes import Swapped
@@ -31,7 +32,7 @@ class Analyses:
             analysis = Analysis(A, dtype)
             if not analysis.is_well_scaled:
                 log.tell("the rows differ much in size")
-            if analysis.nullspace.right:
+            if analysis.nullspaces.known.right:
                 log.tell("the matrix is singular, and its null space is known")
         self._analyses[key] = A, analysis
         return analysis
@@ -54,8 +55,8 @@ class Analyses:
         elif not (isinstance(passed_on, Swapped) and passed_on.original is declared):
             analysis = self.of(self._A, dtype)
             if self.solve_singular:
-                analysis.find_left_nullspace(self.solve_singular)
-            adjoint.declared_nullspace = Swapped(declared, analysis.nullspace)
+                analysis.nullspaces.find_left(self.solve_singular)
+            adjoint.declared_nullspace = Swapped(declared, analysis.nullspaces.known)
 
 
 def criterion_for(name: str | None, analysis: Analysis) -> str:

@@ -37,7 +37,7 @@ class Guesses:
         if analysis is self._analysis:
             return
         self._A, self._analysis = A, analysis
-        self._weights = None if analysis.is_well_scaled else analysis.weights()[0]
+        self._weights = None if analysis.is_well_scaled else analysis.rows.weights()[0]
         R, self._R = self._R, self._R[:0, :0]
         with self._ctx.backend.phase(Phase.VECTORS), np.errstate(all="ignore"):
             for z in self._Z[: len(R)]:  # each is read before its row is written
@@ -72,7 +72,7 @@ class Guesses:
         size, z = len(self._R), cast(x, self._dtype)
         column = np.zeros(size + 1, self._dtype)
         for _ in range(2 if size else 1):
-            if nullspace := self._analysis.nullspace.right:
+            if nullspace := self._analysis.nullspaces.known.right:
                 z = z - nullspace.projection(z)
             q = self._product(z)
             if size:

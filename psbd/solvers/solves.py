@@ -11,8 +11,9 @@ from psbd.formats.elementwise import assign
 from psbd.krylov import JointDriver, NoFiniteStartError, Progress, Reason, StoppingCriterion, System
 from psbd.krylov.progress import Observer
 from psbd.krylov.system import Norms
-from psbd.matrices.analysis import Analysis, SolveSingular
+from psbd.matrices.analysis import Analysis
 from psbd.matrices.matrix import Matrix
+from psbd.matrices.nullspace_search import SolveSingular
 from psbd.matrices.operators import Operator
 from psbd.solvers.attempts import Attempt, FallbackRunner
 from psbd.solvers.guesses import Guesses
@@ -85,9 +86,10 @@ class Solves:
             def begin(k: int, b_norms: Norms, x: Array) -> Progress:
                 return self._progress(rows[k], route.turned(sides[k].x0), b_norms, x)
 
-            weights, suspects = self.analysis.weights()[0] if is_scaled else None, self.runner.held.suspects_nullspace
-            is_plain = all(side.x0 is None for side in sides) and not any(self.analysis.nullspace)
+            weights = self.analysis.rows.weights()[0] if is_scaled else None
+            is_plain = all(side.x0 is None for side in sides) and not any(self.analysis.nullspaces.known)
             limits = (self.limits.rtol, self.limits.atol, self.limits.maxiter) if is_plain else None
+            suspects = self.runner.held.suspects_nullspace
             with backend.annotation("solve"):
                 driver = JointDriver(recurrence, stack[: len(rows)], weights, begin, suspects, limits)
                 return driver.solves, self.runner.solve_together(driver)

@@ -3,7 +3,7 @@
 import sys
 import weakref
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -22,6 +22,13 @@ class Shareable:
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._local.__dlpack_device__()
+
+    def __array__(self, *_: Any, **options: Any) -> NoReturn:
+        """NumPy would else wrap it as one object, and compute nonsense."""
+        raise TypeError(
+            f"a psbd.{type(self).__name__} is divided among the ranks: take `.local` for this rank's entries, or "
+            "`.gather()` for all of them"
+        )
 
 
 def is_scipys_or_cupys(item: object) -> bool:

@@ -186,3 +186,8 @@ def test_we_wait_for_jax_and_jax_waits_for_us(jax, jax_device, cupy, ctx):
             delay(cupy)
             x.axpby(4, x)
             assert float(jax.dlpack.from_dlpack(x).sum()) == 5 * 1024 * value
+
+
+def test_numpy_does_not_take_a_vector_for_one_object(ctx):
+    with pytest.raises(TypeError, match="gather"):
+        np.asarray(psbd.Vector.zeros(psbd.Descriptor.block(3, ctx)))
