@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from torch._C._functorch import get_unwrapped, is_functorch_wrapped_tensor
 
 from psbd.backend import Array
 from psbd.gradients.buffers import borrowed
@@ -116,29 +117,49 @@ class _Solve(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, G: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         (first, second, values, X), (form, is_adjoint, options) = ctx.saved_tensors, ctx.settings
-        if not ctx.needs_input_grad[2] or torch.is_grad_enabled():
-            refused = torch.full_like(values, torch.nan) if ctx.needs_input_grad[2] else None  # see `_refuse_graph`
+        if not ctx.needs_input_grad[2]:
+            return None, None, None, _Solve.apply(first, second, values, G, form, not is_adjoint, options), *[None] * 3
+        if torch.is_grad_enabled() or any(map(is_functorch_wrapped_tensor, (G, X))):
             Y = _Solve.apply(first, second, values, G, form, not is_adjoint, options)
-            return None, None, refused, Y, None, None, None
-
-        Y, of_values = torch.empty_like(X), X.new_zeros(values.shape)
-        with _borrowed(first, second, values, X, G, Y, of_values) as (*matrix, solutions, sides, adjoints, total):
-            solve_rows(form, matrix, list(sides), list(adjoints), "N" if is_adjoint else "C", options)
-            pairs = zip(*((solutions, adjoints) if is_adjoint else (adjoints, solutions)), strict=True)
-            if form.format == "coo":
-                add_outer(total, matrix[0], matrix[1], pairs)
-            else:
-                add_outer_in_runs(total, matrix[0], matrix[1], form.format == "csr", pairs)
+            of_values = _traced_outer(form, first, second, *((X, Y) if is_adjoint else (Y, X)))
+        else:
+            Y, of_values = torch.empty_like(X), X.new_zeros(values.shape)
+            with _borrowed(first, second, values, X, G, Y, of_values) as (*matrix, solutions, sides, adjoints, total):
+                solve_rows(form, matrix, list(sides), list(adjoints), "N" if is_adjoint else "C", options)
+                pairs = zip(*((solutions, adjoints) if is_adjoint else (adjoints, solutions)), strict=True)
+                if form.format == "coo":
+                    add_outer(total, matrix[0], matrix[1], pairs)
+                else:
+                    add_outer_in_runs(total, matrix[0], matrix[1], form.format == "csr", pairs)
         of_values = (of_values if values.is_complex() else of_values.real).to(values.dtype)
         return None, None, of_values, Y, None, None, None
 
 
+def _traced_outer(
+    form: Form, first: torch.Tensor, second: torch.Tensor, adjoints: torch.Tensor, solutions: torch.Tensor
+) -> torch.Tensor:
+    """`add_outer` in PyTorch's own operations, for autograd's record and for the tensors of `torch.func`."""
+    if form.format != "coo":
+        first = torch.repeat_interleave(first.diff(), output_size=second.numel())
+    rows, columns = (second, first) if form.format == "csc" else (first, second)
+    terms = (left[rows] * right[columns].conj() for left, right in zip(adjoints, solutions, strict=True))
+    return -sum(terms, solutions.new_zeros(rows.shape))
+
+
 def _refuse_graph(gradient: torch.Tensor) -> None:
-    """PyTorch's sparse tensors detach their values' gradient without a word, so its derivative would lack terms."""
-    if torch.is_grad_enabled():
+    """PyTorch's sparse tensors detach their values' gradient without a word, so its derivative would lack terms.
+
+    `torch.func.grad` records a graph even for a first derivative, so only what lies within its wrapper counts.
+    """
+    is_recorded = gradient.requires_grad and not is_functorch_wrapped_tensor(gradient)
+    while is_functorch_wrapped_tensor(gradient):
+        gradient = get_unwrapped(gradient)
+        is_recorded |= gradient.requires_grad
+    if is_recorded:
         raise InputError(
-            "the gradient for the values of A cannot be taken with create_graph=True, since PyTorch does not "
-            "differentiate it through a sparse tensor: psbd.jax.solve has such second derivatives"
+            "the gradient for the values of A cannot be taken with create_graph=True, or by torch.func of tensors that "
+            "are not detached, since PyTorch does not differentiate it through a sparse tensor: psbd.jax.solve has "
+            "such second derivatives"
         )
 
 

@@ -219,3 +219,23 @@ def test_bad_input_is_refused(tensor):
         ]
     )
     assert_near(numpy(solve(A, b)), [0, 1])
+
+
+def test_torch_func_takes_first_derivatives_for_the_values_and_refuses_second_ones(tensor, rng):
+    S, b, target = problem(rng, "real")
+    S = S.tocoo()
+
+    def loss(values):
+        return (psbd.torch.solve(sparse(S, values), tensor(b), **EXACTLY) - tensor(target)).square().sum()
+
+    assert_near(numpy(torch.func.grad(loss)(tensor(S.data))), differences(S, b, target)[0])
+    with pytest.raises(psbd.InputError, match="create_graph"):
+        torch.func.grad(lambda values: torch.func.grad(loss)(values).sum())(tensor(S.data))
+
+
+def test_a_backward_pass_can_be_mapped(tensor, rng):
+    S, b, _ = problem(rng, "real")
+    rhs = tensor(b, True)
+    x = psbd.torch.solve(sparse(S.tocsr(), tensor(S.tocsr().data, True)), rhs, **EXACTLY)
+    jacobian = torch.vmap(lambda row: torch.autograd.grad(x, rhs, row, retain_graph=True)[0])(tensor(np.eye(b.size)))
+    assert_near(numpy(jacobian), np.linalg.inv(S.toarray()))
