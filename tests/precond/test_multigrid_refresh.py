@@ -112,3 +112,25 @@ def test_many_fixed_values_and_a_growing_mass_do_not_make_a_refresh_aggregate(ct
     for shift in (0, 10, 0):
         A.updater(S.row, S.col, "overwrite").set(S.data + shift * (S.row == S.col))
         assert solver.solve(b).iterations <= 13
+
+
+def test_a_swinging_time_step_leaves_the_levels_below_a_dominant_one_alone(ctx, rng, monkeypatch):
+    S = plane().tocoo()
+    A, b = system(ctx, S, rng.random(576), "csr")
+    solver = psbd.Solver(A, "cg", psbd.AMG(coarsest=4))
+    monkeypatch.delattr(smoothed, "aggregate")
+    for shift in (12, 0, 20, 0):
+        A.updater(S.row, S.col, "overwrite").set(S.data + shift * (S.row == S.col))
+        assert solver.solve(b).iterations <= 13
+
+
+def test_a_level_that_one_rank_had_alone_can_be_shared_after_new_values(ctx, rng, monkeypatch):
+    S = sp.coo_array(plane() + 0.2 * sp.eye_array(576))
+    A, b = system(ctx, S, rng.random(576), "csr")
+    least_rows = f"psbd.precond.amg.coarsening._{'GPU' if ctx.backend.asynchronous else 'CPU'}_ROWS"
+    monkeypatch.setattr(least_rows, 10)
+    solver = psbd.Solver(A, "cg", psbd.AMG(coarsest=2))
+    monkeypatch.setattr(least_rows, 1)
+    monkeypatch.setattr("psbd.precond.amg.drift.Dominance.has_drifted", lambda _, problem: problem.depth == 1)
+    A.scale(2.0)
+    assert true_residual(2 * S, whole(b), solver.solve(b).x) <= 1e-8

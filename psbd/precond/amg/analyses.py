@@ -62,6 +62,9 @@ class LevelAnalyses:
         level = self._levels[depth]
         level.has_new_values = False
         if not any(sample.has_drifted(problem) for sample in level.samples):
+            if any(isinstance(sample, Dominance) and sample.is_high for sample in level.samples):
+                for coarser in self._levels[depth:]:  # the smoother leaves them nothing to do, so any coarsener serves
+                    coarser.has_new_values = False
             return False
         log.tell(f"amg: the values of level {depth} have changed so much that it is coarsened anew")
         del self._levels[depth:]

@@ -198,6 +198,8 @@ class HierarchyBuilder:
             self._forget()
             raise _RestartError
         coarsening = analyses.choose(problem)
+        if analyses.is_due(depth):
+            self._spectra.forget(depth)
         self._require_double_unless(not coarsening.needs_double)
         if coarsening.is_convective and self._settings.may_change_smoother:
             is_new = analyses.analyse(problem, coarsening)

@@ -10,6 +10,7 @@ from psbd.precond.amg.convection import LONGEST, SAMPLE, sampled_row
 from psbd.precond.amg.level_problem import LevelProblem
 
 _LEAST_FALL, _LEFT, _MANY_FALLEN = 0.08, 1 / 3, 0.05  # of a dominance, the share of it that is left, and of the rows
+_DOMINANT = 0.4  # from which a row needs only the smoother
 _WEAKENED, _MANY_TURNED = 0.3, 0.1  # of the most negative entry, and of the rows
 
 
@@ -24,20 +25,22 @@ class Dominance:
         xp = problem.A.ctx.backend.xp
         self._first = xp.empty(min(problem.A.csr.shape[0], SAMPLE))
         self._compare(problem, xp.empty(0, np.int64))
+        self.is_high = False  # in nearly all rows, as of the latest `has_drifted`
 
     def has_drifted(self, problem: LevelProblem) -> bool:
         """Whether it has fallen far in many rows. A rise does no harm."""
-        ctx, count = problem.A.ctx, problem.A.ctx.backend.xp.zeros(1, np.int64)
-        self._compare(problem, count)
-        fallen = read(count)[0] * problem.A.csr.shape[0] // max(1, self._first.size)
-        return ctx.comm.sum(fallen) > _MANY_FALLEN * problem.A.row_desc.size
+        A, counts = problem.A, problem.A.ctx.backend.xp.zeros(2, np.int64)
+        self._compare(problem, counts)
+        fallen, low = A.ctx.comm.totals(np.array(read(counts), np.int64) * A.csr.shape[0] // max(1, self._first.size))
+        self.is_high = bool(low <= _MANY_FALLEN * A.row_desc.size)
+        return bool(fallen > _MANY_FALLEN * A.row_desc.size)
 
-    def _compare(self, problem: LevelProblem, fallen: Array) -> None:
-        """With an empty `fallen`, it notes the first values."""
+    def _compare(self, problem: LevelProblem, counts: Array) -> None:
+        """Count the rows in which it has fallen, and those in which it is low. Without `counts`, note its values."""
         csr, count = problem.A.csr, self._first.size
         matrix = csr.shape[0], csr.row_offsets, csr.columns, csr.values
         mode = problem.A.columns.extended(problem.near_nullspace[:, 0])
-        _cancel(csr.backend, count, 1, count, *matrix, mode, int(not fallen.size), self._first, fallen)
+        _cancel(csr.backend, count, 1, count, *matrix, mode, int(not counts.size), self._first, counts)
 
 
 class Wind:
@@ -70,7 +73,7 @@ def _cancel(
     mode: Array,
     is_first: int,
     first: Array,
-    fallen: Array,
+    counts: Array,
 ) -> None:
     i, total, size = sampled_row(t, count, height), zero(values), 0.0
     for k in range(offsets[i], offsets[i + 1] if offsets[i + 1] - offsets[i] <= LONGEST else 0):
@@ -80,8 +83,9 @@ def _cancel(
     dominance = abs(total) / size if size > 0.0 else 0.0
     if is_first:
         first[t] = dominance
-    elif dominance < min(_LEFT * first[t], first[t] - _LEAST_FALL):
-        atomic_add(fallen, 0, 1)
+    elif dominance < _DOMINANT:
+        atomic_add(counts, 0, int(dominance < min(_LEFT * first[t], first[t] - _LEAST_FALL)))
+        atomic_add(counts, 1, 1)
 
 
 @RowKernel

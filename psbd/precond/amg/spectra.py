@@ -39,3 +39,8 @@ class LevelSpectra:
     def release(self, depth: int) -> None:
         """Let go of a level's matrix. Not collective."""
         self._lanczos.pop(depth, None)
+
+    def forget(self, depth: int) -> None:
+        """Drop what is known from this level down. New levels may lie on other ranks, and all must estimate alike."""
+        self._lanczos = {level: kept for level, kept in self._lanczos.items() if level < depth}
+        self._tight = {level: bound for level, bound in self._tight.items() if level < depth}
