@@ -242,12 +242,15 @@ class Progress:
     def gains(self) -> list[float]:
         """Return by how much the logarithm of the best residual had fallen, after each of the attempt's iterations.
 
-        They include a stale attempt before this one. If that was only a slow start, the same start is not stale again.
+        Unless `restart_gains` was called, they include a stale attempt before this one.
         """
         sizes = self._sizes[self._gains_began :]
         if not 0 < sizes[0] < math.inf:
             return []
         return [math.log(sizes[0]) - math.log(max(best, math.ulp(0))) for best in accumulate(sizes, min)]
+
+    def restart_gains(self) -> None:
+        self._gains_began = self.iterations
 
     def _is_stale(self) -> bool:
         """Compare at equal counts, since the residual of a sound method may stand still at first."""

@@ -1,5 +1,6 @@
 """Tries the candidates of a plan in turn, until one converges."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -19,6 +20,7 @@ from psbd.utils import log
 from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError
 
+_SOON = 2  # changes of the values
 _MOST_AT_FLOOR = 2  # attempts that stagnate at the rounding floor. One may be the fault of a wild x
 _NEAR = 2  # times the goal. From within that, another attempt's rounding may yet reach it
 
@@ -79,6 +81,7 @@ class FallbackRunner:
         self._held: tuple[Candidate, Preparation] | None = None
         self._analysed = -1  # the version of the values that the held set-up was made for
         self._fresh_gains: list[float] = []  # of the first solve in which it converged
+        self._version, self._changes_since_stale = A.version, math.inf  # of the values, as the solves have seen them
         self._proven: Candidate | None = None  # the latest that converged
         self._skipped: list[Attempt] = []  # reported by the next solve
         self.setup_seconds = 0.0  # all that were spent so far
@@ -111,6 +114,8 @@ class FallbackRunner:
         """Improve `progress.x`. Each attempt goes on from the best x so far."""
         attempts, self._skipped = self._skipped, []
         agenda, obstacles, at_floor = self._agenda(), [], 0
+        self._changes_since_stale += self._version != self._A.version
+        self._version = self._A.version
         while agenda and at_floor < _MOST_AT_FLOOR and not (progress.history and progress.is_out_of_time()):
             candidate = agenda.pop(progress.iterations_left)
             outcome = self._attempt(candidate, progress, agenda.pace_of(candidate, progress.iterations_left))
@@ -127,7 +132,7 @@ class FallbackRunner:
             if outcome.reason in (Reason.ITERATION_LIMIT, *CUT_SHORT):
                 break
             if outcome.reason is Reason.STALE:
-                self._held = None
+                self._drop_stale(progress)
                 agenda.repeat(candidate)
             elif outcome.reason is Reason.TOO_SLOW:
                 agenda.postpone(candidate, progress.iterations_needed())
@@ -188,6 +193,16 @@ class FallbackRunner:
         if (leader := next(iter(self._candidates))) != next(iter(earlier)):
             self.first = leader
         return Agenda(self._candidates, self.first, self._plan.sharpen)
+
+    def _drop_stale(self, progress: Progress) -> None:
+        """Stale again so soon may mean a slow start. So that start is counted among the new set-up's gains.
+
+        Never twice in a row, or such starts would add up until no set-up seemed stale.
+        """
+        is_soon = self._changes_since_stale <= _SOON
+        if not is_soon:
+            progress.restart_gains()
+        self._held, self._changes_since_stale = None, math.inf if is_soon else 0
 
     def _note_gains(self, progress: Progress) -> None:
         if len(self._fresh_gains) < 2:  # which tell nothing

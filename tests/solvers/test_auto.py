@@ -252,3 +252,26 @@ def test_discontinuous_elements_for_transport_are_no_saddle_point(ctx, rng):
     result = psbd.solve(*system(ctx, S, S @ x, "csr"))
     assert tried(result) == [("bicgstab", "amg", "converged")]
     np.testing.assert_allclose(whole(result.x), x, atol=1e-4)
+
+
+def test_a_kept_solver_notices_each_turn_of_the_strong_direction(ctx, rng):
+    X, Y = along_axes()
+    A, b = system(ctx, X + 1e-4 * Y, rng.random(X.shape[0]), "csr")
+    solver = psbd.Solver(A, "cg", "amg")
+    first = solver.solve(b)
+    for S in [1e-4 * X + Y, X + 1e-4 * Y] * 3:
+        give_values(A, S)
+        result = solver.solve(b)
+        assert [attempt.reason for attempt in result.attempts] == ["stale", "converged"]
+        assert result.iterations <= first.iterations + 43
+
+
+def test_a_slow_start_after_a_quick_first_solve_does_not_renew_the_set_up_for_ever(ctx, rng):
+    plate = solids.elastic(40, 40, 1).clamped()
+    A, load = system(ctx, plate.S, 1.0 * (plate.components == 2))
+    solver = psbd.Solver(A, "cg", psbd.AMG(coarsest=100), rtol=1e-6)
+    solver.solve(A @ psbd.Vector.from_global(rng.standard_normal(A.shape[0]), A.row_desc))
+    for _ in range(3):
+        A.scale(1.1)
+        result = solver.solve(load)
+    assert tried(result) == [("cg", "amg", "converged")]
