@@ -52,8 +52,3 @@ def with_boundary_multipliers(n):
     """Multipliers hold one side of a membrane that is otherwise free."""
     G = gradient(n, n)
     return saddle(G.T @ G, sp.eye_array(n * n, n))
-
-
-def shuffled(S, rng):
-    order = rng.permutation(S.shape[0])
-    return S[order][:, order], order

@@ -1,6 +1,7 @@
 """Test data, and answers that do not come from psbd."""
 
 import csv
+import gc
 import itertools
 import os
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import tracemalloc
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +23,7 @@ ROOT = Path(__file__).resolve().parent.parent
 DATA = Path(os.environ.get("PSBD_TEST_DATA", ROOT.parent / "shared"))
 
 
+MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
 COMMON_METHODS = ["cg", "bicgstab", "gmres"]
 COMMON_IN_EVERY_TYPE = list(itertools.product(COMMON_METHODS, ["none", "jacobi"], psbd.utils.dtypes.SCALAR_TYPES))
 # For tests whose kernels take too long to compile for every method on every rank count.
@@ -60,6 +63,12 @@ def random_descriptor(ctx, n, rng):
     if kind == 0:
         return psbd.Descriptor.block(n, ctx)
     return psbd.Descriptor.from_counts(mine.size, ctx) if kind == 1 else psbd.Descriptor.from_owned(mine, ctx)
+
+
+def scrambled_descriptor(ctx, n, rng):
+    owners = rng.integers(ctx.size, size=n)
+    order = rng.permutation(n)
+    return psbd.Descriptor.from_owned(order[owners == ctx.rank], ctx)
 
 
 def distributed(S, row_desc, col_desc=None, format="auto"):
@@ -136,6 +145,23 @@ def laplacian(n):
     return sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(n, n), format="csr")
 
 
+def grid(*sizes, shift=0.0):
+    """The Laplacian of a box of points, less `shift` on the diagonal."""
+    S = reduce(sp.kronsum, map(laplacian, sizes))
+    return sp.csr_array(S - shift * sp.eye_array(S.shape[0]))
+
+
+def stiff_beam(n=400):
+    """Far beyond CG with Jacobi in n iterations, but banded."""
+    return sp.csr_array(laplacian(n) @ laplacian(n))
+
+
+def shuffled(S, rng):
+    """Return the matrix with its rows and columns in a random order, and that order."""
+    order = rng.permutation(S.shape[0])
+    return sp.csr_array(S)[order][:, order], order
+
+
 def system(ctx, S, b, format="auto"):
     A = psbd.Matrix.from_global(S, ctx, format)
     return A, psbd.Vector.from_global(b, A.row_desc)
@@ -151,8 +177,9 @@ def whole(item):
 
 
 def true_residual(S, b, x):
-    b = np.asarray(b, complex)
-    return np.linalg.norm(b - S.astype(complex) @ whole(x)) / np.linalg.norm(b)
+    """Relative to b. x is a distributed vector, or a whole array on either device."""
+    b, x = np.asarray(b, complex), whole(x) if isinstance(x, psbd.Vector) else host(x)
+    return np.linalg.norm(b - S.astype(complex) @ x) / np.linalg.norm(b)
 
 
 def assert_close(actual, expected, dtype):
@@ -176,11 +203,9 @@ def assert_refused(cases):
             call()
 
 
-def launch(*arguments, ranks=None, cwd=ROOT, **variables):
-    """Run Python, under mpiexec if `ranks` is given."""
-    search_path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    launcher = [shutil.which("mpiexec", path=search_path), "-n", str(ranks)] if ranks else []
-    environment = {
+def environment(**variables):
+    """For a child that imports what this process does, and may start more ranks than there are cores."""
+    return {
         **os.environ,
         "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path]),
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -190,22 +215,47 @@ def launch(*arguments, ranks=None, cwd=ROOT, **variables):
         "MPIEXEC_TIMEOUT": "240",
         **variables,
     }
-    command = [*launcher, sys.executable, *map(str, arguments)]
-    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=300, check=False)
+
+
+def python_command(*arguments, ranks=None):
+    return [*([MPIEXEC, "-n", str(ranks)] if ranks else []), sys.executable, *map(str, arguments)]
+
+
+def launch(*arguments, ranks=None, cwd=ROOT, **variables):
+    """Run Python, under mpiexec if `ranks` is given."""
+    command, variables = python_command(*arguments, ranks=ranks), environment(**variables)
+    return subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True, timeout=300, check=False)
+
+
+@contextmanager
+def without_garbage_collector():
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@contextmanager
+def peak_host_memory():
+    """Yield a function that afterwards returns the most bytes that the enclosed code took at once."""
+    peak = 0
+    tracemalloc.start()
+    try:
+        yield lambda: peak
+    finally:
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
 
 
 @contextmanager
 def peak_memory(ctx):
     """Yield a function that returns the most bytes that the enclosed code's arrays took at once."""
-    peak = 0
     if ctx.device == "cpu":
-        tracemalloc.start()
-        try:
-            yield lambda: peak
-        finally:
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
+        with peak_host_memory() as on_host:
+            yield on_host
         return
+    peak = 0
     pool = ctx.backend.xp.cuda.MemoryPool()
 
     def allocate(size):

@@ -4,10 +4,9 @@ import re
 
 import numpy as np
 import pytest
-import scipy.sparse as sp
 from scipy.sparse.linalg import spsolve
 
-from tests.support import ROOT, laplacian, whole
+from tests.support import ROOT, grid, whole
 
 
 def programs(page):
@@ -36,5 +35,5 @@ def test_the_tutorial_finds_the_steady_state_that_scipy_does():
     names = {}
     exec(programs(ROOT / "docs" / "tutorial.md")[0], names)
     n = names["n"]
-    expected = spsolve(sp.kronsum(laplacian(n), laplacian(n), format="csc"), np.full(n * n, 1 / n**2))
+    expected = spsolve(grid(n, n), np.full(n * n, 1 / n**2))
     np.testing.assert_allclose(whole(names["steady"]), expected, rtol=1e-5)

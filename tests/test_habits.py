@@ -3,19 +3,12 @@
 import copy
 import operator
 import pickle
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
-import scipy.sparse.linalg
 
 import psbd
-from tests.support import host, laplacian, launch, system, whole
-
-SCIPYS_TESTS = Path(scipy.sparse.linalg.__file__).parent / "_isolve" / "tests"
-# docs/interop.md gives the reasons.
-DIFFERENCES = {"test_positional_error[minres]", "TestGMRES::test_basic", "TestGMRES::test_callback"}
+from tests.support import host, laplacian, system, whole
 
 
 @pytest.mark.parametrize("operation", [operator.iadd, operator.isub, operator.imul, operator.itruediv])
@@ -73,20 +66,3 @@ def test_pickling_is_refused_by_name(ctx):
     for item in (ctx, A, x, A.row_desc, A.halo, psbd.Solver(A), psbd.Jacobi().set_up(A), psbd.MatrixBuilder(x.desc)):
         with pytest.raises(TypeError, match=rf"cannot pickle a psbd\.{type(item).__name__}, .*gather"):
             pickle.dumps(item)
-
-
-@pytest.mark.serial
-@pytest.mark.skipif(not scipy.__version__.startswith("1.17."), reason="the differences are listed for SciPy 1.17")
-@pytest.mark.skipif(not (SCIPYS_TESTS / "test_iterative.py").exists(), reason="SciPy is installed without its tests")
-def test_scipys_own_tests_pass_with_our_functions(tmp_path):
-    (tmp_path / "swap.py").write_text(
-        "import psbd.linalg, scipy.sparse.linalg._isolve as theirs\n"
-        "for name in ('cg', 'gmres', 'bicgstab', 'minres'):\n"
-        "    setattr(theirs, name, getattr(psbd.linalg, name))\n"
-    )
-    for name in ("test_iterative.py", "test_minres.py"):
-        (tmp_path / name).symlink_to(SCIPYS_TESTS / name)
-    others = "not (cgs- or -cgs or lgmres or qmr or gcrotmk or test_show)"
-    run = launch("-m", "pytest", "-q", "-p", "swap", "-k", others, cwd=tmp_path, CUDA_VISIBLE_DEVICES="")
-    assert set(re.findall(r"FAILED test_\w+\.py::(\S+)", run.stdout)) == DIFFERENCES
-    assert int(re.search(r"(\d+) passed", run.stdout)[1]) > 250

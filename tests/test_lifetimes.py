@@ -4,10 +4,12 @@ import gc
 import weakref
 from contextlib import suppress
 
+import numpy as np
 import pytest
 from mpi4py import MPI
 
 import psbd
+from tests.support import laplacian, system, without_garbage_collector
 
 
 @pytest.mark.parametrize("fails_on", [(), (0,), range(MPI.COMM_WORLD.size)], ids=["no rank", "one rank", "all ranks"])
@@ -25,11 +27,8 @@ def test_a_context_and_its_callers_objects_are_freed_even_after_an_error(device,
         return [weakref.ref(item) for item in (ctx, A.blocks, solver, M, adjoint)]
 
     use()  # compilers leave cycles of their own, which hold their callers' frames
-    gc.disable()
-    try:
+    with without_garbage_collector():
         assert [reference() for reference in use()] == [None] * 5
-    finally:
-        gc.enable()
 
 
 @pytest.mark.parametrize("scope", ["collective_errors", "guard", "users_code"])
@@ -42,8 +41,22 @@ def test_an_error_on_one_rank_leaves_no_cycle(ctx, scope, kind):
                 raise kind("on one rank")
         return weakref.ref(x)
 
-    gc.disable()
-    try:
+    with without_garbage_collector():
         assert use()() is None
-    finally:
-        gc.enable()
+
+
+@pytest.mark.parametrize(
+    "choices", [("auto", "auto"), ("bicgstab", "jacobi"), ("bicg", "ilu"), ("gmres", "schwarz")], ids="-".join
+)
+def test_a_matrix_and_a_solvers_workspace_are_freed(ctx, choices):
+    def use():
+        A, b = system(ctx, laplacian(30), np.ones(30))
+        solver = psbd.Solver(A, *choices)
+        x = solver.solve(A @ b).x
+        held = [item for item in gc.get_objects() if type(item) is psbd.Workspace and item.size == 30]
+        return [weakref.ref(item) for item in (A.blocks.diag, A.blocks, held[-1], held[-1].program, x)]
+
+    use()  # compilers leave cycles of their own, which hold their callers' frames
+    gc.collect()
+    with without_garbage_collector():
+        assert [reference() for reference in use()] == [None] * 5

@@ -1,20 +1,23 @@
 """The calls that follow SciPy's, judged by SciPy and by dense algebra. Each rank solves on its own."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
+import scipy
 import scipy.sparse as sp
 import scipy.sparse.linalg as sla
 
 import psbd
 from psbd import linalg
-from tests.support import assert_refused, convection, definite_matrix, host, laplacian, launch, system, true_residual
+from tests.support import assert_refused, convection, definite_matrix, laplacian, launch, system, true_residual
 
 NAMES = ["cg", "gmres", "bicgstab", "minres"]
+SCIPYS_TESTS = Path(sla.__file__).parent / "_isolve" / "tests"
+# docs/interop.md gives the reasons.
+DIFFERENCES = {"test_positional_error[minres]", "TestGMRES::test_basic", "TestGMRES::test_callback"}
 serial = pytest.mark.serial
-
-
-def residual(S, b, x):
-    return np.linalg.norm(b - S.astype(complex) @ host(x)) / np.linalg.norm(b)
 
 
 @pytest.fixture
@@ -31,7 +34,7 @@ def test_every_kind_of_matrix_and_preconditioner_is_taken(name, problem, device)
         for M in (None, kind(D)):
             x, info = solve(kind(S), b[:, None], rtol=1e-10, M=M, device=device)
             assert (type(x), x.shape, x.dtype, info) == (np.ndarray, (40,), np.float64, 0)
-            assert residual(S, b, x) <= 1e-10
+            assert true_residual(S, b, x) <= 1e-10
 
 
 @serial
@@ -47,7 +50,7 @@ def test_limits_and_guesses_have_scipys_meanings(name, problem, device):
 
     x, info = solve()
     assert info == 0
-    assert 1e-7 < residual(S, b, x) <= 1e-5
+    assert 1e-7 < true_residual(S, b, x) <= 1e-5
     x, info = solve(rtol=0, atol=np.array(1e-2))
     assert info == 0
     assert 1e-4 < np.linalg.norm(b - S @ x) <= 1e-2
@@ -98,9 +101,9 @@ def test_minres_shifts_and_takes_cupys_arguments(problem, device, capsys):
         exact = (A @ np.eye(40)) - 4.1 * np.eye(40)
         x, info = linalg.minres(A, b, shift=4.1, rtol=1e-11, check=True, device=device)
         assert info == 0
-        assert residual(exact, b, x) <= 1e-11
+        assert true_residual(exact, b, x) <= 1e-11
     x, info = linalg.minres(S, b, None, -1.0, 1e-11, show=True, device=device)
-    assert residual(S + sp.eye_array(40), b, x) <= 1e-11
+    assert true_residual(S + sp.eye_array(40), b, x) <= 1e-11
     assert capsys.readouterr().out.startswith("converged")
     assert linalg.minres(A, b.astype(np.float32), shift=-1, device=device)[0].dtype == np.float32
 
@@ -112,7 +115,7 @@ def test_failures_are_told_apart_and_leave_x_finite(device):
         x, info = solve(swap, b, device=device)
         assert info == expected
         assert np.isfinite(x).all()
-        assert (residual(swap, b, x) <= 1e-5) == (info == 0)
+        assert (true_residual(swap, b, x) <= 1e-5) == (info == 0)
     x, info = linalg.cg(sp.csr_array((0, 0)), np.zeros(0), device=device)
     assert (x.shape, info) == ((0,), 0)
 
@@ -130,7 +133,7 @@ def test_our_preconditioners_are_taken_by_name_and_our_matrices_solve_together(c
         assert_refused([(lambda: linalg.cg(A, b), "only on one rank"), (lambda: linalg.cg(A, B, M=S), "on one rank")])
     else:
         for matrix, M in ((A, None), (S, psbd.Jacobi().set_up(A))):
-            assert residual(S, b, linalg.cg(matrix, b, M=M, rtol=1e-9)[0]) <= 1e-9
+            assert true_residual(S, b, linalg.cg(matrix, b, M=M, rtol=1e-9)[0]) <= 1e-9
 
 
 @serial
@@ -163,8 +166,8 @@ def test_bad_arguments_are_refused():
 def test_one_rank_may_solve_while_the_others_do_not(ctx, problem):
     S, b = problem
     if ctx.rank == ctx.size - 1:
-        assert residual(S, b, linalg.cg(S, b, device=ctx.device)[0]) <= 1e-5
-        assert residual(S, b, psbd.solve(S, b, "cg", "none", device=ctx.device).x) <= 1e-8
+        assert true_residual(S, b, linalg.cg(S, b, device=ctx.device)[0]) <= 1e-5
+        assert true_residual(S, b, psbd.solve(S, b, "cg", "none", device=ctx.device).x) <= 1e-8
 
 
 @serial
@@ -177,3 +180,20 @@ def test_a_lone_solve_does_not_start_mpi():
     )
     run = launch("-c", code, ranks=2)
     assert run.stdout.strip() == "[1.0, 2.0] 0 False", run.stderr
+
+
+@serial
+@pytest.mark.skipif(not scipy.__version__.startswith("1.17."), reason="the differences are listed for SciPy 1.17")
+@pytest.mark.skipif(not (SCIPYS_TESTS / "test_iterative.py").exists(), reason="SciPy is installed without its tests")
+def test_scipys_own_tests_pass_with_our_functions(tmp_path):
+    (tmp_path / "swap.py").write_text(
+        "import psbd.linalg, scipy.sparse.linalg._isolve as theirs\n"
+        "for name in ('cg', 'gmres', 'bicgstab', 'minres'):\n"
+        "    setattr(theirs, name, getattr(psbd.linalg, name))\n"
+    )
+    for name in ("test_iterative.py", "test_minres.py"):
+        (tmp_path / name).symlink_to(SCIPYS_TESTS / name)
+    others = "not (cgs- or -cgs or lgmres or qmr or gcrotmk or test_show)"
+    run = launch("-m", "pytest", "-q", "-p", "swap", "-k", others, cwd=tmp_path, CUDA_VISIBLE_DEVICES="")
+    assert set(re.findall(r"FAILED test_\w+\.py::(\S+)", run.stdout)) == DIFFERENCES
+    assert int(re.search(r"(\d+) passed", run.stdout)[1]) > 250

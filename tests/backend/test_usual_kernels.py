@@ -56,3 +56,14 @@ def test_the_kernels_that_only_a_gpu_runs_compile():
     assert {"prefix_sums", "sort_rows", "eliminate"} <= set(kernels)
     for kernel in kernels.values():
         assert nvrtc.cubin(kernel).startswith(b"\x7fELF")
+
+
+@pytest.mark.skipif(not nvrtc.AVAILABLE, reason="needs the extra `nvrtc`")
+def test_the_offline_compiler_rejects_a_broken_kernel():
+    def kernel(value):
+        return Kernel((), "", (), None, None, (), (), 0, (Statement("let", "a", value),))
+
+    assert nvrtc.cubin(kernel("sqrt(2.0)")).startswith(b"\x7fELF")
+    for is_wanted in (True, False):
+        with pytest.raises(AssertionError, match="undefined"):
+            nvrtc.cubin(kernel("no_such_function(2.0)"), is_wanted)

@@ -11,10 +11,8 @@ import pytest
 import scipy.io
 import scipy.sparse as sp
 
-from tests.cli import test_command
-from tests.support import ROOT, random_matrix, random_values
-
-command = test_command.command
+from tests.cli.support import petsc_system
+from tests.support import environment, random_matrix, random_values
 
 
 @pytest.fixture
@@ -40,7 +38,7 @@ def test_a_matrix_and_a_vector_pass_through_every_format_exactly(ctx, convert, r
 
 def test_a_right_hand_side_is_written_on_request_and_else_mentioned(ctx, convert, folder):
     if ctx.rank == 0:
-        (folder / "system.petsc").write_bytes(test_command.petsc_system([2.0, 4], [6.0, 20]))
+        (folder / "system.petsc").write_bytes(petsc_system([2.0, 4], [6.0, 20]))
     assert "not written: add --rhs-output" in convert("system.petsc", "A.npz")[1]
     report = json.loads(convert("system.petsc", "A.npz", "--rhs-output", "b.npy", "--dtype", "float32", "--json")[1])
     assert report.items() >= {"kind": "matrix", "rows": 2, "nonzeros": 2, "has_rhs": True}.items()
@@ -96,8 +94,7 @@ def test_a_log_that_the_output_is_appended_to_is_not_replaced(folder, output):
     log.write_text("earlier results\n")
     with log.open("a") as stream:
         command = [sys.executable, "-m", "psbd", "convert", "poisson3d:2", output]
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
-        run = subprocess.run(command, stdout=stream, stderr=subprocess.PIPE, cwd=folder, env=environment, check=False)
+        run = subprocess.run(command, stdout=stream, stderr=subprocess.PIPE, cwd=folder, env=environment(), check=False)
     assert (run.returncode, log.read_text()) == (2, "earlier results\n")
     assert b"output is redirected to that file" in run.stderr
 

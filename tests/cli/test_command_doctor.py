@@ -9,10 +9,7 @@ import pytest
 from psbd.cli import doctor
 from psbd.cli.doctor import Place
 from psbd.halo.mpi import Staged
-from tests.cli import test_command
 from tests.support import launch
-
-command = test_command.command
 
 SOUND_LAUNCHER = "echo '<size 2>'; echo '<size 2>'"
 

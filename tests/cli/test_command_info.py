@@ -8,11 +8,9 @@ import scipy.sparse as sp
 
 import psbd
 from psbd.cli import plots
-from tests.cli import test_command
+from tests.cli.support import svg_texts
 from tests.saddle_points import stokes
 from tests.support import distributed, laplacian, random_descriptor, random_matrix, system
-
-command = test_command.command
 
 
 @pytest.fixture
@@ -91,7 +89,7 @@ def test_the_picture_counts_every_entry_in_its_cell(ctx, rng, monkeypatch, cells
 
 def test_the_picture_has_the_partition_on_several_ranks(ctx, command, folder):
     assert command("poisson3d:4", "--plot", folder / "a.svg", name="info")[0] == 0
-    texts = test_command.svg_texts(folder / "a.svg")
+    texts = svg_texts(folder / "a.svg")
     assert texts >= {"poisson3d:4", "64 x 64, 352 nonzeros"}
     assert any(f"block, {ctx.size} ranks" in text for text in texts) == (ctx.size > 1)
 
@@ -110,3 +108,14 @@ def test_a_matrix_without_rows_is_described(info):
     report = info(sp.csr_array((0, 0)), "--json")
     assert (report["nonzeros"], report["solver"]["constraints"], report["solver"]["block_size"]) == (0, 0, 1)
     assert "auto tries in turn" in info(sp.csr_array((0, 0)))
+
+
+def test_info_shows_the_choice_that_a_solve_makes_and_why(ctx, command, files):
+    dense, _, matrix, _ = files
+    report, lengths = json.loads(command(matrix, "--json", name="info")[1]), np.count_nonzero(dense, axis=1)
+    assert report["row_lengths"] == {"min": lengths.min(), "mean": lengths.mean(), "max": lengths.max()}
+    assert report["stored_entries"]["csr"] == report["nonzeros"] == lengths.sum()
+    assert report["format"] == json.loads(command(matrix, "--json")[1])["format"]
+    status, out, _ = command("poisson3d:32", name="info")
+    assert status == 0
+    assert out.count("on cuda: hdia, because the entries lie on diagonals") == 1

@@ -1,22 +1,17 @@
 """The command on a terminal and in a pipe, with and without a launcher."""
 
 import json
-import os
 import re
 import shlex
-import shutil
 import signal
-import sys
-from pathlib import Path
 
 import pytest
 
 from psbd.comm.terminal import COMPILING
-from tests.support import launch
+from tests.support import launch, python_command
 
 pytestmark = pytest.mark.serial
 
-MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
 SOLVE = ["solve", "poisson3d:6", "--device", "cpu"]
 
 # Runs a shell command on a new terminal, and types Ctrl-C once both ranks have printed "waiting".
@@ -43,7 +38,7 @@ else:
 
 
 def python(*arguments, ranks=None):
-    return shlex.join([*([MPIEXEC, "-n", str(ranks)] if ranks else []), sys.executable, *arguments])
+    return shlex.join(python_command(*arguments, ranks=ranks))
 
 
 def on_a_terminal(line):

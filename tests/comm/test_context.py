@@ -79,12 +79,12 @@ def test_our_messages_do_not_meet_the_users(ctx):
 
 
 @pytest.mark.mpi(min_size=2)
-@pytest.mark.parametrize(("cause", "raised"), [(MemoryError, MemoryError), (KeyError, KeyError)])
-def test_any_failure_in_an_agreement_reaches_every_rank(ctx, cause, raised):
+@pytest.mark.parametrize("cause", [MemoryError, KeyError])
+def test_any_failure_in_an_agreement_reaches_every_rank(ctx, cause):
     def fail_on_one_rank():
         with ctx.comm.collective_errors():
             if ctx.rank == 1:
                 raise cause("here")
 
-    with pytest.raises(raised, match=r"(?s)here" + ".*found by rank 1" * (ctx.rank != 1)):
+    with pytest.raises(cause, match=r"(?s)here" + ".*found by rank 1" * (ctx.rank != 1)):
         fail_on_one_rank()

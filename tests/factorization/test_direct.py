@@ -15,6 +15,7 @@ from tests.support import (
     convection,
     dense_form,
     distributed,
+    grid,
     laplacian,
     neumann,
     random_descriptor,
@@ -25,13 +26,6 @@ from tests.support import (
 )
 
 serial = pytest.mark.serial
-
-
-def grid(*sizes, shift=0.0):
-    S = laplacian(sizes[0])
-    for size in sizes[1:]:
-        S = sp.kronsum(S, laplacian(size))
-    return sp.csr_array(S - shift * sp.eye_array(S.shape[0]))
 
 
 def of_each_form(rng, n, dtype):

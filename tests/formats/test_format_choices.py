@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 import psbd
 from psbd.formats import Profile, choose, from_arrays, from_matrix, from_triplets
-from tests.support import assert_close, laplacian, random_matrix
+from tests.support import assert_close, grid, laplacian, random_matrix
 
 pytestmark = pytest.mark.serial
 
@@ -17,11 +17,7 @@ def banded(rng, n):
     return sp.csr_array((rng.random(rows.size), (rows, (rows + rng.integers(2000, size=rows.size)))), (n, n + 2000))
 
 
-def stencil(n):
-    return sp.kronsum(sp.kronsum(laplacian(n), laplacian(n)), laplacian(n), format="csr")
-
-
-def assert_same_matrix(ctx, A, S, rng):
+def assert_holds(ctx, A, S, rng):
     x = rng.random(S.shape[1])
     assert_close(A @ ctx.backend.xp.asarray(x), S @ x, float)
     assert (A.to_scipy() != S).nnz == 0
@@ -34,7 +30,7 @@ def test_hack_sizes(ctx, size, rng):
     assert A.hack_size == from_arrays(A.to_arrays(), "hll").hack_size == size
     assert A.parameters == (2500, S.nnz, A.values.size, S.nnz / 2500)
     assert A.parameters.allocated % size == 0
-    assert_same_matrix(ctx, A, S, rng)
+    assert_holds(ctx, A, S, rng)
 
 
 @pytest.mark.parametrize("name", ["hll:48", "hll:0", "hll:", "hll:x", "hll:8192"])
@@ -53,7 +49,7 @@ def test_hll_sorts_only_where_it_pays_and_drops_most_index_bytes(ctx, rng):
         assert bool(A.window) == is_sorted
         assert A.parameters.allocated < 1.13 * S.nnz
         assert index_bytes(A) < most_bytes
-        assert_same_matrix(ctx, A, S, rng)
+        assert_holds(ctx, A, S, rng)
 
 
 def test_hll_keeps_distances_of_every_size(ctx, rng):
@@ -62,7 +58,7 @@ def test_hll_keeps_distances_of_every_size(ctx, rng):
             A = from_triplets(rows, columns, np.ones(len(rows)), (71, 2**31 - 1), "hll", ctx.device)
             assert A.to_scipy().indices.tolist() == columns
     S = random_matrix(rng, (200_000, 200_000), 300_000, float)
-    assert_same_matrix(ctx, from_matrix(S, "hll", ctx.device), S, rng)
+    assert_holds(ctx, from_matrix(S, "hll", ctx.device), S, rng)
 
 
 @pytest.mark.parametrize("run", [2, 3, 6])
@@ -74,7 +70,7 @@ def test_hll_mixes_hacks_of_every_kind(ctx, run, rng):
     S.eliminate_zeros()
     A = from_matrix(S, "hll", ctx.device)
     assert (A.run, set(A.hacks[3::4].tolist()) >= {1, 2, 3}) == (run, True)
-    assert_same_matrix(ctx, A, S, rng)
+    assert_holds(ctx, A, S, rng)
 
 
 def test_hyb_keeps_the_slots_that_a_third_of_the_rows_fill(ctx):
@@ -91,7 +87,7 @@ def test_adaptive_tasks_are_balanced_and_split_long_rows(ctx, rng):
     assert entries[rows > 1].max() <= 256
     assert sorted(entries[first_rows == 5000]) == [808] + [2048] * 4
     assert A.popular.tolist() == [5]
-    assert_same_matrix(ctx, A, S.tocsr(), rng)
+    assert_holds(ctx, A, S.tocsr(), rng)
 
 
 def test_auto_follows_the_structure_and_saves_memory(ctx, rng):
@@ -99,7 +95,7 @@ def test_auto_follows_the_structure_and_saves_memory(ctx, rng):
     arrow[0] = 1
     skewed = sp.diags_array((np.arange(5000) % 1024 == 0) * 1.0) @ random_matrix(rng, (5000, 5000), 400_000, float)
     for S, on_gpu in [
-        (stencil(32), "hdia"),
+        (grid(32, 32, 32), "hdia"),
         (banded(rng, 3000), "hll"),
         (arrow, "csr-adaptive"),
         (skewed + sp.eye_array(5000), "csr-adaptive"),

@@ -5,6 +5,7 @@ import scipy.sparse as sp
 
 import psbd
 from psbd.formats import FORMATS, from_arrays, from_matrix
+from tests.formats.support import assert_identical
 from tests.support import DATA, assert_close, collection, host, laplacian, random_matrix, random_triplets, random_values
 
 pytestmark = pytest.mark.serial
@@ -17,12 +18,6 @@ def build(ctx, triplets, shape, format):
 def reference(triplets, shape):
     rows, columns, values = triplets
     return sp.csr_array((values.astype(np.promote_types(values.dtype, float)), (rows, columns)), shape)
-
-
-def assert_identical(actual, expected):
-    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-    for name in ("indptr", "indices", "data"):
-        assert np.array_equal(host(getattr(actual, name)), getattr(expected, name))
 
 
 def uneven(rng, dtype):

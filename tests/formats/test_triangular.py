@@ -5,7 +5,7 @@ import scipy.sparse as sp
 
 import psbd
 from psbd.formats import from_matrix
-from tests.support import assert_close, host, laplacian, random_matrix, random_values
+from tests.support import assert_close, grid, host, laplacian, random_matrix, random_values
 
 pytestmark = pytest.mark.serial
 
@@ -26,7 +26,7 @@ def test_solves_match_lapack(ctx, format, dtype, lower, unit_diagonal, rng):
 
 
 def test_a_grid_has_its_diagonal_planes_as_levels(ctx, rng):
-    S = sp.kronsum(sp.kronsum(laplacian(70), laplacian(70)), laplacian(70), format="csr")
+    S = grid(70, 70, 70)
     solver, b = from_matrix(S, "csr", ctx.device).triangular_solver(), rng.random(70**3)
     assert solver.levels == 3 * 69 + 1
     assert_close(sp.tril(S) @ host(solver.solve(ctx.backend.xp.asarray(b))), b, float)

@@ -3,10 +3,8 @@ import pytest
 
 import psbd
 from psbd.backend.base import in_turn
-from psbd.backend.codegen.kernel import Kernel, Statement
 from psbd.fusion import dot
 from psbd.krylov.workspace import Operators, Workspace
-from tests import nvrtc
 from tests.support import definite_matrix, host
 
 
@@ -80,18 +78,6 @@ def test_an_expression_of_overwritten_values_is_refused(ctx):
         x[:] = 0
         with pytest.raises(RuntimeError, match="after an operand changed"):
             y[:] = doubled
-
-
-@pytest.mark.serial
-@pytest.mark.skipif(not nvrtc.AVAILABLE, reason="needs the extra `nvrtc`")
-def test_the_offline_compiler_rejects_a_broken_kernel():
-    def kernel(value):
-        return Kernel((), "", (), None, None, (), (), 0, (Statement("let", "a", value),))
-
-    assert nvrtc.cubin(kernel("sqrt(2.0)")).startswith(b"\x7fELF")
-    for is_wanted in (True, False):
-        with pytest.raises(AssertionError, match="undefined"):
-            nvrtc.cubin(kernel("no_such_function(2.0)"), is_wanted)
 
 
 def test_two_modules_may_have_routines_of_one_name(ctx):

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from tests.support import definite_matrix, general_matrix, random_values
 
 KINDS = ["real", "definite", "complex", "hermitian", "symmetric", "complex b"]
+EXACTLY = {"method": "gmres", "preconditioner": "jacobi", "rtol": 1e-12}
 
 
 def problem(rng, kind, n=12, columns=()):

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 
 import psbd
-from tests.gradients.support import KINDS, assert_near, differences, problem, told
+from tests.gradients.support import EXACTLY, KINDS, assert_near, differences, problem, told
 from tests.support import assert_refused, laplacian, neumann
 
 jax = pytest.importorskip("jax")
 jnp, sparse = jax.numpy, pytest.importorskip("jax.experimental.sparse")
 pytestmark = pytest.mark.serial
-EXACTLY = {"method": "gmres", "preconditioner": "jacobi", "rtol": 1e-12}
 
 
 @pytest.fixture(autouse=True)

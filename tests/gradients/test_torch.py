@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 
 import psbd
-from tests.gradients.support import KINDS, assert_near, differences, problem, told
+from tests.gradients.support import EXACTLY, KINDS, assert_near, differences, problem, told
 from tests.support import assert_refused, convection, laplacian, neumann
 
 torch = pytest.importorskip("torch")
 pytestmark = [pytest.mark.serial, pytest.mark.filterwarnings("ignore:Sparse .*:UserWarning")]
-EXACTLY = {"method": "gmres", "preconditioner": "jacobi", "rtol": 1e-12}
 
 
 @pytest.fixture

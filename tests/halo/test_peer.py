@@ -1,7 +1,6 @@
 """The transport `peer`: on a GPU as it is, and on the CPU as `emulation` runs it."""
 
 import ctypes
-import os
 import signal
 import subprocess
 import sys
@@ -19,7 +18,17 @@ from psbd.halo import Exchange, Side, channels
 from psbd.halo.alarm import Alarm
 from tests import nvrtc
 from tests.halo import emulation
-from tests.support import assert_close, assert_refused, host, laplacian, launch, random_values, system, whole
+from tests.support import (
+    assert_close,
+    assert_refused,
+    environment,
+    grid,
+    host,
+    launch,
+    random_values,
+    system,
+    whole,
+)
 
 WORLD = MPI.COMM_WORLD
 
@@ -181,7 +190,7 @@ def test_a_product_with_one_way_coupling_and_an_empty_rank(ctx, rng, dtype):
 
 
 def test_a_preconditioned_solve(ctx):
-    S = sp.csr_array(sp.kronsum(laplacian(40), laplacian(40)))
+    S = grid(40, 40)
     x = np.cos(np.arange(1600))
     result = psbd.solve(*system(ctx, S, S @ x), "cg", "amg", rtol=1e-11)
     assert whole(result.x) == pytest.approx(x, abs=1e-7)
@@ -243,9 +252,8 @@ print(flush=True)
 input()
 """
     word, owner_died = ctypes.c_uint32.from_address(address), 0x40000000
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", script]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as child:
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment()) as child:
         child.stdout.readline()
         assert 0 < word.value < owner_died
         child.send_signal(signal.SIGKILL)

@@ -15,6 +15,7 @@ import scipy.sparse as sp
 
 import psbd
 from psbd.io import check_output_path, parsing, read_system, stored
+from tests.io.support import petsc_bytes, saved_by
 from tests.support import DATA, collection, random_matrix, random_values, whole
 
 DENSE, RHS = np.array([[1.5, 0, 4], [-2.5, 300, 0], [0, 0, -1e-100]]), np.array([7.0, 0, -9])
@@ -33,21 +34,6 @@ F                          1             0
 """
 SPARSE_RHS = HB[: HB.index("  7.0")].replace("F                          1             0", "M   2   3")
 SPARSE_RHS = SPARSE_RHS.replace("2             2\n", "2             4\n") + " 1 3 4\n132\n  7.0 -9.0\n  5.0\n"
-
-
-def saved_by(save, *items, **options):
-    file = io.BytesIO()
-    save(file, *items, **options)
-    return file.getvalue()
-
-
-def petsc_bytes(item, integer=">i4", scalar=">f8"):
-    if sp.issparse(item):
-        S = sp.csr_array(item)
-        integers, values = [1211216, *S.shape, S.nnz, *np.diff(S.indptr), *S.indices], S.data
-    else:
-        integers, values = [1211214, item.size] if item.ndim == 1 else [1211216, *item.shape, -1], item
-    return np.array(integers, integer).tobytes() + values.astype(scalar).tobytes()
 
 
 def tar_bytes(members, mode="w:gz"):

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 import psbd
 from psbd import cli
 from psbd.io import parsing, stored
-from tests.io.test_file_formats import saved_by
+from tests.io.support import saved_by
 from tests.support import random_matrix, random_values, whole
 
 DENSE = np.array([[4, -2, 0, 0], [-1, 4.5, -2, 0], [0, -1, 4, -2], [0.25, 0, -1, 4]])

@@ -1,7 +1,5 @@
 """Files that are written and read a piece at a time."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import scipy.io
@@ -10,7 +8,7 @@ import scipy.sparse as sp
 import psbd
 from psbd.comm.threads import run_on_threads
 from psbd.io import stored
-from tests.support import distributed, random_descriptor, random_matrix, random_values, whole
+from tests.support import distributed, peak_host_memory, random_descriptor, random_matrix, random_values, whole
 
 
 def alone(write, path, make):
@@ -68,8 +66,6 @@ def test_rank_0_holds_no_more_than_a_piece(ctx, folder, suffixes, monkeypatch):
     A, x = distributed(sp.eye_array(n), desc, format="csr"), psbd.Vector.zeros(desc)
     for write, item, suffix in zip((psbd.write_matrix, psbd.write_vector), (A, x), suffixes, strict=True):
         write(folder / f"a{suffix}", item)
-        tracemalloc.start()
-        write(folder / f"a{suffix}", item)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert ctx.rank > 0 or peak < 6 * n  # zlib takes 3 n of that
+        with peak_host_memory() as peak:
+            write(folder / f"a{suffix}", item)
+        assert ctx.rank > 0 or peak() < 6 * n  # zlib takes 3 n of that

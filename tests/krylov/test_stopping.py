@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
-import scipy.sparse as sp
 
 import psbd
-from tests.support import definite_matrix, laplacian, matrix_for, system, true_residual, whole
+from tests.support import definite_matrix, grid, laplacian, matrix_for, system, true_residual, whole
 
 
 def backward_error(S, b, x):
@@ -41,7 +40,7 @@ def test_the_backward_error_is_watched_without_disturbing_the_method(ctx, method
 
 
 def test_the_backward_error_stops_early_where_x_is_large(ctx):
-    S, b = sp.csr_array(sp.kronsum(laplacian(30), laplacian(30))), np.ones(900)
+    S, b = grid(30, 30), np.ones(900)
     result = psbd.solve(*system(ctx, S, b), "cg", "jacobi", rtol=1e-6, criterion="backward")
     assert 1e-7 < backward_error(S, b, result.x) <= 1e-6
     assert result.relative_residual > 1e-5

@@ -7,7 +7,6 @@ import pytest
 import scipy.sparse as sp
 
 import psbd
-from psbd.formats.spgemm import SparseProduct
 from tests.support import (
     assert_close,
     assert_refused,
@@ -91,6 +90,13 @@ def test_norms_sums_and_rows(ctx, format, dtype, rng):
     assert np.array_equal(A.local_rows().toarray(), dense[A.row_desc.owned])
 
 
+def test_every_format_sums_its_rows(ctx, format, rng):
+    S = random_matrix(rng, (70, 70), 400, float) + sp.csr_array(np.eye(70, 1) * np.ones(70))
+    A = psbd.Matrix.from_global(S, ctx, format)
+    np.testing.assert_allclose(whole(A.row_sums(absolute=True)), abs(S).sum(axis=1))
+    np.testing.assert_allclose(whole(A.row_sums()), S.sum(axis=1), atol=1e-13)
+
+
 def test_norms_do_not_overflow(ctx):
     A = psbd.Matrix.from_global(np.full((4, 4), 3e38, "float32"), ctx)
     assert [A.norm(order) for order in (1, math.inf, "fro")] == pytest.approx([1.2e39] * 3)
@@ -158,26 +164,6 @@ def test_a_name_is_not_taken_for_true(ctx):
             method(name if ctx.rank == 0 else True)
 
 
-@pytest.mark.serial
-def test_products_are_whole_however_uneven_their_rows(ctx, rng):
-    """A sample misses the few long rows, so they outgrow the tables and the output."""
-    n = 30_000
-    factors = [abs(random_matrix(rng, (n, n), 2 * n, float)) for _ in range(2)]
-    factors[0] = sp.csr_array(
-        sp.vstack([factors[0][:-3], sp.csr_array(1.0 * (rng.random((3, n)) < [[0.9], [0.1], [0.01]]))])
-    )
-    product = SparseProduct()
-    for _ in range(2):
-        C = product(*(psbd.formats.from_matrix(S, "csr", ctx.device) for S in factors)).packed()
-        expected = (factors[0] @ factors[1]).sorted_indices()
-        assert np.array_equal(host(C.row_offsets), expected.indptr)
-        assert np.array_equal(host(C.columns), expected.indices)
-        np.testing.assert_allclose(host(C.values), expected.data)
-        assert C.longest_row == np.diff(expected.indptr).max()
-        for S in factors:
-            S.data = 1 + rng.random(S.nnz)
-
-
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 @pytest.mark.parametrize("format", ["csr", "hll", "hdia"])
 def test_subnormal_entries_survive_conversion_and_transposition(ctx, format, dtype):
@@ -187,31 +173,6 @@ def test_subnormal_entries_survive_conversion_and_transposition(ctx, format, dty
     assert dense.all()
     assert np.array_equal(whole(A).toarray(), dense)
     assert np.array_equal(whole(A.transpose(format=format)).toarray(), dense.T)
-
-
-@pytest.mark.serial
-@pytest.mark.parametrize(("width", "dtype"), [(3, "complex128"), (6, "float64")])
-def test_products_whose_columns_come_in_runs(ctx, width, dtype, rng):
-    def on_device(M):
-        return psbd.formats.from_matrix(M, "csr", ctx.device)
-
-    lengths = [0, 1, 7, 15, 29, 60, 120, 250, 500, 1000, 5000, 0]
-    rows = np.repeat(np.arange(len(lengths)), lengths)
-    S = sp.csr_array((rng.random(rows.size), (rows, rng.integers(3000, size=rows.size))), (len(lengths), 3000))
-    for columns, entries in [(4, 4000), (9000, 3000), (2000, 40_000)]:
-        R = sp.csr_array(
-            sp.kron(abs(random_matrix(rng, (3000, columns), entries, float)), np.ones((1, width))), dtype=dtype
-        )
-        for sort in (True, False):
-            product = SparseProduct(sort, width)
-            C = product(on_device(S), on_device(R)).packed()
-            assert_close(C.to_scipy().toarray(), (S @ R).toarray(), dtype)
-            assert C.to_scipy().has_sorted_indices or not sort
-            runs = host(C.columns).reshape(-1, width)
-            assert np.array_equal(runs, runs[:, :1] // width * width + np.arange(width))
-            R.data = random_values(rng, R.nnz, dtype)
-            again = product(on_device(S), on_device(R)).packed()
-            assert_close(again.to_scipy().toarray(), (S @ R).toarray(), dtype)
 
 
 def test_column_sums_are_accurate_at_any_scale(ctx, rng):

@@ -1,7 +1,3 @@
-import gc
-import tracemalloc
-import weakref
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -10,8 +6,10 @@ from mpi4py import MPI
 import psbd
 from tests.support import (
     assert_close,
+    assert_refused,
     host,
     laplacian,
+    peak_host_memory,
     random_descriptor,
     random_matrix,
     random_triplets,
@@ -142,11 +140,9 @@ def test_global_indices_above_32_bits_need_no_array_of_global_size(ctx):
     builder = psbd.MatrixBuilder(rows, col_desc=columns)
     builder.add([ctx.rank] * 2, [0, columns.size - 1], [1.0, 2.0])
     builder.assemble()  # compiles and imports whatever it needs
-    tracemalloc.start()
-    A = builder.assemble()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 10**6
+    with peak_host_memory() as peak:
+        A = builder.assemble()
+    assert peak() < 10**6
     assert whole(A).indices.tolist() == [0, columns.size - 1] * ctx.size
 
 
@@ -155,15 +151,13 @@ def test_global_indices_above_32_bits_need_no_array_of_global_size(ctx):
 def test_assembly_memory_does_not_grow_with_the_ranks(listed):
     def peak(comm):
         ctx = psbd.Context(comm, "cpu")
-        tracemalloc.start()
-        desc = psbd.Descriptor.from_counts(20_000, ctx)
-        builder = psbd.MatrixBuilder(psbd.Descriptor.from_owned(desc.owned[::-1], ctx) if listed else desc)
-        for step in (0, 1, 100):
-            builder.add(desc.owned, (desc.owned + step) % desc.size, np.ones(desc.local_size))
-        builder.assemble()
-        size = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return size
+        with peak_host_memory() as most:
+            desc = psbd.Descriptor.from_counts(20_000, ctx)
+            builder = psbd.MatrixBuilder(psbd.Descriptor.from_owned(desc.owned[::-1], ctx) if listed else desc)
+            for step in (0, 1, 100):
+                builder.add(desc.owned, (desc.owned + step) % desc.size, np.ones(desc.local_size))
+            builder.assemble()
+        return most()
 
     world = MPI.COMM_WORLD
     pair = world.Split(world.rank // 2)
@@ -222,39 +216,19 @@ def test_non_finite_entries_are_refused_with_their_place(ctx, column, values, dt
 def test_unknown_names_and_unfit_operands_are_refused(ctx):
     A = psbd.Matrix.from_global(np.ones((4, 5)), ctx)
     x, y = psbd.Vector.zeros(A.col_desc), psbd.Vector.zeros(A.row_desc)
-    for call, message in [
-        (lambda: psbd.Matrix.from_global(np.eye(2), ctx, format="hl"), "unknown format 'hl': choose from auto"),
-        (lambda: psbd.Matrix.from_global(np.eye(2), ctx, partition="x"), "unknown partition"),
-        (lambda: psbd.Matrix.from_global(np.ones(2), ctx), "two dimensions"),
-        (lambda: psbd.Matrix.from_global(None, ctx), "array of numbers"),
-        (lambda: A @ y, "x has 4 entries, but the matrix's columns number 5"),
-        (lambda: A.apply(x, out=x), "out has 5 entries"),
-        (lambda: A @ np.ones(5), "must be a psbd.Vector"),
-        (
-            lambda: A @ psbd.Vector.zeros(psbd.Descriptor.from_owned([4, 3, 2, 1, 0] * (ctx.rank == 0), ctx)),
-            "another way",
-        ),
-        (A.diagonal, "needs a square matrix"),
-    ]:
-        with pytest.raises(psbd.InputError, match=message):
-            call()
-
-
-@pytest.mark.parametrize(
-    "choices", [("auto", "auto"), ("bicgstab", "jacobi"), ("bicg", "ilu"), ("gmres", "schwarz")], ids="-".join
-)
-def test_memory_is_freed_without_the_garbage_collector(ctx, choices):
-    def use():
-        A, b = system(ctx, laplacian(30), np.ones(30))
-        solver = psbd.Solver(A, *choices)
-        x = solver.solve(A @ b).x
-        held = [item for item in gc.get_objects() if type(item) is psbd.Workspace and item.size == 30]
-        return [weakref.ref(item) for item in (A.blocks.diag, A.blocks, held[-1], held[-1].program, x)]
-
-    use()  # compilers leave cycles of their own, which hold their callers' frames
-    gc.collect()
-    gc.disable()
-    try:
-        assert [reference() for reference in use()] == [None] * 5
-    finally:
-        gc.enable()
+    assert_refused(
+        [
+            (lambda: psbd.Matrix.from_global(np.eye(2), ctx, format="hl"), "unknown format 'hl': choose from auto"),
+            (lambda: psbd.Matrix.from_global(np.eye(2), ctx, partition="x"), "unknown partition"),
+            (lambda: psbd.Matrix.from_global(np.ones(2), ctx), "two dimensions"),
+            (lambda: psbd.Matrix.from_global(None, ctx), "array of numbers"),
+            (lambda: A @ y, "x has 4 entries, but the matrix's columns number 5"),
+            (lambda: A.apply(x, out=x), "out has 5 entries"),
+            (lambda: A @ np.ones(5), "must be a psbd.Vector"),
+            (
+                lambda: A @ psbd.Vector.zeros(psbd.Descriptor.from_owned([4, 3, 2, 1, 0] * (ctx.rank == 0), ctx)),
+                "another way",
+            ),
+            (A.diagonal, "needs a square matrix"),
+        ]
+    )

@@ -9,9 +9,10 @@ from tests.support import (
     assert_refused,
     assert_same_matrix,
     definite_matrix,
-    laplacian,
+    grid,
     random_descriptor,
     random_pair,
+    shuffled,
     true_residual,
     whole,
 )
@@ -48,8 +49,7 @@ def test_blocks_are_balanced_by_nonzeros(ctx):
 
 @pytest.mark.mpi(min_size=2)
 def test_metis_cuts_the_halo_of_a_permuted_mesh_tenfold(ctx, rng):
-    line, order = laplacian(32), rng.permutation(32**3)
-    S = sp.kronsum(sp.kronsum(line, line), line, format="csr")[order][:, order]
+    S, _ = shuffled(grid(32, 32, 32), rng)
     A = psbd.Matrix.from_global(S, ctx)
     cut = A.redistribute("metis")
     before, after = (MPI.COMM_WORLD.allreduce(matrix.halo.indices.size) for matrix in (A, cut))

@@ -6,7 +6,6 @@ import scipy.sparse as sp
 
 import psbd
 from psbd.formats.mirroring import mirrored
-from psbd.formats.sums import merged
 from tests.support import (
     assert_close,
     assert_refused,
@@ -68,17 +67,6 @@ def test_sums_of_any_patterns_and_divisions(ctx, rng):
         assert (C.row_desc, C.col_desc) == (A.row_desc, A.col_desc)
         assert_acts_like(C, S - R, rng)
         assert (A - A).nnz == S.nnz
-
-
-@pytest.mark.serial
-def test_long_rows_are_merged(ctx, rng):
-    lengths = np.array([0, 1, 127, 128, 129, 130, 257, 258, 3000, 0])
-    S, R = (sp.csr_array((rng.random((10, 3000)).argsort() < own[:, None]) * 1.5) for own in (lengths, lengths[::-1]))
-    for left, right in [(S, R), (R, S), (S, S)]:
-        A, B = (psbd.formats.from_matrix(matrix, "csr", ctx.device) for matrix in (left, right))
-        total, expected = merged(A, 1.0, B, A.dtype).to_scipy(), left + right
-        for name in ("indptr", "indices", "data"):
-            assert np.array_equal(getattr(total, name), getattr(expected, name))
 
 
 @pytest.mark.parametrize("format", ["csr", "hdia", "hll", "csr-adaptive", "ell"])

@@ -32,11 +32,8 @@ def poisson(n=24):
 
 def beam():
     """Return the matrix and the points of a slender body that is held at one end."""
-    S, _, points = solids.elastic(60, 4)
-    points = points[::2]
-    is_free = points[:, 0] > points[:, 0].min() + 0.5 * np.ptp(points[:, 0]) / 60
-    rows = np.repeat(is_free, 2)
-    return sp.csr_array(S)[rows][:, rows], points[is_free]
+    body = solids.elastic(60, 4).clamped()
+    return body.S, body.points[::2]
 
 
 def stokes_blocks(n=14):

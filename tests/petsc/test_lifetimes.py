@@ -8,6 +8,7 @@ import pytest
 from mpi4py import MPI
 
 from tests.petsc.support import AS_KSP, AS_PC, WORLD, PETSc, inverse_of, new_ksp, poisson, to_mat
+from tests.support import without_garbage_collector
 
 
 class Shell:
@@ -72,9 +73,6 @@ def test_the_set_up_and_the_communicator_are_freed(make, way):
     use()  # compilers leave cycles of their own, which hold their callers' frames
     gc.collect()
     freed.clear()
-    gc.disable()
-    try:
+    with without_garbage_collector():
         assert [reference() for reference in use()] == [None, None]
         assert freed == [True]
-    finally:
-        gc.enable()

@@ -29,6 +29,7 @@ from tests.petsc.support import (
     to_vec,
     viewed,
 )
+from tests.saddle_points import stokes
 from tests.support import convection, neumann
 
 WITH_AMG = " -psbd_preconditioner amg"
@@ -245,8 +246,7 @@ def test_the_blocks_of_a_nest_keep_their_modes(way):
 
 @either_way
 def test_a_saddle_point_needs_no_fields(way):
-    K, G = stokes_blocks()
-    S = sp.block_array([[K, G], [G.T, None]])
+    S = stokes(14)
     assert assert_solves(new_ksp(f"{way} -psbd_preconditioner fieldsplit", to_mat(S)), S) < 45
     assert_solves(new_ksp(way, to_mat(S)), S)
 

@@ -17,17 +17,12 @@ from tests.petsc.support import (
     refused,
     right_hand_side,
     solved,
-    stokes_blocks,
     to_array,
     to_mat,
     to_vec,
 )
+from tests.saddle_points import stokes
 from tests.support import convection
-
-
-def stokes():
-    K, G = stokes_blocks()
-    return sp.block_array([[K, G], [G.T, None]])
 
 
 @pytest.mark.serial
@@ -40,10 +35,10 @@ def test_petscs_methods_reach_a_tolerance_below_single_precision(method):
 @pytest.mark.serial
 @pytest.mark.parametrize("method", ["minres", "gmres"])
 def test_the_form_for_a_saddle_point_suits_a_method_that_the_program_sets_late(method):
-    ksp = new_ksp(f"{AS_PC} -ksp_type fgmres -ksp_rtol 1e-12 -ksp_gmres_restart 100", to_mat(stokes()))
+    ksp = new_ksp(f"{AS_PC} -ksp_type fgmres -ksp_rtol 1e-12 -ksp_gmres_restart 100", to_mat(stokes(14)))
     ksp.setUp()
     ksp.setType(method)
-    assert assert_solves(ksp, stokes(), tolerance=1e-9) < 120
+    assert assert_solves(ksp, stokes(14), tolerance=1e-9) < 120
     assert inverse_of(ksp).is_definite == (method == "minres")
 
 

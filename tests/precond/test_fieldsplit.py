@@ -1,6 +1,5 @@
 """`FieldSplit`, against dense block algebra."""
 
-import gc
 import weakref
 
 import numpy as np
@@ -19,6 +18,7 @@ from tests.support import (
     random_values,
     system,
     whole,
+    without_garbage_collector,
 )
 
 inv = np.linalg.inv
@@ -108,14 +108,11 @@ def test_scipys_matrices_go_with_a_mask_and_scipys_mass_matrix(ctx, rng):
 
 def test_a_set_up_is_freed_without_the_garbage_collector(ctx):
     A = psbd.Matrix.from_global(saddle_points.stokes(4, speed=1.0), ctx)
-    gc.disable()
-    try:
+    with without_garbage_collector():
         M = psbd.FieldSplit(schur_solver=lambda S, M: psbd.Solver(S, "fgmres", M, maxiter=2)).set_up(A)
         parts = [weakref.ref(part) for part in (M, *M.linear_map.inverses, *M.linear_map.couplings.values())]
         del M
         assert [part() for part in parts] == [None] * 4
-    finally:
-        gc.enable()
 
 
 def test_fields_may_come_in_any_order_and_are_nested(ctx, rng):

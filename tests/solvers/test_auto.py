@@ -14,6 +14,7 @@ from tests.support import (
     general_matrix,
     laplacian,
     random_matrix,
+    stiff_beam,
     system,
     true_residual,
     whole,
@@ -22,11 +23,6 @@ from tests.support import (
 
 def tried(result):
     return [(attempt.method, attempt.preconditioner, attempt.reason) for attempt in result.attempts]
-
-
-def stiff_beam(n=400):
-    """Far beyond CG with Jacobi in n iterations, but banded."""
-    return sp.csr_array(laplacian(n) @ laplacian(n))
 
 
 def test_the_first_choice_suits_the_matrix(ctx, rng):

@@ -9,8 +9,7 @@ import pytest
 
 import psbd
 from psbd.krylov import progress
-from tests.solvers.test_auto import stiff_beam
-from tests.support import assert_refused, laplacian, system, true_residual
+from tests.support import assert_refused, laplacian, stiff_beam, system, true_residual
 
 
 def run_out_after(readings, ctx, monkeypatch):

@@ -15,11 +15,11 @@ from tests.support import (
     dense_form,
     distributed,
     general_matrix,
-    host,
     laplacian,
     random_matrix,
     random_values,
     system,
+    true_residual,
 )
 
 serial = pytest.mark.serial
@@ -31,8 +31,7 @@ def contents(*items):
 
 
 def assert_solves(S, b, x, rtol):
-    S, b = sp.csr_array(S).astype(complex), np.asarray(b, complex)
-    assert np.linalg.norm(b - S @ host(x)) <= 1.001 * rtol * np.linalg.norm(b)
+    assert true_residual(S, b, x) <= 1.001 * rtol
 
 
 @serial

@@ -7,10 +7,18 @@ from scipy.sparse.linalg import spsolve
 
 import psbd
 from psbd import linalg
-from tests.support import METHODS_MOSTLY_SERIAL, assert_honest, laplacian, random_matrix, system, true_residual, whole
+from tests.support import (
+    METHODS_MOSTLY_SERIAL,
+    assert_honest,
+    grid,
+    random_matrix,
+    system,
+    true_residual,
+    whole,
+)
 
 SIDE = 12
-L = sp.csr_array(sp.kronsum(laplacian(SIDE), laplacian(SIDE)))
+L = grid(SIDE, SIDE)
 RIM = np.pad(np.zeros((SIDE - 2, SIDE - 2)), 1, constant_values=1).ravel()
 EDGE, INSIDE = sp.diags_array(RIM), sp.diags_array(1 - RIM)
 VALUES = 1 + np.sin(np.arange(SIDE**2) / 40)  # for the boundary
@@ -132,13 +140,6 @@ def test_cg_takes_identity_rows_beside_a_negative_laplacian(ctx, coupling):
     assert error(S, VALUES, whole(psbd.solve(*system(ctx, S, VALUES, "csr"), "cg", None).x)) < 1e-5
 
 
-def test_every_format_sums_its_rows(ctx, format, rng):
-    S = random_matrix(rng, (70, 70), 400, float) + sp.csr_array(np.eye(70, 1) * np.ones(70))
-    A = psbd.Matrix.from_global(S, ctx, format)
-    np.testing.assert_allclose(whole(A.row_sums(absolute=True)), abs(S).sum(axis=1))
-    np.testing.assert_allclose(whole(A.row_sums()), S.sum(axis=1), atol=1e-13)
-
-
 @pytest.mark.serial
 @pytest.mark.parametrize("name", ["cg", "minres", "bicgstab", "gmres"])
 def test_linalg_is_right_and_keeps_scipys_inequality(ctx, name):
@@ -147,5 +148,5 @@ def test_linalg_is_right_and_keeps_scipys_inequality(ctx, name):
     assert (info, error(S, b, x) < 1e-5) == (0, True)
     S, b = GENERAL["identity beside 2e11"]
     x, info = getattr(linalg, name)(S, b, rtol=1e-8, device=ctx.device)
-    assert true_residual(S, b, system(ctx, S, x)[1]) > 1e-8
+    assert true_residual(S, b, x) > 1e-8
     assert (info > 0, error(S, b, x) < 1e-5) == (True, True)

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 import psbd
 from tests import saddle_points as models
-from tests.support import convection, distributed, random_descriptor, system, whole
+from tests.support import convection, distributed, random_descriptor, shuffled, system, whole
 
 N = 42  # cells along an edge, which gives just enough rows for a field split
 
@@ -29,7 +29,7 @@ def with_walls_as_rows(S):
 CASES = {
     "stokes": (lambda _: models.stokes(N), 30),
     "negated": (lambda _: -models.stokes(N), 30),
-    "shuffled": (lambda rng: models.shuffled(models.stokes(N), rng)[0], 30),
+    "shuffled": (lambda rng: shuffled(models.stokes(N), rng)[0], 30),
     "units": (lambda _: in_other_units(models.stokes(N)), 45),
     "rows": (lambda rng: with_scaled_rows(models.stokes(N), rng), 40),
     "complex": (lambda _: models.stokes(N, mass=0.1j), 35),
@@ -68,7 +68,7 @@ def test_constraints_are_found_on_any_partition(ctx, rng):
         models.saddle(models.momentum(12, 12), G, -1e-9 * sp.eye_array(144)),
         models.saddle(models.momentum(12, 12), G, sp.diags_array(rng.uniform(-1e-18, 1e-18, 144))),
     ):
-        mixed, order = models.shuffled(S, rng)
+        mixed, order = shuffled(S, rng)
         A = distributed(mixed, random_descriptor(ctx, 408, rng))
         assert ctx.backend.to_host(A.constraints.flags).tolist() == is_pressure[order][A.row_desc.owned].tolist()
     for S in (convection(20, speed=8), convection(20, speed=0) - 3.999 * sp.eye_array(400)):

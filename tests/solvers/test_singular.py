@@ -4,20 +4,15 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.sparse as sp
-from scipy.sparse.csgraph import connected_components as scipys_components
 from scipy.sparse.linalg import aslinearoperator
 
 import psbd
 from psbd import linalg
-from psbd.matrices.algebra.components import connected_components
 from tests.support import (
     assert_refused,
-    distributed,
-    host,
+    grid,
     laplacian,
     neumann,
-    random_descriptor,
-    random_matrix,
     system,
     true_residual,
     whole,
@@ -28,7 +23,7 @@ WEIGHTS = sp.diags_array(np.random.default_rng(0).uniform(1, 3, 144))
 SYMMETRIC = {
     "one part": neumann(16),
     "several parts": sp.block_diag([neumann(12), 0.3 * neumann(9), neumann(2)]),
-    "a part that is held": sp.block_diag([neumann(12), sp.kronsum(laplacian(8), laplacian(8)), neumann(2)]),
+    "a part that is held": sp.block_diag([neumann(12), grid(8, 8), neumann(2)]),
 }
 NONSYMMETRIC = {"rows": neumann(12, 0.1), "columns": neumann(12, 0.1).T, "scaled rows": WEIGHTS @ neumann(12)}
 
@@ -166,20 +161,3 @@ def test_minres_ends_near_the_least_residual_of_any_singular_matrix(device, rng)
         x, info = linalg.minres(A, b + 1e-3 * y, device=device)
         assert info != 0
         assert np.linalg.norm(b + 1e-3 * y - matrix @ x) < 1.3e-3
-
-
-def test_components_are_scipys(ctx, rng):
-    for count in (0, 30, 60, 200):
-        S = random_matrix(rng, (70, 70), count, float)
-        S.data[::5] = 0
-        A, values = distributed(S, random_descriptor(ctx, 70, rng), format="csr"), rng.random(70)
-        labels = scipys_components(S != 0, directed=False)[1]
-        sums = connected_components(A.blocks).sums(ctx.backend.asarray(values[A.row_desc.owned]))
-        np.testing.assert_allclose(host(sums), np.bincount(labels, values)[labels][A.row_desc.owned])
-
-
-def test_a_long_chain_in_any_order_is_one_component(ctx, rng):
-    order = rng.permutation(20_000)
-    for S in (laplacian(20_000), laplacian(20_000)[order][:, order]):
-        A = psbd.Matrix.from_global(S, ctx, "csr")
-        assert connected_components(A.blocks).sums(ctx.backend.xp.ones(A.row_desc.local_size)) == 20_000

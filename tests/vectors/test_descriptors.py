@@ -4,7 +4,7 @@ from mpi4py import MPI
 
 import psbd
 from psbd.vectors.index_maps import process_grid
-from tests.support import assert_refused, host, random_descriptor
+from tests.support import assert_refused, host, random_descriptor, scrambled_descriptor
 
 
 def assert_queries_agree_with_the_lists(desc, rng):
@@ -74,3 +74,40 @@ def test_bad_owners_and_queries_are_refused(ctx):
             (lambda: desc.to_global([desc.local_size]), "local position . is out of range"),
         ]
     )
+
+
+@pytest.mark.parametrize("n", [0, 1, 2, 10, 101])
+def test_blocks_cover_the_indices_evenly(ctx, n):
+    parts = MPI.COMM_WORLD.allgather(psbd.Descriptor.block(n, ctx).owned)
+    assert np.concatenate(parts).tolist() == list(range(n))
+    assert {part.dtype for part in parts} == {np.dtype("int64")}
+    assert np.ptp([part.size for part in parts]) <= 1
+
+
+def test_equal_divisions_are_equal_however_they_were_made(ctx, rng):
+    block = psbd.Descriptor.block(20, ctx)
+    assert block == psbd.Descriptor.from_counts(block.local_size, psbd.Context(device=ctx.device))
+    assert block == psbd.Descriptor.from_owned(block.owned, ctx)
+    assert block != scrambled_descriptor(ctx, 20, rng)
+
+
+def test_bad_descriptors_are_refused_on_every_rank(ctx):
+    last = ctx.rank == ctx.size - 1
+    assert_refused(
+        [
+            (lambda: psbd.Descriptor.block(2.5, ctx), "must be an integer"),
+            (lambda: psbd.Descriptor.block(10**15, ctx), "above the limit"),
+            (lambda: psbd.Descriptor.from_counts(-1 if last else 1, ctx), "at least 0"),
+            (lambda: psbd.Descriptor.from_owned([0, 0] if last else [], ctx), "index 0 is listed more than once"),
+            (lambda: psbd.Descriptor.from_owned([0, 2] if last else [], ctx), "index 2 is out of range"),
+            (lambda: psbd.Descriptor.from_owned([0.0] if last else [], ctx), "must be an integer"),
+        ]
+    )
+
+
+@pytest.mark.mpi(min_size=2)
+def test_ranks_that_disagree_are_refused(ctx):
+    with pytest.raises(psbd.InputError, match="same on all ranks"):
+        psbd.Descriptor.block(10 + ctx.rank, ctx)
+    with pytest.raises(psbd.InputError, match="same on all ranks"):
+        psbd.Context(device="cpu" if ctx.rank else "auto")

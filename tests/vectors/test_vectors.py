@@ -1,57 +1,13 @@
 import numpy as np
 import pytest
-from mpi4py import MPI
 
 import psbd
-from tests.support import assert_close, host, random_values, whole
-
-
-def hashed_random(ctx, n, rng):
-    owners = rng.integers(ctx.size, size=n)
-    order = rng.permutation(n)
-    return psbd.Descriptor.from_owned(order[owners == ctx.rank], ctx)
-
-
-@pytest.mark.parametrize("n", [0, 1, 2, 10, 101])
-def test_blocks_cover_the_indices_evenly(ctx, n):
-    parts = MPI.COMM_WORLD.allgather(psbd.Descriptor.block(n, ctx).owned)
-    assert np.concatenate(parts).tolist() == list(range(n))
-    assert {part.dtype for part in parts} == {np.dtype("int64")}
-    assert np.ptp([part.size for part in parts]) <= 1
-
-
-def test_equal_divisions_are_equal_however_they_were_made(ctx, rng):
-    block = psbd.Descriptor.block(20, ctx)
-    assert block == psbd.Descriptor.from_counts(block.local_size, psbd.Context(device=ctx.device))
-    assert block == psbd.Descriptor.from_owned(block.owned, ctx)
-    assert block != hashed_random(ctx, 20, rng)
-
-
-def test_bad_descriptors_are_refused_on_every_rank(ctx):
-    last = ctx.rank == ctx.size - 1
-    for make, message in [
-        (lambda: psbd.Descriptor.block(2.5, ctx), "must be an integer"),
-        (lambda: psbd.Descriptor.block(10**15, ctx), "above the limit"),
-        (lambda: psbd.Descriptor.from_counts(-1 if last else 1, ctx), "at least 0"),
-        (lambda: psbd.Descriptor.from_owned([0, 0] if last else [], ctx), "index 0 is listed more than once"),
-        (lambda: psbd.Descriptor.from_owned([0, 2] if last else [], ctx), "index 2 is out of range"),
-        (lambda: psbd.Descriptor.from_owned([0.0] if last else [], ctx), "must be an integer"),
-    ]:
-        with pytest.raises(psbd.InputError, match=message):
-            make()
-
-
-@pytest.mark.mpi(min_size=2)
-def test_ranks_that_disagree_are_refused(ctx):
-    with pytest.raises(psbd.InputError, match="same on all ranks"):
-        psbd.Descriptor.block(10 + ctx.rank, ctx)
-    with pytest.raises(psbd.InputError, match="same on all ranks"):
-        psbd.Context(device="cpu" if ctx.rank else "auto")
+from tests.support import assert_close, assert_refused, host, random_values, scrambled_descriptor, whole
 
 
 @pytest.mark.parametrize("listed", [False, True])
 def test_vectors_keep_the_users_numbering(ctx, dtype, listed, rng):
-    desc = hashed_random(ctx, 50, rng) if listed else psbd.Descriptor.block(50, ctx)
+    desc = scrambled_descriptor(ctx, 50, rng) if listed else psbd.Descriptor.block(50, ctx)
     array = random_values(rng, 50, dtype)
     for source in (array, ctx.backend.xp.asarray(array)):
         x = psbd.Vector.from_global(source if ctx.rank == 0 else None, desc)
@@ -106,14 +62,14 @@ def test_one_complex_rank_makes_the_vector_complex(ctx):
 
 def test_bad_vectors_are_refused_on_every_rank(ctx):
     desc, last = psbd.Descriptor.from_counts(2, ctx), ctx.rank == ctx.size - 1
-    for make, message in [
-        (lambda: psbd.Vector.from_local(np.ones(2 + last), desc), r"shape \(3,\)"),
-        (lambda: psbd.Vector.from_local(["a", "b"] if last else [1, 2], desc), "array of numbers"),
-        (lambda: psbd.Vector.from_local([1j, 1], desc, dtype="float64"), "are complex"),
-        (lambda: psbd.Vector.from_global(np.ones(99), desc), r"shape \(99,\)"),
-        (lambda: psbd.Vector.from_global(None, desc), "array of numbers"),
-        (lambda: psbd.Vector.zeros(desc, "int32"), "unknown dtype"),
-        (lambda: psbd.Vector.zeros(desc).dot(psbd.Vector.zeros(psbd.Descriptor.block(99, ctx))), "has 99 entries"),
-    ]:
-        with pytest.raises(psbd.InputError, match=message):
-            make()
+    assert_refused(
+        [
+            (lambda: psbd.Vector.from_local(np.ones(2 + last), desc), r"shape \(3,\)"),
+            (lambda: psbd.Vector.from_local(["a", "b"] if last else [1, 2], desc), "array of numbers"),
+            (lambda: psbd.Vector.from_local([1j, 1], desc, dtype="float64"), "are complex"),
+            (lambda: psbd.Vector.from_global(np.ones(99), desc), r"shape \(99,\)"),
+            (lambda: psbd.Vector.from_global(None, desc), "array of numbers"),
+            (lambda: psbd.Vector.zeros(desc, "int32"), "unknown dtype"),
+            (lambda: psbd.Vector.zeros(desc).dot(psbd.Vector.zeros(psbd.Descriptor.block(99, ctx))), "has 99 entries"),
+        ]
+    )

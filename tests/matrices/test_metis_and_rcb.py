@@ -11,17 +11,12 @@ import scipy.spatial
 
 import psbd
 from psbd.comm.threads import run_on_threads
-from tests.support import assert_refused, assert_same_matrix, distributed, laplacian, random_descriptor
-
-
-def shuffled(S, rng, points=None):
-    order = rng.permutation(S.shape[0])
-    return sp.csr_array(S)[order][:, order], None if points is None else points[order]
+from tests.support import assert_refused, assert_same_matrix, distributed, grid, laplacian, random_descriptor, shuffled
 
 
 def cube(n, rng):
-    line = laplacian(n)
-    return shuffled(sp.kronsum(sp.kronsum(line, line), line), rng, np.indices((n, n, n)).reshape(3, -1).T)
+    S, order = shuffled(grid(n, n, n), rng)
+    return S, np.indices((n, n, n)).reshape(3, -1).T[order]
 
 
 def graded_triangles(n, rng):
@@ -38,13 +33,13 @@ def one_way(n, rng):
 
 def islands(n, rng):
     """Three meshes of different sizes, and many rows without a neighbour."""
-    return shuffled(sp.block_diag([*(cube(n // k, rng)[0] for k in (1, 2, 3)), sp.eye_array(n**3)]), rng)
+    return shuffled(sp.block_diag([*(cube(n // k, rng)[0] for k in (1, 2, 3)), sp.eye_array(n**3)]), rng)[0], None
 
 
 def power_law(n, rng):
     ends = (n * rng.random((2, 4 * n)) ** 4).astype(int)
     S = sp.csr_array((np.ones(4 * n), ends), (n, n))
-    return shuffled(S + S.T, rng)
+    return shuffled(S + S.T, rng)[0], None
 
 
 def nearly_dense(n, rng):

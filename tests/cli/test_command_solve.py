@@ -1,48 +1,16 @@
+"""`psbd solve`."""
+
 import json
 import sys
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 import scipy.io
 
-from psbd.cli import main
 from psbd.utils.version import __version__
+from tests.cli.support import petsc_system, svg_texts
 from tests.solids import elastic
-from tests.support import definite_matrix, launch
-
-
-def svg_texts(path):
-    return {element.text for element in ElementTree.parse(path).findall(".//{*}text")}
-
-
-def petsc_system(diagonal, b):
-    """The bytes of a diagonal Mat and a Vec."""
-    n = len(b)
-    parts = [1211216, n, n, n, *[1] * n, *range(n)], diagonal, [1211214, n], b
-    return b"".join(np.array(part, kind).tobytes() for part, kind in zip(parts, [">i4", ">f8"] * 2, strict=True))
-
-
-@pytest.fixture
-def command(ctx, capsys):
-    """Run a command on all ranks, and return its status and what they all printed."""
-
-    def run(*arguments, name="solve"):
-        device = [] if name == "convert" else ["--device", ctx.device]
-        status = main([name, *map(str, arguments), *device])
-        printed = ctx.comm.allgather(capsys.readouterr())
-        return status, "".join(text.out for text in printed), "".join(text.err for text in printed)
-
-    return run
-
-
-@pytest.fixture
-def files(ctx, folder, rng):
-    S, b = definite_matrix(rng, 40, float), rng.random(40)
-    if ctx.rank == 0:
-        scipy.io.mmwrite(folder / "A{0}.mtx", S, symmetry="general")
-        scipy.io.mmwrite(folder / "b.mtx", b[:, None])
-    return S.toarray(), b, folder / "A{0}.mtx", folder / "b.mtx"
+from tests.support import launch
 
 
 def test_a_file_is_solved_and_x_is_written(ctx, command, files, folder):
@@ -165,17 +133,6 @@ def test_a_plot_without_matplotlib_is_refused_before_the_matrix_is_read(command,
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     status, _, err = command(folder / "absent.mtx", "--plot", folder / "a.png")
     assert (status, err.count("pip install matplotlib")) == (2, 1)
-
-
-def test_info_shows_the_choice_that_a_solve_makes_and_why(ctx, command, files):
-    dense, _, matrix, _ = files
-    report, lengths = json.loads(command(matrix, "--json", name="info")[1]), np.count_nonzero(dense, axis=1)
-    assert report["row_lengths"] == {"min": lengths.min(), "mean": lengths.mean(), "max": lengths.max()}
-    assert report["stored_entries"]["csr"] == report["nonzeros"] == lengths.sum()
-    assert report["format"] == json.loads(command(matrix, "--json")[1])["format"]
-    status, out, _ = command("poisson3d:32", name="info")
-    assert status == 0
-    assert out.count("on cuda: hdia, because the entries lie on diagonals") == 1
 
 
 @pytest.mark.serial
