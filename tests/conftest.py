@@ -16,6 +16,7 @@ from psbd.utils.dtypes import SCALAR_TYPES
 from tests import nvrtc
 
 WORLD = MPI.COMM_WORLD
+MOST_RANKS = {"serial": 1, "two_ranks_suffice": 2}  # that a test with the marker runs on
 
 
 def pytest_addoption(parser):
@@ -54,10 +55,12 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
-    if WORLD.size > 1:
-        left_out = [item for item in items if item.get_closest_marker("serial")]
-        items[:] = [item for item in items if item not in left_out]
-        config.hook.pytest_deselected(items=left_out)
+    unfit = [marker for marker, most in MOST_RANKS.items() if WORLD.size > most]
+    kept, left_out = [], []
+    for item in items:
+        (left_out if any(map(item.get_closest_marker, unfit)) else kept).append(item)
+    items[:] = kept
+    config.hook.pytest_deselected(items=left_out)
 
 
 class AbortOnFailure:

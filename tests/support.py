@@ -26,10 +26,15 @@ DATA = Path(os.environ.get("PSBD_TEST_DATA", ROOT.parent / "shared"))
 MPIEXEC = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
 COMMON_METHODS = ["cg", "bicgstab", "gmres"]
 COMMON_IN_EVERY_TYPE = list(itertools.product(COMMON_METHODS, ["none", "jacobi"], psbd.utils.dtypes.SCALAR_TYPES))
-# For tests whose kernels take too long to compile for every method on every rank count.
-METHODS_MOSTLY_SERIAL = [
-    pytest.param(method, marks=[] if method in COMMON_METHODS else pytest.mark.serial) for method in psbd.krylov.METHODS
-]
+
+
+def mostly_serial(cases, on_any_ranks):
+    """Parameters for a test whose kernels take too long to compile for every case on every rank count."""
+    return [pytest.param(case, marks=[] if case in on_any_ranks else pytest.mark.serial) for case in cases]
+
+
+METHODS_MOSTLY_SERIAL = mostly_serial(psbd.krylov.METHODS, COMMON_METHODS)
+FORMATS_MOSTLY_SERIAL = mostly_serial(psbd.formats.FORMATS, ["csr", "hdia", "hll"])
 
 
 def collection(name, keep):
@@ -208,6 +213,7 @@ def environment(**variables):
     return {
         **os.environ,
         "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path]),
+        "PYTHONDONTWRITEBYTECODE": "",  # or each of some 200 children would compile psbd's source anew
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "OMPI_MCA_rmaps_base_oversubscribe": "1",

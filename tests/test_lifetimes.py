@@ -45,6 +45,7 @@ def test_an_error_on_one_rank_leaves_no_cycle(ctx, scope, kind):
         assert use()() is None
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize(
     "choices", [("auto", "auto"), ("bicgstab", "jacobi"), ("bicg", "ilu"), ("gmres", "schwarz")], ids="-".join
 )

@@ -12,7 +12,8 @@ x = psbd.Vector.from_global([3, 4], psbd.Descriptor.block(2, psbd.Context(device
 print(x.norm(), x.sum())
 """
 FULL_DISK = """
-import resource, signal
+import resource, signal, sys
+sys.dont_write_bytecode = True  # Python would keep its own files cut short
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 from mpi4py import MPI
 resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))

@@ -25,6 +25,7 @@ def info(ctx, command, folder):
     return run
 
 
+@pytest.mark.two_ranks_suffice
 def test_symmetry_is_told_apart(info, rng):
     B, C = (random_matrix(rng, (9, 9), 20, dtype).toarray() for dtype in (float, complex))
     hidden = np.array([[1e30, 0, 0], [0, 1, 2e-6], [0, 1e-6, 1]])  # a large row must not hide a small one
@@ -40,6 +41,7 @@ def test_symmetry_is_told_apart(info, rng):
         assert f"symmetry {words}\n" in info(S)
 
 
+@pytest.mark.two_ranks_suffice
 def test_the_structure_and_the_plan_are_those_of_a_solve(ctx, info):
     S = stokes(42)
     found, result = info(S, "--json")["solver"], psbd.solve(*system(ctx, S, np.ones(S.shape[0])))
@@ -54,6 +56,7 @@ def test_the_diagonal_is_counted(info):
     assert info(S, "--json")["diagonal"] == {**counts, "min_magnitude": 0, "max_magnitude": 4}
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_matrix_that_is_not_square_or_has_no_entries_is_described(info, folder):
     for S in (np.ones((2, 5)), np.zeros((1, 3))):
         report = info(S, "--json", "--plot", folder / "a.png")

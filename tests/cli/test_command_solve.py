@@ -24,6 +24,7 @@ def test_a_file_is_solved_and_x_is_written(ctx, command, files, folder):
     np.testing.assert_allclose(scipy.io.mmread(folder / "x.mtx").ravel(), np.linalg.solve(dense, b), atol=1e-9)
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_multigrid_solve_reports_its_levels(command):
     arguments = "elasticity3d:6", "--preconditioner", "amg", "--format", "csr"
     hierarchy = json.loads(command(*arguments, "--json")[1])["hierarchy"]
@@ -47,6 +48,7 @@ def test_the_report_lists_what_auto_tried(ctx, command, folder):
     assert command(folder / "A.mtx")[1].count("tried    CG() with Jacobi(): indefinite") == 1
 
 
+@pytest.mark.two_ranks_suffice
 def test_the_stopping_rule_can_be_chosen(command):
     usual, backward, absolute = (
         json.loads(command("poisson3d:6", "--json", *options)[1])
@@ -91,6 +93,7 @@ def test_bad_input_is_printed_once_and_exits_2(command, files, folder):
         assert message in err
 
 
+@pytest.mark.two_ranks_suffice
 def test_options_reach_the_solve(command):
     usual = "poisson3d:6", "--preconditioner", "jacobi", "--method"
     full, restarted = (json.loads(command(*usual, method, "--json")[1]) for method in ("gmres", "gmres:restart=2"))
@@ -117,6 +120,7 @@ def test_progress_on_request_is_plain_and_leaves_the_json_alone(command, monkeyp
     assert err.replace("\n", "").isprintable()
 
 
+@pytest.mark.two_ranks_suffice
 def test_the_plot_shows_each_attempt_and_keeps_a_name_as_text(ctx, command, folder, monkeypatch):
     monkeypatch.chdir(folder)
     name = r"$\bad{$ <a>_&.mtx"
@@ -173,6 +177,7 @@ def test_the_report_names_the_transport_and_profiles_the_phases():
     assert "Traceback" not in refused.stderr
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_block_size_and_coordinates_go_to_multigrid(ctx, command, folder):
     body = elastic(24, 12).clamped()
     if ctx.rank == 0:

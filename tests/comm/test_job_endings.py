@@ -9,13 +9,14 @@ pytestmark = pytest.mark.serial
 START = """
 import sys, threading, time, psbd
 from mpi4py import MPI
-psbd.comm.ending.SECONDS_TO_FOLLOW = psbd.comm.ending.SECONDS_TO_AGREE = 1
 ctx = psbd.Context(device="cpu")
 """
 
 
-def job(script, **options):
-    return launch("-c", START + script, ranks=2, MPIEXEC_TIMEOUT="400", **options)  # a hang fails in `launch`
+def job(script, patience=0, **options):
+    """A rank that fails waits `patience` seconds for the other."""
+    limits = f"psbd.comm.ending.SECONDS_TO_FOLLOW = psbd.comm.ending.SECONDS_TO_AGREE = {patience}\n"
+    return launch("-c", START + limits + script, ranks=2, MPIEXEC_TIMEOUT="400", **options)  # a hang fails in `launch`
 
 
 @pytest.mark.parametrize("before", ["", "from mpi4py import MPI", "psbd.Context(device='cpu')"])
@@ -113,7 +114,7 @@ try:
 except SystemExit as exit:
     assert exit.code == 2
 if ctx.rank == 1:
-    time.sleep(2)
+    time.sleep(0.6)
     print("written")
     {end}
 """
@@ -123,7 +124,7 @@ if ctx.rank == 1:
 
 
 def test_ranks_that_all_exit_keep_their_status_and_abort_nothing():
-    run = job("sys.exit(7)")
+    run = job("sys.exit(7)", patience=60)
     assert run.returncode == 7
     assert "abort" not in run.stderr.lower().replace("has been aborted", "")  # Open MPI's words for any failing status
 

@@ -75,6 +75,7 @@ def test_a_long_row_is_solved_in_pieces(ctx, lower, rng):
     assert_close(pieces.trim.to_scipy() @ x[np.argsort(order)], expected, float)
 
 
+@pytest.mark.two_ranks_suffice
 @PLACES
 @pytest.mark.parametrize("M", [psbd.ILU(1), psbd.ILUT(), psbd.AINV()], ids=lambda M: M.name)
 def test_a_dense_row_costs_few_iterations(ctx, hub, M, rng):

@@ -65,6 +65,7 @@ def test_many_right_hand_sides_and_transposes_match_a_dense_solve(ctx, rng, dtyp
                 assert abs(X - expected).max() <= (1e-15 * condition + np.finfo(dtype).eps) * abs(expected).max()
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize("kind", ["symmetric", "general", "hermitian", "complex symmetric"])
 def test_fronts_of_several_panels(ctx, rng, kind):
     S = grid(17, 16, 15)
@@ -183,7 +184,8 @@ def test_spsolve_takes_and_gives_what_scipys_does(ctx, rng):
     )
 
 
-@pytest.mark.parametrize("shift", [0.3, 0.3 + 1e-4j])
+@pytest.mark.two_ranks_suffice
+@pytest.mark.parametrize("shift", [0.3, pytest.param(0.3 + 1e-4j, marks=serial)])
 def test_auto_goes_to_it_early_for_waves(ctx, rng, shift):
     """A GPU iterates for longer first, since that takes it little time."""
     S, x = grid(150, 150, shift=shift), rng.random(22500)

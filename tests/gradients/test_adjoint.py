@@ -9,7 +9,16 @@ import scipy.sparse as sp
 import psbd
 from psbd.formats import FORMATS
 from tests.gradients.support import KINDS, assert_near, differences, problem
-from tests.support import assert_refused, distributed, host, launch, random_descriptor, system, whole
+from tests.support import (
+    FORMATS_MOSTLY_SERIAL,
+    assert_refused,
+    distributed,
+    host,
+    launch,
+    random_descriptor,
+    system,
+    whole,
+)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -43,9 +52,12 @@ def test_the_gradients_of_several_solutions_are_summed(ctx, rng):
     assert_near(host(gradient.at(coo.row, coo.col)), of_values)
 
 
-@pytest.mark.parametrize(("format", "dtype"), list(zip(FORMATS, cycle(["float32", "complex128", "complex64"]))))
-def test_each_format_gives_the_gradients_of_its_entries_for_ever_new_values(ctx, rng, format, dtype):
-    n = 75
+TYPES = dict(zip(FORMATS, cycle(["float32", "complex128", "complex64"])))
+
+
+@pytest.mark.parametrize("format", FORMATS_MOSTLY_SERIAL)
+def test_each_format_gives_the_gradients_of_its_entries_for_ever_new_values(ctx, rng, format):
+    n, dtype = 75, TYPES[format]
     S = sp.csr_array(sp.random_array((n, n), density=0.05, rng=rng, dtype=dtype) + 9 * sp.eye_array(n, dtype=dtype))
     A, (rows, columns), b = psbd.Matrix.from_global(S, ctx, format), S.tocoo().coords, rng.random(n).astype(dtype)
     solver, rhs = psbd.Solver(A, "gmres", "jacobi", rtol=1e-6), psbd.Vector.from_global(b, A.row_desc)

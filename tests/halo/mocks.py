@@ -1,7 +1,6 @@
 """A GPU and an NCCL for machines that have neither."""
 
 import threading
-import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -32,7 +31,7 @@ class PretendNccl:
 
     NCCL_FLOAT64 = NCCL_SUM = NCCL_UINT8 = None
     NcclError = ConnectionError
-    version, starts, delay, fault = 1, 0, 0, None
+    version, starts, fault = 1, 0, None
     can_start = can_return = can_add = can_receive = True
 
     def __init__(self):
@@ -66,7 +65,6 @@ class PretendNccl:
 
     def groupEnd(self):
         MPI.Request.Waitall(self._requests)
-        time.sleep(self.delay)
         if not self.can_receive:
             self.was_aborted.wait()
 

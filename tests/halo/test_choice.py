@@ -1,14 +1,15 @@
 """How a transport is started, tried, chosen and watched, on mocks of the hardware."""
 
 import os
-import time
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import psbd
 from psbd.backend.cpu import CpuBackend
-from psbd.halo import choice, mpi, nccl, open_transport, peer
+from psbd.halo import choice, mpi, nccl, open_transport, peer, trial
 from psbd.halo.transport import TransportUnavailable
 from tests.halo import emulation
 from tests.halo.mocks import PretendNccl, pretend_backend
@@ -158,15 +159,13 @@ def test_cuda_aware_mpi_is_tried_and_needs_the_other_cards_in_sight(gpu, library
 @several_ranks
 @pytest.mark.parametrize(("slow", "expected"), [("nccl", "staged"), ("staged", "nccl")])
 def test_between_nodes_auto_times_the_candidates(linked_gpu, library, monkeypatch, slow, expected):
+    """The clock is a stand-in, on which only the slow one's calls take time."""
     comm, backend = linked_gpu
     monkeypatch.setattr(comm, "node", comm.rank % 2)
-    if slow == "nccl":
-        library.delay = 0.15
-    else:
-        allreduce = comm.allreduce
-        monkeypatch.setattr(
-            comm, "allreduce", lambda *sums: time.sleep(0.15 * (sums[0].dtype == float)) or allreduce(*sums)
-        )
+    owner, name = (library, "groupEnd") if slow == "nccl" else (comm, "allreduce")
+    function = mock.Mock(wraps=getattr(owner, name))
+    monkeypatch.setattr(owner, name, function)
+    monkeypatch.setattr(trial, "time", SimpleNamespace(perf_counter=lambda: float(function.call_count)))
     assert open_transport("auto", comm, backend).name == (expected if comm.size == 2 else f"peer+{expected}")
 
 

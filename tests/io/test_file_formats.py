@@ -188,6 +188,7 @@ def test_vectors(ctx, saved, content, expected):
     assert np.array_equal(whole(psbd.read_vector(saved(content), psbd.Descriptor.block(3, ctx))), expected)
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -253,12 +254,14 @@ REFUSED = [
 ]
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize(("content", "message"), REFUSED, ids=range(len(REFUSED)))
 def test_bad_files_are_refused_with_the_place_and_cause(ctx, saved, content, message):
     with pytest.raises(psbd.InputError, match=f"input.*{message}"):
         psbd.read_matrix(saved(content), ctx, "csr")
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize("name", [*SYSTEMS, "npz csr", "npy", "mtx.gz"])
 def test_a_file_that_is_cut_anywhere_is_refused_or_right(ctx, saved, rng, name):
     content, refusals = {**MATRICES, **SYSTEMS}[name], 0
@@ -284,6 +287,7 @@ def test_random_damage_raises_nothing_but_input_errors(ctx, saved, rng):
     assert refusals > 8 * len(samples)
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize("suffixes", [(".npz", ".npy"), (".petsc", ".BIN"), (".dat.gz", ".petsc.bz2"), (".txt", "")])
 def test_what_is_written_reads_back_exactly(ctx, folder, dtype, suffixes, rng):
     matrix_path, vector_path = folder / f"A{suffixes[0]}", folder / f"x{suffixes[1]}"

@@ -82,6 +82,7 @@ def test_files_as_people_save_them(ctx, saved, content):
     assert whole(psbd.read_matrix(saved(content), ctx)).toarray().tolist() == [[1.5, 0], [-2.5, 300]]
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -109,6 +110,7 @@ def test_damaged_files_are_refused_with_the_line_and_cause(ctx, saved, content, 
         psbd.read_matrix(saved(content), ctx)
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize("form", ["{:.16e}", "{:15.6E}", "{:.6f}"])
 def test_a_file_that_is_cut_inside_a_padded_number_is_refused(ctx, saved, form):
     numbers, desc = [form.format(value) for value in (1.5, -2.5, 4, -1.23456789)], psbd.Descriptor.block(4, ctx)
@@ -120,6 +122,7 @@ def test_a_file_that_is_cut_inside_a_padded_number_is_refused(ctx, saved, form):
                 psbd.read_vector(saved(content[:-missing]), desc)
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize(
     "content",
     [
@@ -137,6 +140,7 @@ def test_a_short_last_number_is_read_where_nothing_shows_a_cut(ctx, saved, conte
     assert whole(psbd.read_vector(saved(content), psbd.Descriptor.block(3, ctx))).tolist() == expected
 
 
+@pytest.mark.two_ranks_suffice
 def test_our_own_file_is_refused_however_it_is_cut_and_needs_no_last_line_end(ctx, folder, saved):
     values = np.array([1, 2, 1.5e-112]) / 7
     desc = psbd.Descriptor.block(3, ctx)

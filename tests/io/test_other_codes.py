@@ -128,6 +128,7 @@ def packed(content):
 TRIPLETS, AMGX, IJ, MAT = lines(DENSE), amgx_text(rhs=RHS), hypre_text(), mat(A=SPARSE)
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize(
     ("scalar", "block", "has_diagonal"), [(float, 1, False), (complex, 1, True), (complex, 3, False), (float, 6, True)]
 )
@@ -250,6 +251,7 @@ def test_suitesparses_struct_gives_its_matrix_and_first_right_hand_side(ctx, sav
     assert system(f"{path}:Problem.aux.M", ctx) == ((3 * DENSE).tolist(), None)
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize("name", ["testsparse", "testsparsecomplex", "testmatrix"])
 @pytest.mark.parametrize("version", ["4.2c_SOL2", "6.1_SOL2", "6.5.1_GLNX86", "7.4_GLNX86"])
 def test_files_that_matlab_wrote(ctx, name, version):
@@ -324,6 +326,7 @@ REFUSED = [
 ]
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize(("content", "message"), REFUSED, ids=range(len(REFUSED)))
 def test_faulty_and_ambiguous_files_are_refused_with_the_cause(ctx, saved, content, message):
     with pytest.raises(psbd.InputError, match=f"input.*{message}"):

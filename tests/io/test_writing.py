@@ -57,6 +57,7 @@ def test_extreme_values_read_back_from_text(ctx, folder, rng):
     assert [float(line) for line in (folder / "x.mtx").read_text().splitlines()[3:]] == x.tolist()
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.mpi(min_size=2)
 @pytest.mark.parametrize("suffixes", [(".mtx", ".mtx"), (".npz", ".npy"), (".petsc", ".petsc")])
 def test_rank_0_holds_no_more_than_a_piece(ctx, folder, suffixes, monkeypatch):

@@ -19,12 +19,15 @@ from tests.support import (
     whole,
 )
 
-EVERY_METHOD_TWICE = [
-    (method, *rest) for method in psbd.krylov.METHODS for rest in [("jacobi", "float64"), ("ilu", "complex64")]
+CHOICES = [
+    *COMMON_IN_EVERY_TYPE,
+    *((method, "jacobi", "float64") for method in psbd.krylov.METHODS if method not in COMMON_METHODS),
+    *((method, "ilu", "complex64") for method in psbd.krylov.METHODS),
 ]
 
 
-@pytest.mark.parametrize(("method", "preconditioner", "dtype"), sorted({*COMMON_IN_EVERY_TYPE, *EVERY_METHOD_TWICE}))
+@pytest.mark.two_ranks_suffice
+@pytest.mark.parametrize(("method", "preconditioner", "dtype"), CHOICES)
 def test_solutions_match_a_dense_solve(ctx, method, preconditioner, dtype, rng):
     dtype = np.dtype(dtype)
     S, b = matrix_for(method, rng, 150, dtype), random_values(rng, 150, dtype)
@@ -96,6 +99,7 @@ def test_each_estimate_in_the_history_is_that_iterates_residual(ctx, method, rng
     np.testing.assert_allclose(solver.solve(b, maxiter=5, check=False).history[1:5], ends, rtol=1e-9)
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_higher_degree_copes_with_eigenvalues_near_the_imaginary_axis(ctx, rng):
     S, b = sp.diags_array([-1, 0.1, 1], offsets=[-1, 0, 1], shape=(200, 200), format="csr"), rng.random(200)
     A, B = system(ctx, S, b)
@@ -111,6 +115,7 @@ def test_gmres_stays_accurate_on_an_ill_conditioned_system(ctx, kind):
     assert np.linalg.norm(b - S @ x) <= 1e-15 * 80 * np.linalg.norm(x)
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_long_basis_of_long_vectors(ctx, rng):
     """Longer than one pass of a GPU's projection takes, in either direction."""
     n = 1_500_000 if ctx.device == "cuda" and ctx.size == 1 else 5000
@@ -138,6 +143,7 @@ def test_a_negative_definite_matrix_takes_a_preconditioner_of_either_sign(ctx, m
     assert true_residual(S, b, negative.x) <= 1e-8
 
 
+@pytest.mark.two_ranks_suffice
 def test_every_format_solves_and_repeats_bit_for_bit(ctx, format, rng):
     S = definite_matrix(rng, 2100, float).tolil()
     S[0], S[:, 0], S[0, 0] = 0.01, 0.01, 9  # a row that csr-adaptive splits
@@ -148,6 +154,7 @@ def test_every_format_solves_and_repeats_bit_for_bit(ctx, format, rng):
     assert np.array_equal(first.history, second.history)
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_long_history_is_whole(ctx):
     S, b, norms = laplacian(700), np.ones(700), []
     spla.cg(S, b, rtol=1e-8, callback=lambda x: norms.append(np.linalg.norm(b - S @ x) / np.linalg.norm(b)))
@@ -156,6 +163,7 @@ def test_a_long_history_is_whole(ctx):
     np.testing.assert_allclose(result.history[1:-1], norms[:-1], rtol=1e-6)
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_solver_is_reused_and_repeats_bit_for_bit(ctx, method, rng):
     S = matrix_for(method, rng, 5000, float)
     A, b = system(ctx, S, rng.random(5000), "csr")
@@ -219,6 +227,7 @@ def test_several_right_hand_sides_share_one_set_up(ctx, rng, monkeypatch):
         psbd.solve(A, B, x0=guesses[:2])
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_first_guess_is_used_and_left_unchanged(ctx, method, rng):
     S, b = matrix_for(method, rng, 80, float), rng.random(80)
     A, B = system(ctx, S, b)

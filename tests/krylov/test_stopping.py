@@ -4,6 +4,8 @@ import pytest
 import psbd
 from tests.support import definite_matrix, grid, laplacian, matrix_for, system, true_residual, whole
 
+pytestmark = pytest.mark.two_ranks_suffice
+
 
 def backward_error(S, b, x):
     x = whole(x)

@@ -1,9 +1,12 @@
+from itertools import cycle, product
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from mpi4py import MPI
 
 import psbd
+from psbd.formats import FORMATS
 from tests.support import (
     assert_close,
     assert_refused,
@@ -19,6 +22,9 @@ from tests.support import (
 )
 
 
+@pytest.mark.parametrize(
+    ("format", "dtype"), [*product(FORMATS, ["float64"]), *zip(FORMATS, cycle(["complex128", "float32", "complex64"]))]
+)
 def test_any_entries_from_any_rank_give_scipys_matrix_and_product(ctx, format, dtype, rng):
     for _ in range(12):
         shape = tuple(int(size) for size in rng.integers(1, 90, 2))

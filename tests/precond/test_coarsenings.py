@@ -7,8 +7,9 @@ import pytest
 import scipy.sparse as sp
 
 import psbd
+from psbd.utils.dtypes import SCALAR_TYPES
 from tests.precond.support import DEEP, dense, dense_levels, of_each_level, plane, solved
-from tests.support import distributed, laplacian, random_descriptor, system, true_residual, whole
+from tests.support import distributed, laplacian, mostly_serial, random_descriptor, system, true_residual, whole
 
 TWO_SIDED = ["petrov-galerkin", "air"]
 
@@ -85,7 +86,7 @@ def test_air_drops_small_entries_and_keeps_the_sums_of_rows(ctx, rng):
     assert (abs(coarse - exact).max(axis=1) < 0.1 * exact.diagonal()).all()
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
+@pytest.mark.parametrize("dtype", mostly_serial(SCALAR_TYPES, ["float64", "complex128"]))
 @pytest.mark.parametrize("coarsening", ["classical", *TWO_SIDED])
 def test_each_scalar_type_is_solved_on_any_partition(ctx, rng, coarsening, dtype):
     S = vortex(24, 3 if coarsening == "classical" else 100)
@@ -100,12 +101,14 @@ def test_each_scalar_type_is_solved_on_any_partition(ctx, rng, coarsening, dtype
     np.testing.assert_array_equal(*(whole(result.x) for result in results))
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize(("coarsening", "most"), [("classical", 14), ("petrov-galerkin", 27), ("air", 20)])
 def test_iterations_stay_few_on_a_finer_mesh(ctx, coarsening, most):
     S, method = (plane(96), "cg") if coarsening == "classical" else (vortex(96, 100), "gmres")
     assert solved(ctx, S, method=method, coarsening=coarsening).iterations <= most
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize("coarsening", ["classical", *TWO_SIDED])
 def test_fixed_values_scaled_rows_and_hubs_do_no_harm(ctx, rng, coarsening):
     S, is_free = vortex(30, 3), rng.random(900) > 0.05
@@ -132,6 +135,7 @@ def test_new_values_keep_the_splitting_and_the_recording(ctx, rng, monkeypatch, 
     np.testing.assert_allclose(4 * whole(M @ b), before, rtol=1e-4)
 
 
+@pytest.mark.two_ranks_suffice
 def test_auto_follows_a_flow_that_sets_in_and_turns_round(ctx, rng):
     S = vortex(24, 1).tocoo()
     A, b = system(ctx, S, rng.random(576), "csr")
@@ -154,6 +158,7 @@ def test_the_cycle_has_an_adjoint(ctx, rng, coarsening):
     assert whole(M @ u) @ whole(v) == pytest.approx(whole(u) @ whole(M.adjoint() @ v), rel=1e-10)
 
 
+@pytest.mark.two_ranks_suffice
 def test_auto_chooses_level_by_level(ctx):
     def chosen(S):
         levels = psbd.AMG(**DEEP).set_up(system(ctx, S, np.ones(S.shape[0]), "csr")[0], definite=False).hierarchy.levels
@@ -169,6 +174,7 @@ def test_auto_chooses_level_by_level(ctx):
     assert set(chosen(plane(40) / 10 + jet @ vortex(40, np.inf, central=1))) == {"air"}
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize(("coarsening", "taken"), [("auto", "petrov-galerkin"), ("classical", "classical")])
 def test_a_system_of_several_species_is_carried_along(ctx, coarsening, taken):
     S = sp.csr_array(sp.kron(vortex(24, 10), np.eye(4) + 0.1))
@@ -177,6 +183,7 @@ def test_a_system_of_several_species_is_carried_along(ctx, coarsening, taken):
     assert result.iterations <= 36
 
 
+@pytest.mark.two_ranks_suffice
 def test_finite_volumes_on_a_graded_mesh_keep_the_constant_as_their_mode(ctx):
     faces = 1 - np.cos(np.pi * np.arange(81) / 80)
     widths, points = sp.diags_array(np.diff(faces)), np.r_[0, (faces[1:] + faces[:-1]) / 2]
@@ -185,6 +192,7 @@ def test_finite_volumes_on_a_graded_mesh_keep_the_constant_as_their_mode(ctx):
     assert solved(ctx, sp.csr_array(sp.kron(line, widths) + sp.kron(widths, line))).iterations <= 14
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_deep_hierarchy_takes_no_more_iterations(ctx):
     few, many = (solved(ctx, vortex(n, 100), method="gmres", coarsest=150, rows_per_rank=None) for n in (280, 560))
     assert many.iterations <= few.iterations

@@ -31,6 +31,7 @@ def assert_solves(S, A, b, method, M, most):
     return result
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize("definite", [False, True])
 @pytest.mark.parametrize("overlap", [0, 2])
 def test_schwarz_with_an_exact_preconditioner_equals_schwarz_with_lu(ctx, overlap, definite):

@@ -146,6 +146,7 @@ def test_inner_solvers_on_both_blocks_make_it_exact(ctx, rng):
     np.testing.assert_allclose(whole(result.x), x, atol=1e-7)
 
 
+@pytest.mark.two_ranks_suffice
 def test_an_operator_of_either_sign_can_stand_for_the_schur_complements_inverse(ctx, rng):
     S = saddle_points.stokes(8)
     A = psbd.Matrix.from_global(S, ctx)
@@ -156,6 +157,7 @@ def test_an_operator_of_either_sign_can_stand_for_the_schur_complements_inverse(
     np.testing.assert_allclose(*forms, atol=1e-12)
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize("schur", ["auto", "diagonal", "lsc"])
 def test_new_values_give_what_a_new_set_up_gives_and_keep_the_recording(ctx, rng, schur):
     S = saddle_points.stokes(5, speed=1.0).tocoo()
@@ -181,6 +183,7 @@ def test_new_values_may_move_the_constraints(ctx):
         np.testing.assert_allclose(dense_form(M), inv(dense), atol=1e-12)
 
 
+@pytest.mark.two_ranks_suffice
 def test_the_units_of_a_flow_do_not_change_the_preconditioner(ctx, rng):
     S = saddle_points.stokes(12, speed=2.0)
     S = sp.csr_array(S + sp.diags_array(S.diagonal() * (np.arange(S.shape[0]) % 5 == 0)))

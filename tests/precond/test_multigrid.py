@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import psbd
+from psbd.formats import FORMATS
 from psbd.precond.amg.aggregation import smoothed
 from tests.precond.support import DEEP, dense, dense_levels, of_each_level, plane, solved, without_boundary
 from tests.support import (
@@ -14,6 +15,7 @@ from tests.support import (
     convection,
     distributed,
     laplacian,
+    mostly_serial,
     peak_memory,
     random_descriptor,
     random_values,
@@ -102,10 +104,7 @@ def test_the_model_problems_take_few_iterations_on_any_ranks(ctx, name, partitio
     assert result.hierarchy.levels[-1].solver == "direct"
 
 
-@pytest.mark.parametrize(
-    "format",
-    [pytest.param(name, marks=[] if name in ("hdia", "hyb") else pytest.mark.serial) for name in psbd.formats.FORMATS],
-)
+@pytest.mark.parametrize("format", mostly_serial([name for name in FORMATS if name != "csr"], ["hdia", "hyb"]))
 def test_any_format_gives_the_same_cycle(ctx, format, rng):
     r = rng.random(400)
     systems = (system(ctx, plane(20), r, name) for name in ("csr", format))
@@ -113,6 +112,7 @@ def test_any_format_gives_the_same_cycle(ctx, format, rng):
     np.testing.assert_allclose(z, expected, rtol=1e-4)
 
 
+@pytest.mark.two_ranks_suffice
 def test_rigid_body_modes_beat_translations_and_those_beat_nothing(ctx):
     A, b = psbd.gallery.problem("elasticity3d:9", ctx, "csr")
     A = A.redistribute(psbd.Descriptor.from_owner(A.shape[0], lambda rows: rows // 100 % ctx.size, ctx))  # cuts nodes
@@ -145,11 +145,13 @@ def test_rigid_body_modes_move_a_plane_body_rigidly(ctx, rng):
         assert abs(((motion - motion[:, None]) * (points - points[:, None])).sum(axis=2)).max() < 1e-9
 
 
+@pytest.mark.two_ranks_suffice
 def test_bilinear_elements_with_anisotropy(ctx):
     mass = sp.diags_array([1, 4, 1.0], offsets=[-1, 0, 1], shape=(40, 40))
     assert solved(ctx, sp.csr_array(sp.kron(mass, laplacian(40)) + sp.kron(laplacian(40), mass) / 1000)).iterations < 20
 
 
+@pytest.mark.two_ranks_suffice
 def test_random_jumps_and_penalised_boundaries(ctx, rng):
     edges, k = sp.triu(plane(30), 1).tocoo(), np.where(rng.random(900) < 0.3, 1e6, 1)
     W = sp.csr_array((-2 / (1 / k[edges.row] + 1 / k[edges.col]), edges.coords), edges.shape)
@@ -158,6 +160,7 @@ def test_random_jumps_and_penalised_boundaries(ctx, rng):
     assert solved(ctx, sp.csr_array(S + sp.diags_array(1e30 * is_fixed)), b * ~is_fixed).iterations < 20
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize(
     ("scale", "held"), [(1e-200, "float64"), (-1e-9, "float32"), (1e12, "float32"), (1e200, "float64")]
 )
@@ -167,6 +170,7 @@ def test_the_size_and_the_sign_of_a_matrix_do_not_matter(ctx, scale, held):
     assert result.iterations <= 18
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize(("decades", "held"), [(3, "float32"), (12, "float64")])
 def test_nor_do_the_units_of_unknowns_and_equations(ctx, decades, held, rng):
     D = sp.diags_array(10 ** rng.uniform(-decades, decades, 576))
@@ -212,6 +216,7 @@ def test_a_complex_hermitian_matrix(ctx, rng):
     assert (result.hierarchy.dtype, result.iterations <= 13) == ("complex64", True)
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize(("method", "speed", "most"), [("gmres", 0.1, 18), ("bicgstab", 0.6, 22), ("bicg", 0.1, 18)])
 def test_convection(ctx, method, speed, most):
     assert solved(ctx, convection(32, speed), method=method).iterations <= most
@@ -279,6 +284,7 @@ def test_random_matrices_on_random_ranks_get_an_honest_answer(ctx, rng):
         assert_honest(S, b, result)
 
 
+@pytest.mark.two_ranks_suffice
 def test_auto_takes_multigrid_first_where_it_fits(ctx):
     for S, expected in [
         (plane(150), ("cg", "amg")),

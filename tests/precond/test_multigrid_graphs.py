@@ -63,6 +63,7 @@ def test_a_mesh_with_dense_rows_is_coarsened_like_one_without(ctx, rng, modes):
     assert found[0] < found[1] < found[0] + 7 * modes
 
 
+@pytest.mark.two_ranks_suffice
 def test_several_modes_on_a_random_graph_keep_sparse_levels(ctx, rng):
     n = 6000
     starts, ends = edges_of("random", n, rng)
@@ -73,6 +74,7 @@ def test_several_modes_on_a_random_graph_keep_sparse_levels(ctx, rng):
     assert_solves(A, S, solver, rng, iterations=25, complexity=2)
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize(("decades", "iterations"), [(0, 30), (4, 60)])
 def test_a_normalised_laplacian_gets_its_near_null_vector_by_relaxation(ctx, rng, decades, iterations):
     n = 9000
@@ -82,6 +84,7 @@ def test_a_normalised_laplacian_gets_its_near_null_vector_by_relaxation(ctx, rng
     assert_solves(A, S, psbd.Solver(A, "cg", "amg", rtol=1e-10), rng, iterations, complexity=4)
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize(("coarsening", "sparser"), [("classical", "aggregation"), ("air", "petrov-galerkin")])
 def test_other_coarsenings_give_way_step_by_step(ctx, rng, coarsening, sparser):
     n = 80 * 80

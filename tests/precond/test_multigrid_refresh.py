@@ -85,6 +85,7 @@ def with_mass(body):
     return K, (joined + sp.diags_array(joined.sum(axis=1)))[K.coords] / 16
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize(
     ("dtype", "method", "coarsening", "weight"),
     [("d", "cg", "auto", 1e4), ("d", "cg", "auto", 3), ("f", "cg", "auto", 1e4), ("d", "gmres", "air", 1e4)],

@@ -43,16 +43,19 @@ def test_the_partition_changes_little(ctx, rng):
         assert scrambled < (2.5 if with_points else 1.25) * iterations(ctx, body, with_points, **DEEP)
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_staggered_grid_is_coarsened_by_component(ctx):
     body = staggered(30, 40)
     assert iterations(ctx, body) < min(25, iterations(ctx, body, block_size=1) / 1.5)
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_shell_takes_its_six_rigid_motions(ctx):
     body = dome(14).clamped()
     assert iterations(ctx, body, with_points=True) < min(60, iterations(ctx, body) / 1.5)
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize("cells", [(70, 4, 4), (300, 8)])
 def test_the_rotations_of_a_slender_body_are_found(ctx, cells):
     body = elastic(*cells)
@@ -62,11 +65,13 @@ def test_the_rotations_of_a_slender_body_are_found(ctx, cells):
     assert found < iterations(ctx, body, coarsening="classical") / (2 if len(cells) == 3 else 1.2)
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_nearly_incompressible_beam_is_not_given_false_rotations(ctx):
     A = psbd.Matrix.from_global(elastic(70, 4, 4, lame=500).clamped().S, ctx, "csr")
     assert psbd.AMG().set_up(A).hierarchy.levels[1].format != "bsr"
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_free_body_is_solved(ctx, rng):
     S = elastic(60, 50).S
     result = psbd.solve(*system(ctx, S, S @ rng.random(S.shape[0]), "csr"), "cg", "amg")

@@ -114,6 +114,7 @@ def test_new_values_get_a_new_look(ctx):
     assert tried(solver.solve(b)) == [("bicgstab", "ilu", "converged")]
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_time_step_that_outgrows_jacobi_goes_on_to_multigrid(ctx, rng):
     L, b = convection(150, speed=0).tocoo(), rng.random(150**2)
     A, B = system(ctx, sp.eye_array(150**2) + 0.01 * L, b)
@@ -144,6 +145,7 @@ def give_values(A, S):
     A.updater(S.row[mine], S.col[mine]).set(S.data[mine])
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize("preconditioner", ["auto", "amg"])
 def test_a_kept_solver_aggregates_anew_once_the_strong_direction_has_turned(ctx, rng, preconditioner):
     X, Y = along_axes()
@@ -158,6 +160,7 @@ def test_a_kept_solver_aggregates_anew_once_the_strong_direction_has_turned(ctx,
         assert true_residual(S, b.gather(root=None), result.x) <= 1e-8
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_residual_that_always_stands_still_at_first_does_not_make_a_set_up_stale(ctx):
     plate = solids.elastic(20, 20, 1).clamped()
     A, load = system(ctx, plate.S, 1.0 * (plate.components == 2))
@@ -167,6 +170,7 @@ def test_a_residual_that_always_stands_still_at_first_does_not_make_a_set_up_sta
     assert tried(solver.solve(load)) == [("cg", "amg", "converged")]
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize(("pinned", "keeps_columns"), [(1.0, True), (1.0, False), (0.0, False)])
 @pytest.mark.parametrize(("rows", "size"), [([777], 1), (range(150), 1e9)])
 def test_pinned_or_empty_rows_do_not_cost_multigrid(ctx, rng, rows, size, pinned, keeps_columns):
@@ -181,12 +185,14 @@ def test_pinned_or_empty_rows_do_not_cost_multigrid(ctx, rng, rows, size, pinned
     np.testing.assert_allclose(result.x.gather(root=None), x, atol=1e-5)
 
 
+@pytest.mark.two_ranks_suffice
 def test_multigrid_at_the_rounding_floor_is_the_only_attempt(ctx):
     result = psbd.solve(*system(ctx, sum(along_axes()).astype("float32"), np.ones(22500, "float32")), check=False)
     assert tried(result) == [("cg", "amg", "stagnated")]
     assert "rounding of x" in result.advice
 
 
+@pytest.mark.two_ranks_suffice
 def test_multigrid_that_converges_slowly_is_not_dropped_for_a_weaker_method(ctx, rng):
     """A plate's bending is far beyond Jacobi and IC, and takes multigrid many iterations."""
     S, x = sp.csr_array(sum(along_axes()) @ sum(along_axes())), rng.random(22500)
@@ -204,6 +210,7 @@ def test_a_set_up_that_would_outlast_the_time_limit_is_not_begun(ctx, monkeypatc
     assert any("outlast the time limit" in str(attempt) for attempt in result.attempts)
 
 
+@pytest.mark.two_ranks_suffice
 def test_transport_gets_multigrid_unless_its_differences_are_unstable(ctx):
     for problem, expected in [
         (psbd.gallery.problem("upwind3d:28", ctx), "amg"),
@@ -212,6 +219,7 @@ def test_transport_gets_multigrid_unless_its_differences_are_unstable(ctx):
         assert psbd.solve(*problem, maxiter=20, check=False).attempts[0].preconditioner == expected
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_graph_with_hubs_keeps_jacobi_unless_its_weights_make_that_slow(ctx, rng):
     n, x = 21000, rng.random(21000)
     ends = rng.integers(n, size=4 * n), (n * rng.random(4 * n) ** 4).astype(int)
@@ -224,6 +232,7 @@ def test_a_graph_with_hubs_keeps_jacobi_unless_its_weights_make_that_slow(ctx, r
         assert_honest(S, x, result)
 
 
+@pytest.mark.two_ranks_suffice
 def test_pagerank_with_hubs_starts_with_jacobi(ctx, rng):
     n, x = 21000, rng.random(21000)
     W = sp.csr_array((np.ones(4 * n), ((n * rng.random(4 * n) ** 4).astype(int), np.arange(4 * n) % n)), (n, n))
@@ -233,6 +242,7 @@ def test_pagerank_with_hubs_starts_with_jacobi(ctx, rng):
     np.testing.assert_allclose(whole(result.x), x, atol=1e-4)
 
 
+@pytest.mark.two_ranks_suffice
 def test_discontinuous_elements_for_transport_are_no_saddle_point(ctx, rng):
     def inflow(sign, w):
         return np.maximum(sign * (w.n[0] + 0.6 * np.cos(5 * w.x[0]) * w.n[1]), 0)

@@ -8,6 +8,8 @@ from scipy.sparse.linalg import spsolve
 import psbd
 from tests.support import distributed, general_matrix, neumann, random_descriptor, random_values, system, whole
 
+pytestmark = pytest.mark.two_ranks_suffice
+
 
 def test_a_pressure_solve_in_a_time_loop_takes_far_fewer_iterations_than_from_the_last_solution(ctx):
     S, (X, Y) = neumann(24), np.mgrid[0:1:24j, 0:1:24j]

@@ -9,6 +9,8 @@ import psbd
 from psbd.krylov import Operators, Workspace
 from tests.support import METHODS_MOSTLY_SERIAL, convection, laplacian, matrix_for, system, whole
 
+pytestmark = pytest.mark.two_ranks_suffice
+
 
 def recorded_application(M):
     work = Workspace(M.row_desc, M.dtype, Operators(M.A, M))

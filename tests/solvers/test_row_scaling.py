@@ -17,6 +17,8 @@ from tests.support import (
     whole,
 )
 
+pytestmark = pytest.mark.two_ranks_suffice
+
 SIDE = 12
 L = grid(SIDE, SIDE)
 RIM = np.pad(np.zeros((SIDE - 2, SIDE - 2)), 1, constant_values=1).ravel()

@@ -46,6 +46,7 @@ CASES = {
 }
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize("name", CASES)
 def test_the_first_attempt_solves_it_in_few_iterations(ctx, rng, name):
     make, most = CASES[name]
@@ -75,6 +76,7 @@ def test_constraints_are_found_on_any_partition(ctx, rng):
         assert not psbd.Matrix.from_global(S, ctx).constraints.size
 
 
+@pytest.mark.two_ranks_suffice
 def test_iterations_hardly_grow_with_the_mesh(ctx):
     results = [psbd.solve(*psbd.gallery.problem(f"stokes3d:{n}", ctx)) for n in (12, 24)]
     assert results[1].iterations <= 1.3 * results[0].iterations < 40
@@ -100,6 +102,7 @@ def test_minres_gets_the_definite_form(ctx, rng):
     np.testing.assert_allclose(whole(result.x), x, atol=1e-5)
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_bound_on_memory_shortens_the_restart(ctx, rng):
     S = models.stokes(N)
     A, b = system(ctx, S, rng.random(S.shape[0]), "csr")

@@ -13,6 +13,7 @@ from psbd.krylov import Driver
 from psbd.krylov.progress import Pace
 from psbd.solvers.agenda import Agenda
 from tests.support import (
+    FORMATS_MOSTLY_SERIAL,
     assert_honest,
     convection,
     definite_matrix,
@@ -61,11 +62,14 @@ def test_methods(ctx, rng, method):
     check_together(ctx, rng, matrix_for(method, rng, 90, np.dtype(float)), method, "jacobi")
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize(("method", "dtype"), [("cg", "float32"), ("gmres", "complex128")])
 def test_other_types(ctx, rng, method, dtype):
     check_together(ctx, rng, matrix_for(method, rng, 90, np.dtype(dtype)), method, "jacobi", tolerance=1e-3)
 
 
+@pytest.mark.two_ranks_suffice
+@pytest.mark.parametrize("format", FORMATS_MOSTLY_SERIAL)
 def test_every_format(ctx, rng, format):
     check_together(ctx, rng, definite_matrix(rng, 300, float), "cg", "none", format=format)
 
@@ -75,6 +79,7 @@ def test_preconditioners_with_restarts(ctx, rng, preconditioner):
     check_together(ctx, rng, convection(12), psbd.GMRES(restart=7), preconditioner, stragglers=1)
 
 
+@pytest.mark.two_ranks_suffice
 def test_multigrid_in_groups_repeats_and_follows_new_values(ctx, rng):
     solver, several, results = check_together(ctx, rng, convection(45, 0), "cg", "amg", count=27)
     for first, again in zip(results, solver.solve(list(several)), strict=True):
@@ -88,6 +93,7 @@ def test_the_transpose(ctx, rng):
     check_together(ctx, rng, general_matrix(rng, 90, float), "bicgstab", "jacobi", transpose="T")
 
 
+@pytest.mark.two_ranks_suffice
 def test_an_inner_solver(ctx, rng):
     S = definite_matrix(rng, 90, float)
     A, B = psbd.Matrix.from_global(S, ctx), sides(rng, S, 4)
@@ -100,6 +106,7 @@ def test_an_inner_solver(ctx, rng):
         assert_honest(S, b, result)
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize("method", ["cg", "gmres"])
 def test_rows_of_different_sizes(ctx, rng, method):
     D = sp.diags_array(10.0 ** rng.integers(-3, 3, 90))

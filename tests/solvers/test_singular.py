@@ -42,6 +42,7 @@ def assert_least_squares(S, b, x, is_shortest=False):
     assert np.linalg.norm(x - expected) < 1e-5 * np.linalg.norm(expected)
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize("name", SYMMETRIC)
 def test_a_b_that_is_off_by_less_than_rtol_converges_as_fast_as_a_consistent_one(ctx, name, rng):
     S, (b, y) = SYMMETRIC[name], sides(SYMMETRIC[name], rng)
@@ -53,6 +54,7 @@ def test_a_b_that_is_off_by_less_than_rtol_converges_as_fast_as_a_consistent_one
         assert_least_squares(S, b, whole(result.x))
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize("name", SYMMETRIC | NONSYMMETRIC)
 @pytest.mark.parametrize("choices", [("auto", "auto"), ("gmres", "jacobi")], ids=["auto", "gmres"])
 def test_the_tolerance_is_met_if_it_can_be_and_else_the_inconsistency_is_named(ctx, name, choices, rng):
@@ -67,6 +69,7 @@ def test_the_tolerance_is_met_if_it_can_be_and_else_the_inconsistency_is_named(c
     assert_least_squares(S, b, whole(result.x))
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize("criterion", psbd.krylov.CRITERIA)
 def test_no_criterion_accepts_an_x_that_has_blown_up(ctx, criterion, rng):
     for S in (neumann(12), WEIGHTS @ neumann(12) @ WEIGHTS):  # the second's null space is not found

@@ -45,6 +45,7 @@ def test_auto_does_not_claim_nine_digits_of_single_precision_nor_climb_for_them(
     assert result.relative_residual == pytest.approx(true_residual(whole(A), whole(b), result.x), rel=1e-6)
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize("method", METHODS_MOSTLY_SERIAL)
 def test_single_precision_does_not_claim_nine_digits(ctx, method):
     side = 3 if method == "richardson" else 10  # its iterations grow with the square of the side
@@ -55,6 +56,7 @@ def test_single_precision_does_not_claim_nine_digits(ctx, method):
     assert result.relative_residual == pytest.approx(true_residual(whole(A), whole(b), result.x), rel=1e-6)
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_zero_tolerance_ends(ctx, method, rng):
     S, b = matrix_for(method, rng, 40, float), rng.random(40)
     result = psbd.solve(*system(ctx, S, b), method, "jacobi", rtol=0, check=False)
@@ -71,6 +73,7 @@ def test_nothing_to_do_takes_no_iteration(ctx, method):
     assert psbd.solve(A, x, method, "none", maxiter=0, check=False).reason == "iteration_limit"
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize(
     ("method", "preconditioner", "dtype"), sorted({*COMMON_IN_EVERY_TYPE, *((*pair, "float64") for pair in EACH_ONCE)})
 )
@@ -81,6 +84,7 @@ def test_the_identity_takes_one_iteration(ctx, method, preconditioner, dtype, rn
     np.testing.assert_allclose(whole(result.x), b, rtol=1e-5)
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_swap_is_solved_or_named_as_a_breakdown(ctx, method):
     S, b = np.array([[0.0, 1], [1, 0]]), [1.0, 0]
     result = psbd.solve(*system(ctx, S, b), method, "none", maxiter=200, check=False)
@@ -136,6 +140,7 @@ def test_more_ranks_than_rows_in_every_format(ctx, format):
     assert_tiny_systems_solve(ctx, "cg", "jacobi", format)
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize("method", METHODS_MOSTLY_SERIAL)
 @pytest.mark.parametrize(("size", "dtype"), [(1e-290, "float64"), (1e290, "float64"), (1e-30, "float32")])
 def test_the_size_of_b_does_not_matter(ctx, method, size, dtype):
@@ -143,6 +148,7 @@ def test_the_size_of_b_does_not_matter(ctx, method, size, dtype):
     np.testing.assert_allclose(whole(result.x) / size, [6, 10, 12, 12, 10, 6], rtol=1e-4)
 
 
+@pytest.mark.two_ranks_suffice
 @pytest.mark.parametrize(
     ("S", "b"),
     [
@@ -162,6 +168,8 @@ def test_a_system_without_a_solution_fails_with_a_finite_x(ctx, method, S, b):
     assert np.isfinite(result.relative_residual)
 
 
+@pytest.mark.two_ranks_suffice
+@pytest.mark.parametrize("method", METHODS_MOSTLY_SERIAL)
 def test_no_claim_is_false_on_random_hard_systems(ctx, method, rng):
     outcomes = set()
     for low, high in [(-6, 2)] * 25 + [(low, 3) for low in range(-7, 3)]:
@@ -247,7 +255,8 @@ def test_options_that_differ_between_ranks_are_refused(ctx):
         psbd.Solver(A).solve(b, rtol=10.0**-ctx.rank)
 
 
-@pytest.mark.parametrize("method", ["auto", *psbd.krylov.METHODS])
+@pytest.mark.two_ranks_suffice
+@pytest.mark.parametrize("method", ["auto", *METHODS_MOSTLY_SERIAL])
 def test_no_solve_ends_worse_than_it_began(ctx, method, rng):
     rough = sp.diags_array(10.0 ** rng.uniform(-4, 4, 200))
     for S in (laplacian(200), laplacian(200) - 1.3 * sp.eye_array(200), rough @ laplacian(200)):
@@ -258,6 +267,7 @@ def test_no_solve_ends_worse_than_it_began(ctx, method, rng):
             assert result.relative_residual <= result.history[0]
 
 
+@pytest.mark.two_ranks_suffice
 def test_a_few_steps_of_cg_still_precondition_though_their_residual_has_grown(ctx):
     A, b = system(ctx, laplacian(200), np.ones(200))
     inner = psbd.Solver(A, "cg", "jacobi", maxiter=3)
@@ -265,6 +275,7 @@ def test_a_few_steps_of_cg_still_precondition_though_their_residual_has_grown(ct
     assert psbd.solve(A, b, "fcg", lambda r: inner.solve(r, check=False).x).iterations < 100
 
 
+@pytest.mark.two_ranks_suffice
 def test_the_advice_fits_what_was_run(ctx):
     def advice(S, *choices, **options):
         return psbd.solve(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import psbd
-from tests.support import assert_close, assert_refused, host, random_values, scrambled_descriptor, whole
+from tests.support import assert_close, assert_refused, host, mostly_serial, random_values, scrambled_descriptor, whole
 
 
 @pytest.mark.parametrize("listed", [False, True])
@@ -30,7 +30,7 @@ def test_local_is_the_vectors_own_memory(ctx):
     assert whole(x).tolist() == [4, 5] * ctx.size
 
 
-@pytest.mark.parametrize("n", [1, 1000, 3_000_001])
+@pytest.mark.parametrize("n", mostly_serial([1, 1000, 3_000_001], [1, 1000]))
 def test_dot_and_norm(ctx, dtype, n, rng):
     desc = psbd.Descriptor.block(n, ctx)
     a, b = (random_values(rng, n, dtype) for _ in range(2))
