@@ -10,7 +10,7 @@ import numpy as np
 
 from psbd.backend import Array
 from psbd.formats.elementwise import copied
-from psbd.krylov.stopping import Reason, ResidualState, StoppingCriterion
+from psbd.krylov.stopping import TINY, Reason, ResidualState, StoppingCriterion
 from psbd.krylov.system import Norms, System
 from psbd.utils import log
 from psbd.utils.dtypes import widened
@@ -247,7 +247,7 @@ class Progress:
         sizes = self._sizes[self._gains_began :]
         if not 0 < sizes[0] < math.inf:
             return []
-        return [math.log(sizes[0]) - math.log(max(best, math.ulp(0))) for best in accumulate(sizes, min)]
+        return [math.log(sizes[0]) - math.log(max(best, TINY)) for best in accumulate(sizes, min)]
 
     def restart_gains(self) -> None:
         self._gains_began = self.iterations
@@ -265,7 +265,7 @@ class Progress:
         earlier, best = min(sizes[: half + 1]), min(sizes)
         if not 0 < best < earlier:
             return math.inf
-        goal = max(self.state.goals.scaled, 1e-16 * sizes[0], math.ulp(0))
+        goal = max(self.state.goals.scaled, 1e-16 * sizes[0], TINY)
         return half * (math.log(best) - math.log(goal)) / math.log(earlier / best)
 
     def _note(self, state: ResidualState) -> None:

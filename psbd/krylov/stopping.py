@@ -1,6 +1,7 @@
 """When a solve has converged, and the other reasons for which it ends."""
 
 import math
+import sys
 from enum import StrEnum
 from fractions import Fraction
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from psbd.matrices.matrix import Matrix
 from psbd.utils.errors import InputError
 from psbd.vectors import reductions
 
+TINY = sys.float_info.min  # no subnormal number, since JAX calls from threads that take those for zero
 CRITERIA = ("auto", "rhs", "scaled", "initial", "backward")
 
 
@@ -105,7 +107,7 @@ class StoppingCriterion:
 
     def scaled_error(self, state: ResidualState) -> float:
         """Return |W r| / |W b|."""
-        return state.norms.scaled and state.norms.scaled / (self._system.scaled_b_norm or math.ulp(0))
+        return state.norms.scaled and state.norms.scaled / (self._system.scaled_b_norm or TINY)
 
     def _error(self, residual: float, x: Array, r: Array) -> float:
         system = self._system
