@@ -1,6 +1,7 @@
 """A copy of a PETSc matrix that follows its changes."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from enum import Enum, auto
 from itertools import product
 from typing import Any
@@ -12,6 +13,7 @@ from petsc4py import PETSc
 from psbd.context import Context
 from psbd.matrices.algebra.values import Updater
 from psbd.matrices.matrix import Matrix
+from psbd.petsc.native import aij_rows
 from psbd.petsc.vectors import destroyed_after
 from psbd.utils.errors import InputError
 
@@ -49,20 +51,26 @@ class Mirror:
         comm, state = self._ctx.comm, _state(mat)
         if not comm.max(state != self._state):
             return Change.NONE
-        offsets, columns, values = _rows(mat)
+        with _rows(mat) as rows:
+            change = self._take(*rows, mat.getSize()[1])
+        self._state = state
+        return change
+
+    def _take(self, offsets: Any, columns: Any, values: Any, width: int) -> Change:
+        """The arrays may be PETSc's own."""
+        comm = self._ctx.comm
         if comm.max(not np.isfinite(values).all()):
             raise NotFiniteError("the matrix holds NaN or infinity")
         is_same = self._may_update and self._pattern and all(map(np.array_equal, self._pattern, (offsets, columns)))
         if comm.max(not is_same):
             self._matrix, self._updater, self._pattern = None, None, ()
-            rows = sp.csr_array((values, columns, offsets), shape=(offsets.size - 1, mat.getSize()[1]))
+            rows = sp.csr_array((values, columns, offsets), shape=(offsets.size - 1, width))
             self._matrix = Matrix.from_local(rows, self._ctx, self._format)
-            self._pattern, self._state = (offsets, columns), state
+            self._pattern = offsets.copy(), columns.copy()
             return Change.PATTERN
         if self._updater is None:
             self._updater = self.matrix.updater(np.repeat(self.matrix.row_desc.owned, np.diff(offsets)), columns)
         self._updater.set(values)
-        self._state = state
         return Change.VALUES
 
 
@@ -99,10 +107,15 @@ def _state(mat: Any) -> Hashable:
     return mat.id, mat.stateGet(), tuple(map(_state, _parts(mat)))
 
 
-def _rows(mat: Any) -> tuple[Any, Any, Any]:
-    """Return a copy of this rank's rows in CSR, with global columns."""
+@contextmanager
+def _rows(mat: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """Lend this rank's rows in CSR, with global columns."""
     kind = mat.getType()
-    if kind.startswith(("seqaij", "mpiaij", "seqbaij", "mpibaij")):
-        return mat.getValuesCSR()
-    with destroyed_after(mat.convert("aij", PETSc.Mat())) as (converted,):
-        return converted.getValuesCSR()
+    if kind in ("seqaij", "mpiaij"):
+        with aij_rows(mat) as rows:
+            yield rows
+    elif kind.startswith(("seqaij", "mpiaij", "seqbaij", "mpibaij")):  # such as `mpiaijcusparse`
+        yield mat.getValuesCSR()
+    else:
+        with destroyed_after(mat.convert("aij", PETSc.Mat())) as (converted,):
+            yield converted.getValuesCSR()

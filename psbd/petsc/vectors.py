@@ -1,9 +1,7 @@
 """Passes vectors between PETSc and psbd: through the host, unless both have them on one GPU."""
 
-import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +9,7 @@ from petsc4py import PETSc
 
 from psbd.backend import Array
 from psbd.formats.elementwise import assign
+from psbd.petsc.native import vector_memory
 from psbd.utils import arrays
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.vector import Vector
@@ -67,37 +66,18 @@ def entries(vec: Any) -> Any:
 
 @contextmanager
 def _on_our_gpu(vec: Any, access: Literal["Read", "Write"], desc: Descriptor) -> Iterator[Array]:
-    """Lend the entries of a `Vec`, between PETSc's work on them, or None if they are elsewhere. Ranks may differ.
-
-    It calls PETSc's C functions. petsc4py's DLPack has no complex types, and its `getCUDAHandle` fails where petsc4py
-    was compiled against a PETSc without CUDA, as conda-forge's is.
-    """
+    """Lend the entries of a `Vec`, between PETSc's work on them, or None if they are elsewhere. Ranks may differ."""
     gpu, backend, dtype = desc.ctx.gpu, desc.ctx.backend, np.dtype(PETSc.ScalarType)
     if gpu is None or not desc.local_size or "cuda" not in vec.getType():
         yield None
         return
     cuda = backend.xp.cuda
-    handle, address, is_on_device = ctypes.c_void_p(vec.handle), ctypes.c_void_p(), ctypes.c_int()
-    _call(f"VecGetArray{access}AndMemType", handle, ctypes.byref(address), ctypes.byref(is_on_device))
-    try:
-        if not is_on_device.value or cuda.runtime.pointerGetAttributes(address.value).device != gpu:
+    with vector_memory(vec, access) as (address, is_on_device):
+        if not is_on_device or cuda.runtime.pointerGetAttributes(address).device != gpu:
             yield None
             return
         with cuda.Device(gpu) as device:
             device.synchronize()
-            memory = cuda.UnownedMemory(address.value, desc.local_size * dtype.itemsize, None, gpu)
+            memory = cuda.UnownedMemory(address, desc.local_size * dtype.itemsize, None, gpu)
             yield backend.xp.ndarray(desc.local_size, dtype, cuda.MemoryPointer(memory, 0))
             backend.synchronize()
-    finally:
-        _call(f"VecRestoreArray{access}AndMemType", handle, ctypes.byref(address))
-
-
-def _call(name: str, *arguments: Any) -> None:
-    if code := getattr(_library(), name)(*arguments):
-        raise PETSc.Error(code)
-
-
-@cache
-def _library() -> ctypes.PyDLL:
-    """petsc4py's module, in which the loader also finds the functions of the PETSc that it is linked to."""
-    return ctypes.PyDLL(PETSc.__file__)

@@ -36,7 +36,7 @@ WITH_AMG = " -psbd_preconditioner amg"
 
 
 @either_way
-@pytest.mark.parametrize("kind", ["aij", "baij", "sbaij", "sell", "dense", "is"])
+@pytest.mark.parametrize("kind", ["aij", "aijperm", "baij", "sbaij", "sell", "dense", "is"])
 def test_every_stored_type_is_solved(way, kind):
     S, A = poisson(), to_mat(poisson())
     A.setOption(PETSc.Mat.Option.SYMMETRIC, True)

@@ -74,6 +74,15 @@ def test_petsc_decides_when_it_is_refreshed():
     assert inverse_of(ksp).version == 0
 
 
+@pytest.mark.parametrize("format", ["csr", "auto"])
+def test_a_reused_one_does_not_see_new_values(format):
+    A, b = to_mat(poisson()), right_hand_side(576)
+    ksp = new_ksp(f"{AS_PC} -ksp_type preonly -ksp_reuse_preconditioner -psbd_format {format}", A)
+    before = solved(ksp, b)
+    A.scale(2)
+    np.testing.assert_array_equal(solved(ksp, b), before)
+
+
 def test_options_that_come_after_the_set_up_take_effect():
     ksp = new_ksp(AS_PC, to_mat(poisson()))
     assert assert_solves(ksp, poisson()) > 1
