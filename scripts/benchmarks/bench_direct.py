@@ -23,10 +23,15 @@ def check(S: Any, b: Any, x: Any) -> None:
         raise SystemExit("a solution misses the tolerance")
 
 
-def run_ours(S: Any, b: NDArray[Any], ctx: psbd.Context) -> tuple[str, list[float]]:
-    """Return the default's last preconditioner, and the seconds of the four columns."""
-    result, default = timed(lambda: psbd.solve(S, b, device=ctx.device), ctx)
+def run_default(S: Any, b: NDArray[Any], ctx: psbd.Context) -> tuple[float, str]:
+    """Return the seconds, and the last preconditioner."""
+    result, seconds = timed(lambda: psbd.solve(S, b, device=ctx.device), ctx)
     check(S, b, result.x)
+    return seconds, result.preconditioner
+
+
+def run_lu(S: Any, b: NDArray[Any], ctx: psbd.Context) -> list[float]:
+    """Return the seconds of a first solve with its set-up, of one after new values, and of a further one."""
     solver, setup = timed(lambda: psbd.Solver(S, "auto", "lu", device=ctx.device), ctx)
 
     def solve() -> float:
@@ -37,7 +42,7 @@ def run_ours(S: Any, b: NDArray[Any], ctx: psbd.Context) -> tuple[str, list[floa
     first = solve()
     assert isinstance(solver.A, psbd.Matrix)
     solver.A.scale(1)
-    return result.preconditioner, [default, setup + first, solve(), solve()]
+    return [setup + first, solve(), solve()]
 
 
 def by_mumps(S: Any, b: Any, kind: str) -> Any:
@@ -77,14 +82,14 @@ def main() -> None:
     print_head(ctx, "Problem", "Rows", "Default", "It ends with", "`lu`", "New values", "A further b", *titles)
     for name, A, rhs in suites.available(options.problems, ctx):
         S, b = A.gather(), np.asarray(rhs.gather())
-        choices, times = zip(*(run_ours(S, b, ctx) for _ in range(options.runs)), strict=True)
-        default, lu, *kept = np.min(times, axis=0)
+        default, choice = min(run_default(S, b, ctx) for _ in range(options.runs))
+        lu, *kept = np.min([run_lu(S, b, ctx) for _ in range(options.runs)], axis=0)
         others = []
         if options.peers:
             seconds, peer = best_peer(S, b, ctx, options.runs)
             speedups.append(seconds / lu)
             others = [peer, rounded(seconds), f"{speedups[-1]:.2f}"]
-        print_row(name, f"{b.size:,}", rounded(default), f"`{choices[0]}`", *map(rounded, (lu, *kept)), *others)
+        print_row(name, f"{b.size:,}", rounded(default), f"`{choice}`", *map(rounded, (lu, *kept)), *others)
     if speedups:
         print_mean(speedups, blanks_before=8)
 
