@@ -49,7 +49,9 @@ def by_mumps(S: Any, b: Any, kind: str) -> Any:
     from petsc_peer import new_ksp, new_system
 
     mat, rhs, x = new_system(S, b)
-    ksp = new_ksp(mat, f"-ksp_type preonly -pc_type {kind} -pc_factor_mat_solver_type mumps")
+    # A KKT system needs iterative refinement, and more than the default workspace for its delayed pivots.
+    refined = "-ksp_type richardson -ksp_norm_type unpreconditioned -mat_mumps_icntl_14 200"
+    ksp = new_ksp(mat, f"{refined} -pc_type {kind} -pc_factor_mat_solver_type mumps")
     ksp.solve(rhs, x)
     ksp.destroy()
     return x.array.copy()
