@@ -37,3 +37,9 @@ def test_the_tutorial_finds_the_steady_state_that_scipy_does():
     n = names["n"]
     expected = spsolve(grid(n, n), np.full(n * n, 1 / n**2))
     np.testing.assert_allclose(whole(names["steady"]), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+def test_the_scripts_that_a_page_names_exist(page):
+    for name in re.findall(r"\b(?:scripts/[\w/]+|bench_\w+)\.py\b", page.read_text(encoding="utf-8")):
+        assert (ROOT / name).exists() or (ROOT / "scripts" / "benchmarks" / name).exists(), name
