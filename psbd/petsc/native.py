@@ -1,6 +1,7 @@
 """The few functions of PETSc's C library that petsc4py lacks, or offers only with slow copies. None is collective."""
 
 import ctypes
+import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -28,28 +29,35 @@ def vector_memory(vec: Any, access: Literal["Read", "Write"]) -> Iterator[tuple[
 
 @contextmanager
 def aij_rows(mat: Any) -> Iterator[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]]:
-    """Lend the offsets, global columns and values of this rank's rows of an AIJ matrix, only to be read.
+    """Lend the offsets, global columns and values of this rank's rows, only to be read.
 
     `getValuesCSR` asks for each row twice, which takes several times as long as a GPU's whole solve.
+
+    The type must be exactly `seqaij` or `mpiaij`. `MatAIJGetLocalMat` takes a subtype such as `mpiaijcusparse` for a
+    sequential matrix, and the rows are then wrong without an error.
     """
     local, offsets, columns, values = (ctypes.c_void_p() for _ in range(4))
     outputs = [ctypes.byref(each) for each in (ctypes.c_int64(), offsets, columns, ctypes.c_int())]
     plainly = ctypes.c_int64(0), False, False  # counted from 0, not symmetrised, not compressed
+    _call("MatAIJGetLocalMat", ctypes.c_void_p(mat.handle), ctypes.byref(local))
+    # It goes with the last of the arrays, since an error's traceback keeps those, and pytest prints them.
+    weakref.finalize(local, _call, "MatDestroy", ctypes.byref(ctypes.c_void_p(local.value))).atexit = False
     with ExitStack() as stack:
-        _call("MatAIJGetLocalMat", ctypes.c_void_p(mat.handle), ctypes.byref(local))
-        stack.callback(_call, "MatDestroy", ctypes.byref(local))
         _call("MatGetRowIJ", local, *plainly, *outputs)
         stack.callback(_call, "MatRestoreRowIJ", local, *plainly, *outputs)
         _call("MatSeqAIJGetArrayRead", local, ctypes.byref(values))
         stack.callback(_call, "MatSeqAIJRestoreArrayRead", local, ctypes.byref(values))
-        starts = _array(offsets, mat.getLocalSize()[0] + 1, PETSc.IntType)
-        yield starts, _array(columns, starts[-1], PETSc.IntType), _array(values, starts[-1], PETSc.ScalarType)
+        starts = _view(local, offsets, mat.getLocalSize()[0] + 1, PETSc.IntType)
+        count = int(starts[-1])
+        yield starts, _view(local, columns, count, PETSc.IntType), _view(local, values, count, PETSc.ScalarType)
 
 
-def _array(address: ctypes.c_void_p, size: int, dtype: type) -> NDArray[Any]:
+def _view(owner: object, address: ctypes.c_void_p, size: int, dtype: type) -> NDArray[Any]:
+    """Return a read-only array at an address, which keeps `owner` alive."""
     if not size:
         return np.empty(0, dtype)
-    memory = (ctypes.c_char * (int(size) * np.dtype(dtype).itemsize)).from_address(address.value or 0)
+    memory = (ctypes.c_char * (size * np.dtype(dtype).itemsize)).from_address(address.value or 0)
+    vars(memory)["owner"] = owner
     return np.frombuffer(memoryview(memory).toreadonly(), dtype)
 
 

@@ -1,13 +1,14 @@
 """A destroyed KSP leaves nothing behind, even if the garbage collector never runs."""
 
 import gc
+import traceback
 import weakref
 
 import numpy as np
 import pytest
 from mpi4py import MPI
 
-from tests.petsc.support import AS_KSP, AS_PC, WORLD, PETSc, inverse_of, new_ksp, poisson, to_mat
+from tests.petsc.support import AS_KSP, AS_PC, WORLD, PETSc, inverse_of, new_ksp, own, poisson, to_mat
 from tests.support import without_garbage_collector
 
 
@@ -76,3 +77,17 @@ def test_the_set_up_and_the_communicator_are_freed(make, way):
     with without_garbage_collector():
         assert [reference() for reference in use()] == [None, None]
         assert freed == [True]
+
+
+def test_an_errors_traceback_holds_no_freed_memory():
+    """pytest and debuggers print the arguments of its frames."""
+    S, A = poisson(), to_mat(poisson())
+    ksp = new_ksp(f"{AS_KSP} -psbd_format misspelt", A)
+    with pytest.raises(PETSc.Error) as caught:
+        ksp.setUp()
+    ksp.destroy()
+    A.destroy()
+    to_mat(2 * S).destroy()  # writes over what was freed
+    frames = [frame.f_locals for frame, _ in traceback.walk_tb(caught.value.__cause__.__traceback__)]
+    (values,) = (names["values"] for names in frames if "values" in names)
+    np.testing.assert_array_equal(values, S.sorted_indices()[own(S.shape[0])].data)
