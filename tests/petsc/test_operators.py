@@ -36,11 +36,21 @@ WITH_AMG = " -psbd_preconditioner amg"
 
 
 @either_way
-@pytest.mark.parametrize("kind", ["aij", "aijperm", "baij", "sbaij", "sell", "dense", "is"])
+@pytest.mark.parametrize("kind", ["aij", "aijperm", "baij", "sbaij", "dense", "is"])
 def test_every_stored_type_is_solved(way, kind):
     S, A = poisson(), to_mat(poisson())
     A.setOption(PETSc.Mat.Option.SYMMETRIC, True)
     assert assert_solves(new_ksp(way + WITH_AMG, A.convert(kind, PETSc.Mat())), S) < 25
+
+
+@either_way
+def test_sell_is_solved(way):
+    """It is assembled, since PETSc 3.24's conversion to `mpisell` misplaces the entries in other ranks' columns."""
+    S, A = poisson(), PETSc.Mat().create()
+    A.setSizes(to_mat(S).getSizes())
+    A.setType("sell")
+    refill(A.setUp(), S)
+    assert assert_solves(new_ksp(way + WITH_AMG, A), S) < 25
 
 
 @either_way
