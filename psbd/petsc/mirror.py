@@ -111,11 +111,11 @@ def _state(mat: Any) -> Hashable:
 def _rows(mat: Any) -> Iterator[tuple[Any, Any, Any]]:
     """Lend this rank's rows in CSR, with global columns."""
     kind = mat.getType()
-    if kind in ("seqaij", "mpiaij"):
+    if kind.startswith(("seqaij", "mpiaij")):
         with aij_rows(mat) as rows:
             yield rows
-    elif kind.startswith(("seqaij", "mpiaij", "seqbaij", "mpibaij")):  # such as `mpiaijcusparse`
+    elif kind.startswith(("seqbaij", "mpibaij")):  # a conversion would take twice as long
         yield mat.getValuesCSR()
     else:
-        with destroyed_after(mat.convert("aij", PETSc.Mat())) as (converted,):
-            yield converted.getValuesCSR()
+        with destroyed_after(mat.convert("aij", PETSc.Mat())) as (converted,), aij_rows(converted) as rows:
+            yield rows

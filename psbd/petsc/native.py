@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from petsc4py import PETSc
 
+_INITIAL_MATRIX = 0  # of `MatReuse`
+
 
 @contextmanager
 def vector_memory(vec: Any, access: Literal["Read", "Write"]) -> Iterator[tuple[int, bool]]:
@@ -31,15 +33,16 @@ def vector_memory(vec: Any, access: Literal["Read", "Write"]) -> Iterator[tuple[
 def aij_rows(mat: Any) -> Iterator[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]]:
     """Lend the offsets, global columns and values of this rank's rows, only to be read.
 
-    `getValuesCSR` asks for each row twice, which takes several times as long as a GPU's whole solve.
-
-    The type must be exactly `seqaij` or `mpiaij`. `MatAIJGetLocalMat` takes a subtype such as `mpiaijcusparse` for a
-    sequential matrix, and the rows are then wrong without an error.
+    The type is `seqaij`, `mpiaij` or a subtype such as `mpiaijcusparse`. petsc4py's `getValuesCSR` asks for each row
+    twice, which takes several times as long as a GPU's whole solve.
     """
     local, offsets, columns, values = (ctypes.c_void_p() for _ in range(4))
     outputs = [ctypes.byref(each) for each in (ctypes.c_int64(), offsets, columns, ctypes.c_int())]
     plainly = ctypes.c_int64(0), False, False  # counted from 0, not symmetrised, not compressed
-    _call("MatAIJGetLocalMat", ctypes.c_void_p(mat.handle), ctypes.byref(local))
+    if mat.getType().startswith("mpiaij"):  # the function below would take a subtype for a sequential matrix
+        _call("MatMPIAIJGetLocalMat", ctypes.c_void_p(mat.handle), _INITIAL_MATRIX, ctypes.byref(local))
+    else:
+        _call("MatAIJGetLocalMat", ctypes.c_void_p(mat.handle), ctypes.byref(local))
     # It goes with the last of the arrays, since an error's traceback keeps those, and pytest prints them.
     weakref.finalize(local, _call, "MatDestroy", ctypes.byref(ctypes.c_void_p(local.value))).atexit = False
     with ExitStack() as stack:

@@ -2,19 +2,23 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import psbd
 from tests.petsc.support import (
     AS_KSP,
     AS_PC,
+    WORLD,
     PETSc,
     assert_solves,
     either_way,
     new_ksp,
     poisson,
+    refill,
     right_hand_side,
     to_array,
     to_mat,
+    to_scipy,
     to_vec,
 )
 from tests.support import convection
@@ -26,8 +30,8 @@ pytestmark = pytest.mark.skipif(
 ONLY_ON_THE_GPU = 2  # PETSc's offload mask
 
 
-def on_gpu(S):
-    return to_mat(S).convert("aijcusparse")
+def on_gpu(S, rows=None):
+    return to_mat(S, rows=rows).convert("aijcusparse")
 
 
 @either_way
@@ -39,6 +43,37 @@ def test_it_solves_with_new_values_and_with_the_transpose(way, ours):
     A.scale(2)
     assert assert_solves(ksp, 2 * S) < 30
     assert assert_solves(ksp, 2 * S, transposed=True) < 30
+
+
+@either_way
+def test_values_that_were_assembled_on_the_gpu(way):
+    """`setValuesCOO` leaves the host's copy out of date."""
+    S, A = convection(24), on_gpu(convection(24))
+    first, end = A.getOwnershipRange()
+    entries = sp.coo_array(S[first:end])
+    A.setPreallocationCOO(*(each.astype(PETSc.IntType) for each in (entries.row + first, entries.col)))
+    ksp = new_ksp(f"{way} -psbd_preconditioner amg", A)
+    for factor in (2, 5):
+        A.setValuesCOO((factor * entries.data).astype(PETSc.ScalarType))
+        assert assert_solves(ksp, factor * S) < 30
+
+
+@either_way
+def test_a_new_pattern_and_a_rank_without_rows(way):
+    S = poisson()
+    A = on_gpu(S, rows=slice(0, S.shape[0] if WORLD.rank == WORLD.size - 1 else 0))
+    ksp = new_ksp(f"{way} -psbd_preconditioner amg", A)
+    assert_solves(ksp, S)
+    refill(A, S @ S + S)
+    assert_solves(ksp, S @ S + S)
+
+
+@either_way
+def test_a_nest_of_them(way):
+    S = poisson()
+    coupling = on_gpu(0.01 * sp.eye_array(S.shape[0]))
+    A = PETSc.Mat().createNest([[on_gpu(S), coupling], [coupling, on_gpu(3 * S)]])
+    assert_solves(new_ksp(way, A), to_scipy(A))
 
 
 @pytest.mark.parametrize(
