@@ -1,20 +1,16 @@
 """A copy of a PETSc matrix that follows its changes."""
 
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable
 from enum import Enum, auto
 from itertools import product
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
-from petsc4py import PETSc
 
 from psbd.context import Context
 from psbd.matrices.algebra.values import Updater
 from psbd.matrices.matrix import Matrix
-from psbd.petsc.native import aij_rows
-from psbd.petsc.vectors import destroyed_after
+from psbd.petsc.local_entries import LocalEntries
 from psbd.utils.errors import InputError
 
 _STORED = "aij", "sell", "dense", "diagonal"  # in the names of types
@@ -38,7 +34,7 @@ class Mirror:
         self._ctx, self._format, self._may_update = ctx, format, may_update
         self._matrix: Matrix | None = None
         self._state: Hashable = None
-        self._pattern: tuple[Any, ...] = ()
+        self._pattern: list[Any] = []
         self._updater: Updater | None = None
 
     @property
@@ -51,25 +47,29 @@ class Mirror:
         comm, state = self._ctx.comm, _state(mat)
         if not comm.max(state != self._state):
             return Change.NONE
-        with _rows(mat) as rows:
-            change = self._take(*rows, mat.getSize()[1])
+        with LocalEntries.of(mat) as entries:
+            try:
+                change = self._take(entries)
+            except InputError:  # it is raised on all ranks, and only now worth another pass over the values
+                if comm.max(not np.isfinite(entries.rows().data).all()):
+                    raise NotFiniteError("the matrix holds NaN or infinity") from None
+                raise
         self._state = state
         return change
 
-    def _take(self, offsets: Any, columns: Any, values: Any, width: int) -> Change:
-        """The arrays may be PETSc's own."""
-        comm = self._ctx.comm
-        if comm.max(not np.isfinite(values).all()):
-            raise NotFiniteError("the matrix holds NaN or infinity")
-        is_same = self._may_update and self._pattern and all(map(np.array_equal, self._pattern, (offsets, columns)))
-        if comm.max(not is_same):
-            self._matrix, self._updater, self._pattern = None, None, ()
-            rows = sp.csr_array((values, columns, offsets), shape=(offsets.size - 1, width))
-            self._matrix = Matrix.from_local(rows, self._ctx, self._format)
-            self._pattern = offsets.copy(), columns.copy()
+    def _take(self, entries: LocalEntries) -> Change:
+        ctx, pattern = self._ctx, entries.pattern
+        is_same = len(pattern) == len(self._pattern) and all(map(np.array_equal, self._pattern, pattern))
+        if ctx.comm.max(not is_same):
+            self._matrix, self._updater = Matrix.from_local(entries.rows(), ctx, self._format), None
+            self._pattern = [np.copy(array) for array in pattern] if self._may_update else []
             return Change.PATTERN
         if self._updater is None:
-            self._updater = self.matrix.updater(np.repeat(self.matrix.row_desc.owned, np.diff(offsets)), columns)
+            with ctx.comm.collective_errors():
+                indices = entries.indices(ctx)
+            self._updater = self.matrix.updater(*indices)
+        with ctx.comm.collective_errors():
+            values = entries.values(ctx)
         self._updater.set(values)
         return Change.VALUES
 
@@ -105,17 +105,3 @@ def _parts(mat: Any) -> list[Any]:
 def _state(mat: Any) -> Hashable:
     """A `Mat` does not notice when one of its parts changes."""
     return mat.id, mat.stateGet(), tuple(map(_state, _parts(mat)))
-
-
-@contextmanager
-def _rows(mat: Any) -> Iterator[tuple[Any, Any, Any]]:
-    """Lend this rank's rows in CSR, with global columns."""
-    kind = mat.getType()
-    if kind.startswith(("seqaij", "mpiaij")):
-        with aij_rows(mat) as rows:
-            yield rows
-    elif kind.startswith(("seqbaij", "mpibaij")):  # a conversion would take twice as long
-        yield mat.getValuesCSR()
-    else:
-        with destroyed_after(mat.convert("aij", PETSc.Mat())) as (converted,), aij_rows(converted) as rows:
-            yield rows

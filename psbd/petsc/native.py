@@ -3,7 +3,7 @@
 import ctypes
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, Literal
 
@@ -15,8 +15,8 @@ _INITIAL_MATRIX = 0  # of `MatReuse`
 
 
 @contextmanager
-def vector_memory(vec: Any, access: Literal["Read", "Write"]) -> Iterator[tuple[int, bool]]:
-    """Lend the address of a `Vec`'s entries, and tell whether that is on a device.
+def vector_memory(vec: Any, access: Literal["Read", "Write"]) -> Iterator[int | None]:
+    """Lend the address of a `Vec`'s entries on a device, or None if it is bound to the host.
 
     petsc4py's DLPack has no complex types. Its `getCUDAHandle` fails where it was compiled against a PETSc without
     CUDA, as conda-forge's is.
@@ -24,35 +24,73 @@ def vector_memory(vec: Any, access: Literal["Read", "Write"]) -> Iterator[tuple[
     handle, address, memory_type = ctypes.c_void_p(vec.handle), ctypes.c_void_p(), ctypes.c_int()
     _call(f"VecGetArray{access}AndMemType", handle, ctypes.byref(address), ctypes.byref(memory_type))
     try:
-        yield address.value or 0, bool(memory_type.value)
+        yield address.value if memory_type.value else None
     finally:
         _call(f"VecRestoreArray{access}AndMemType", handle, ctypes.byref(address))
 
 
-@contextmanager
-def aij_rows(mat: Any) -> Iterator[tuple[NDArray[Any], NDArray[Any], NDArray[Any]]]:
-    """Lend the offsets, global columns and values of this rank's rows, only to be read.
+class LocalAij:
+    """A reference to a sequential `Mat` of type `seqaij` or a subtype, whose arrays it lends only to be read.
 
-    The type is `seqaij`, `mpiaij` or a subtype such as `mpiaijcusparse`. petsc4py's `getValuesCSR` asks for each row
-    twice, which takes several times as long as a GPU's whole solve.
+    The reference goes with the last of those arrays, since an error's traceback keeps them, and pytest prints them.
     """
-    local, offsets, columns, values = (ctypes.c_void_p() for _ in range(4))
-    outputs = [ctypes.byref(each) for each in (ctypes.c_int64(), offsets, columns, ctypes.c_int())]
-    plainly = ctypes.c_int64(0), False, False  # counted from 0, not symmetrised, not compressed
-    if mat.getType().startswith("mpiaij"):  # the function below would take a subtype for a sequential matrix
-        _call("MatMPIAIJGetLocalMat", ctypes.c_void_p(mat.handle), _INITIAL_MATRIX, ctypes.byref(local))
-    else:
-        _call("MatAIJGetLocalMat", ctypes.c_void_p(mat.handle), ctypes.byref(local))
-    # It goes with the last of the arrays, since an error's traceback keeps those, and pytest prints them.
-    weakref.finalize(local, _call, "MatDestroy", ctypes.byref(ctypes.c_void_p(local.value))).atexit = False
-    with ExitStack() as stack:
-        _call("MatGetRowIJ", local, *plainly, *outputs)
-        stack.callback(_call, "MatRestoreRowIJ", local, *plainly, *outputs)
-        _call("MatSeqAIJGetArrayRead", local, ctypes.byref(values))
-        stack.callback(_call, "MatSeqAIJRestoreArrayRead", local, ctypes.byref(values))
-        starts = _view(local, offsets, mat.getLocalSize()[0] + 1, PETSc.IntType)
-        count = int(starts[-1])
-        yield starts, _view(local, columns, count, PETSc.IntType), _view(local, values, count, PETSc.ScalarType)
+
+    def __init__(self, handle: int | None) -> None:
+        self._handle = ctypes.c_void_p(handle)
+        _call("PetscObjectReference", self._handle)
+        weakref.finalize(self, _call, "MatDestroy", ctypes.byref(ctypes.c_void_p(handle))).atexit = False
+        height, width = ctypes.c_int64(), ctypes.c_int64()
+        _call("MatGetSize", self._handle, ctypes.byref(height), ctypes.byref(width))
+        self.height, self.width = height.value, width.value
+
+    @contextmanager
+    def pattern(self) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        """Lend the rows' offsets and their columns."""
+        offsets, columns = ctypes.c_void_p(), ctypes.c_void_p()
+        outputs = [ctypes.byref(each) for each in (ctypes.c_int64(), offsets, columns, ctypes.c_int())]
+        plainly = ctypes.c_int64(0), False, False  # counted from 0, not symmetrised, not compressed
+        _call("MatGetRowIJ", self._handle, *plainly, *outputs)
+        try:
+            starts = _view(self, offsets, self.height + 1, PETSc.IntType)
+            yield starts, _view(self, columns, int(starts[-1]), PETSc.IntType)
+        finally:
+            _call("MatRestoreRowIJ", self._handle, *plainly, *outputs)
+
+    @contextmanager
+    def values(self, count: int) -> Iterator[NDArray[Any]]:
+        """Lend the values on the host."""
+        address = ctypes.c_void_p()
+        _call("MatSeqAIJGetArrayRead", self._handle, ctypes.byref(address))
+        try:
+            yield _view(self, address, count, PETSc.ScalarType)
+        finally:
+            _call("MatSeqAIJRestoreArrayRead", self._handle, ctypes.byref(address))
+
+    def device_values(self) -> int | None:
+        """Return the address of the values on a device, or None if the matrix is bound to the host."""
+        address, memory_type = ctypes.c_void_p(), ctypes.c_int()
+        _call("MatSeqAIJGetCSRAndMemType", self._handle, None, None, ctypes.byref(address), ctypes.byref(memory_type))
+        return address.value if memory_type.value else None
+
+
+def mpiaij_blocks(mat: Any) -> tuple[LocalAij, LocalAij, NDArray[Any]]:
+    """Return a rank's diagonal and off-diagonal blocks of an `mpiaij` or a subtype, and the second's global columns."""
+    diagonal, rest, columns = (ctypes.c_void_p() for _ in range(3))
+    _call("MatMPIAIJGetSeqAIJ", ctypes.c_void_p(mat.handle), *map(ctypes.byref, (diagonal, rest, columns)))
+    off_diagonal = LocalAij(rest.value)
+    return LocalAij(diagonal.value), off_diagonal, _view(mat, columns, off_diagonal.width, PETSc.IntType).copy()
+
+
+def mpiaij_rows(mat: Any) -> LocalAij:
+    """Return those two blocks merged, with global columns.
+
+    `MatAIJGetLocalMat` would take a subtype such as `mpiaijcusparse` for a sequential matrix, without an error.
+    """
+    local = ctypes.c_void_p()
+    _call("MatMPIAIJGetLocalMat", ctypes.c_void_p(mat.handle), _INITIAL_MATRIX, ctypes.byref(local))
+    rows = LocalAij(local.value)
+    _call("MatDestroy", ctypes.byref(local))
+    return rows
 
 
 def _view(owner: object, address: ctypes.c_void_p, size: int, dtype: type) -> NDArray[Any]:

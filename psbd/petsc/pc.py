@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from petsc4py import PETSc
 
+from psbd.matrices.operators import Operator
 from psbd.petsc.mirror import NotFiniteError
 from psbd.petsc.pmat import Pmat
 from psbd.petsc.python_context import PythonContext
 from psbd.petsc.settings import PETSCS_OWN, Settings
-from psbd.petsc.vectors import borrowed, store
+from psbd.petsc.vectors import borrowed, store, with_gpu_of
 from psbd.precond import Inverse, Preconditioner
 from psbd.precond.fieldsplit.block_solver import energy
 from psbd.solvers.auto import Auto
@@ -134,11 +135,16 @@ class PC(PythonContext):
         # Our definite forms may have either sign for a negative matrix, such as a Schur complement. PETSc counts on the
         # matrix's own sign, but its MINRES on a positive one.
         self._is_turned = False
-        if P.is_definite and energy(P) < 0:
-            self._is_turned = (energy(self.inverse) < 0) == (self._outer in _NEED_POSITIVE)
+        if P.is_definite and _is_negative(P):
+            self._is_turned = _is_negative(self.inverse) == (self._outer in _NEED_POSITIVE)
 
     def _description(self) -> list[str]:
         if not (self.inverse and self._pmat):
             return [f"preconditioner: {self._settings.preconditioner}"]
         M = self.inverse
         return [f"preconditioner: {M.options}", *self._pmat.description(), str(M.hierarchy or "")]
+
+
+def _is_negative(A: Operator) -> bool:
+    """For a definite operator. Collective."""
+    return with_gpu_of(A.ctx, lambda: energy(A) < 0)

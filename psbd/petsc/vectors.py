@@ -2,33 +2,42 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from petsc4py import PETSc
 
 from psbd.backend import Array
+from psbd.backend.current import CURRENT
+from psbd.context import Context
 from psbd.formats.elementwise import assign
 from psbd.petsc.native import vector_memory
 from psbd.utils import arrays
 from psbd.vectors.descriptor import Descriptor
 from psbd.vectors.vector import Vector
 
+T = TypeVar("T")
+
+
+def with_gpu_of(ctx: Context, function: Callable[[], T]) -> T:
+    """Call what uses the back end and is no public name of psbd. PETSc's own calls need its GPU to stay current."""
+    return CURRENT.restoring(ctx.gpu, function, (), {})
+
 
 @contextmanager
 def borrowed(vec: Any, desc: Descriptor) -> Iterator[Vector]:
     """Give a `Vec` as a vector that is only to be read. On one device the two share their memory."""
-    with _on_our_gpu(vec, "Read", desc) as array:
+    with _shared(vec, "Read", desc) as array:
         if array is not None:
             yield Vector(array, desc)
             return
     with vec.getBuffer(readonly=True) as array:
-        yield Vector(desc.ctx.backend.asarray(array), desc)
+        yield Vector(with_gpu_of(desc.ctx, lambda: desc.ctx.backend.asarray(array)), desc)
 
 
 def store(x: Vector, vec: Any) -> None:
     """Copy a vector into a `Vec`."""
-    with _on_our_gpu(vec, "Write", x.desc) as array:
+    with _shared(vec, "Write", x.desc) as array:
         if array is not None:
             return assign(array, x.local)
     with vec.getBuffer() as array:
@@ -65,19 +74,24 @@ def entries(vec: Any) -> Any:
 
 
 @contextmanager
-def _on_our_gpu(vec: Any, access: Literal["Read", "Write"], desc: Descriptor) -> Iterator[Array]:
-    """Lend the entries of a `Vec`, between PETSc's work on them, or None if they are elsewhere. Ranks may differ."""
-    gpu, backend, dtype = desc.ctx.gpu, desc.ctx.backend, np.dtype(PETSc.ScalarType)
-    if gpu is None or not desc.local_size or "cuda" not in vec.getType():
+def on_our_gpu(address: int | None, size: int, ctx: Context, owner: object = None) -> Iterator[Array]:
+    """Lend scalars in a device's memory, between PETSc's work on them, or None if that is not our GPU's."""
+    cuda, dtype = ctx.backend.xp.cuda, np.dtype(PETSc.ScalarType)
+    if not address or cuda.runtime.pointerGetAttributes(address).device != ctx.gpu:
         yield None
         return
-    cuda = backend.xp.cuda
-    with vector_memory(vec, access) as (address, is_on_device):
-        if not is_on_device or cuda.runtime.pointerGetAttributes(address).device != gpu:
-            yield None
-            return
-        with cuda.Device(gpu) as device:
-            device.synchronize()
-            memory = cuda.UnownedMemory(address, desc.local_size * dtype.itemsize, None, gpu)
-            yield backend.xp.ndarray(desc.local_size, dtype, cuda.MemoryPointer(memory, 0))
-            backend.synchronize()
+    with cuda.Device(ctx.gpu) as device:
+        device.synchronize()
+        memory = cuda.UnownedMemory(address, size * dtype.itemsize, owner, ctx.gpu)
+        yield ctx.backend.xp.ndarray(size, dtype, cuda.MemoryPointer(memory, 0))
+        ctx.backend.synchronize()
+
+
+@contextmanager
+def _shared(vec: Any, access: Literal["Read", "Write"], desc: Descriptor) -> Iterator[Array]:
+    """Lend the entries of a `Vec` on our GPU, or None if they are elsewhere. Ranks may differ."""
+    if desc.ctx.gpu is None or not desc.local_size or "cuda" not in vec.getType():
+        yield None
+        return
+    with vector_memory(vec, access) as address, on_our_gpu(address, desc.local_size, desc.ctx) as array:
+        yield array

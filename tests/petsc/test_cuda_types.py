@@ -8,14 +8,17 @@ import psbd
 from tests.petsc.support import (
     AS_KSP,
     AS_PC,
+    REASONS,
     WORLD,
     PETSc,
     assert_solves,
     either_way,
+    inverse_of,
     new_ksp,
     poisson,
     refill,
     right_hand_side,
+    solved,
     to_array,
     to_mat,
     to_scipy,
@@ -59,13 +62,32 @@ def test_values_that_were_assembled_on_the_gpu(way):
 
 
 @either_way
+@pytest.mark.parametrize("is_bound_to_the_host", [False, True])
+def test_values_that_change_on_the_host_and_on_the_gpu_in_turn(way, is_bound_to_the_host):
+    S, A, rng = convection(24), on_gpu(convection(24)), np.random.default_rng(2)
+    A.bindToCPU(is_bound_to_the_host)
+    ksp = new_ksp(f"{way} -psbd_preconditioner amg", A)
+    assert_solves(ksp, S)
+    first = inverse_of(ksp)
+    for _ in range(2):
+        refill(A, S := sp.diags_array(rng.uniform(1, 1.2, S.shape[0])) @ S)
+        assert_solves(ksp, S)
+        A.scale(0.5)
+        assert_solves(ksp, S := 0.5 * S)
+    assert inverse_of(ksp) is first
+    A.scale(np.nan)
+    solved(ksp, np.ones(S.shape[0]))
+    assert ksp.getConvergedReason() == REASONS.DIVERGED_NANORINF
+
+
+@either_way
 def test_a_new_pattern_and_a_rank_without_rows(way):
     S = poisson()
     A = on_gpu(S, rows=slice(0, S.shape[0] if WORLD.rank == WORLD.size - 1 else 0))
     ksp = new_ksp(f"{way} -psbd_preconditioner amg", A)
-    assert_solves(ksp, S)
-    refill(A, S @ S + S)
-    assert_solves(ksp, S @ S + S)
+    for changed in (S, 2 * S, S @ S + S, S @ S + 2 * S):
+        refill(A, changed)
+        assert_solves(ksp, changed)
 
 
 @either_way
@@ -73,7 +95,11 @@ def test_a_nest_of_them(way):
     S = poisson()
     coupling = on_gpu(0.01 * sp.eye_array(S.shape[0]))
     A = PETSc.Mat().createNest([[on_gpu(S), coupling], [coupling, on_gpu(3 * S)]])
-    assert_solves(new_ksp(way, A), to_scipy(A))
+    ksp = new_ksp(way, A)
+    for _ in range(2):
+        assert_solves(ksp, to_scipy(A))
+        coupling.scale(2)
+        A.assemble()
 
 
 @pytest.mark.parametrize(

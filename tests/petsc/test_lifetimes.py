@@ -6,6 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from mpi4py import MPI
 
 from tests.petsc.support import AS_KSP, AS_PC, WORLD, PETSc, inverse_of, new_ksp, own, poisson, to_mat
@@ -89,5 +90,5 @@ def test_an_errors_traceback_holds_no_freed_memory():
     A.destroy()
     to_mat(2 * S).destroy()  # writes over what was freed
     frames = [frame.f_locals for frame, _ in traceback.walk_tb(caught.value.__cause__.__traceback__)]
-    (values,) = (names["values"] for names in frames if "values" in names)
-    np.testing.assert_array_equal(values, S.sorted_indices()[own(S.shape[0])].data)
+    rows = next(item for names in frames for item in names.values() if sp.issparse(item))
+    np.testing.assert_array_equal(rows.data, S.sorted_indices()[own(S.shape[0])].data)

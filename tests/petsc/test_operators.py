@@ -40,7 +40,13 @@ WITH_AMG = " -psbd_preconditioner amg"
 def test_every_stored_type_is_solved(way, kind):
     S, A = poisson(), to_mat(poisson())
     A.setOption(PETSc.Mat.Option.SYMMETRIC, True)
-    assert assert_solves(new_ksp(way + WITH_AMG, A.convert(kind, PETSc.Mat())), S) < 25
+    A = A.convert(kind, PETSc.Mat())
+    ksp = new_ksp(way + WITH_AMG, A)
+    assert assert_solves(ksp, S) < 25
+    first = inverse_of(ksp)
+    A.scale(3)
+    assert assert_solves(ksp, 3 * S) < 25
+    assert inverse_of(ksp) is first
 
 
 @either_way
@@ -104,6 +110,22 @@ def test_new_values_keep_the_analysis_and_a_new_pattern_does_not(way):
     ksp.reset()
     ksp.setOperators(to_mat(poisson(15)))
     assert_solves(ksp, poisson(15))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_copy_follows_random_matrices(seed):
+    """An entry that moves to another column far away leaves all but the off-diagonal block's numbering as it was."""
+    rng, size = np.random.default_rng(seed), 40
+    S = sp.random_array((size, size), density=0.05, random_state=rng).tolil()
+    S[0], S[:, -2:] = 0, 0
+    ksp = new_ksp(f"{AS_KSP} -psbd_preconditioner jacobi", to_mat(sp.eye_array(size)))
+    for column in (-1, -1, -2, -2):
+        changed = S.copy()
+        changed[0, column] = 1
+        changed = sp.csr_array(changed + 9 * sp.eye_array(size))
+        changed.data *= rng.uniform(1, 2, changed.nnz)
+        ksp.setOperators(to_mat(changed))
+        assert_solves(ksp, changed)
 
 
 @either_way

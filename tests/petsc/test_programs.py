@@ -1,4 +1,4 @@
-"""Whole programs, which know nothing of psbd."""
+"""Whole programs, each in a process of its own."""
 
 import importlib.util
 
@@ -9,7 +9,7 @@ from tests.support import launch
 pytestmark = pytest.mark.serial
 needs_petsc4py = pytest.mark.skipif(not importlib.util.find_spec("petsc4py"), reason="it needs petsc4py")
 
-# PETSc starts and ends MPI, and the program leaves its objects to the exit.
+# It knows nothing of psbd. PETSc starts and ends MPI, and the program leaves its objects to the exit.
 PROGRAM = """
 import sys
 import petsc4py
@@ -43,6 +43,31 @@ def test_the_command_line_is_enough(kind, name):
     assert "preconditioning matrix: 900 rows, 2698 entries" in run.stdout
     assert "Option left: name:-psbd" not in run.stdout
     assert "amg" in run.stderr
+
+
+ON_ANOTHER_GPU = """
+from tests import mock_gpus
+cuda = mock_gpus.install(4)
+from tests.petsc.support import *
+
+cuda.select(1)
+K, G = stokes_blocks(6)
+for way in (AS_KSP, f"{AS_PC} -ksp_type fgmres"):
+    A = to_mat(K)
+    nest = PETSc.Mat().createNest([[A, to_mat(G)], [to_mat(G.T), None]])
+    for mat in (A, nest):
+        ksp = new_ksp(f"{way} -psbd_device cuda:2 -psbd_transport staged", mat)
+        for _ in range(2):
+            assert_solves(ksp, to_scipy(mat), tolerance=1e-5)
+            A.scale(2)
+        assert (inverse_of(ksp).ctx.gpu, cuda.current()) == (2, 1)
+"""
+
+
+@needs_petsc4py
+def test_it_works_on_a_gpu_that_is_not_the_current_one():
+    run = launch("-c", ON_ANOTHER_GPU, ranks=2)
+    assert run.returncode == 0, run.stderr
 
 
 def test_importing_psbd_does_not_look_for_petsc4py():
