@@ -49,7 +49,7 @@ class Grouping:
 
     def taking(self, positions: Array, count: int) -> "Grouping":
         """Return this grouping for `count` values, of which key k has the one at `positions[k]`."""
-        order = positions if self._order is None else positions[self._order]
+        order = positions if self._order is None else take(positions, self._order)
         return Grouping(self._backend, count, narrowed(order, count), self._starts)
 
     def repeated(self) -> slice | None:

@@ -1,5 +1,7 @@
 """Rules for duplicates, vector assembly, and new values on an assembled pattern."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -9,6 +11,7 @@ from tests.support import (
     assert_close,
     assert_refused,
     assert_same_matrix,
+    distributed,
     laplacian,
     random_descriptor,
     random_pair,
@@ -136,6 +139,16 @@ def test_solvers_follow_new_values(ctx, method):
     for result in results:
         assert true_residual(scaled, b, result.x) < 1.1e-8
         assert result.iterations == fresh.iterations  # a stale diagonal would take many more
+
+
+def test_each_entry_outside_the_pattern_is_refused(ctx, rng):
+    """Its row may or may not have ghosts, and its column may be the rank's own, a ghost or neither."""
+    pattern = np.eye(7, dtype=bool) | (rng.random((7, 7)) < 0.15)
+    A = distributed(sp.csr_array(pattern, dtype=float), *[random_descriptor(ctx, 7, rng)] * 2)
+    assert_refused(
+        (partial(A.updater, [row], [column]), rf"entry \({row}, {column}\), counting from 0, is not in")
+        for row, column in np.argwhere(~pattern)
+    )
 
 
 def test_a_refused_change_changes_nothing(ctx):

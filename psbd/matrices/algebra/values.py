@@ -11,8 +11,8 @@ from psbd.backend import Array, Phase
 from psbd.backend.codegen.rowwise import RowKernel
 from psbd.comm import runs_of
 from psbd.formats import Format, Grouping, checked, scaling, sums
-from psbd.formats.elementwise import concatenated, first_non_finite, put, take
-from psbd.formats.runs import lower_bound, narrowed, positions_among, positions_by_sign
+from psbd.formats.elementwise import concatenated, counting, first_non_finite, put, read, shifted, take
+from psbd.formats.runs import lower_bound, lower_bounds, narrowed, positions_by_sign
 from psbd.halo import Route, Side
 from psbd.matrices.assembly import DUPLICATES, refuse_duplicate
 from psbd.matrices.blocks import Blocks
@@ -52,27 +52,27 @@ class Updater(Distributed):
             ]
             self._shape = max((array.shape for array in indices), key=len)
             rows, columns = checks.paired(indices, "rows and columns")
-            is_foreign = A.row_desc.map.to_local(rows) < 0
+            own, foreign = positions_by_sign(backend, A.row_desc.map.to_local(rows))
         comm.same(duplicates, "the rule for duplicates")
-        owners = A.row_desc.map.locate(backend.to_host(rows[is_foreign]))[0]
+        owners = A.row_desc.map.locate(backend.to_host(take(rows, foreign)))[0]
         route = Route.to(link, runs_of(np.bincount(owners)))
         self._A, self._count = A, rows.size
-        self._leaving = xp.flatnonzero(is_foreign)[backend.asarray(np.argsort(owners, kind="stable"))]
-        arrived = route.carry(rows[self._leaving], columns[self._leaving])
+        self._leaving = take(foreign, backend.asarray(np.argsort(owners, kind="stable")))
+        arrived = route.carry(take(rows, self._leaving), take(columns, self._leaving))
 
         with comm.collective_errors():
             # Values will stand as this rank's, followed by those that arrive. They count in the order of the ranks.
             from_lower_ranks = sum(run.stop - run.start for rank, run in route.receives if rank < comm.rank)
-            before, after = xp.split(xp.arange(rows.size, rows.size + route.arrivals), [from_lower_ranks])
-            sources = xp.concatenate((before, xp.flatnonzero(~is_foreign), after))
-            rows, columns = (xp.concatenate(pair)[sources] for pair in zip((rows, columns), arrived, strict=True))
+            before, after = xp.split(counting(backend, rows.size, route.arrivals), [from_lower_ranks])
+            sources = concatenated((before, counting(backend, 0, rows.size) if own is None else own, after))
+            rows, columns = (take(concatenated(pair), sources) for pair in zip((rows, columns), arrived, strict=True))
             places, grouping = Grouping.of(backend, _places(A, rows, columns), duplicates == "overwrite")
             if duplicates == "raise" and (twice := grouping.repeated()):
                 refuse_duplicate(rows[twice], columns[twice])
             self._grouping = grouping.taking(sources, self._count + route.arrivals)
             size = A.diag.values.size
-            self._in_owned = int((places < size).sum())
-            self._places = narrowed(places[: self._in_owned], size), places[self._in_owned :] - size
+            (self._in_owned,) = read(lower_bounds(backend, places, backend.asarray(np.array([size]))))
+            self._places = narrowed(places[: self._in_owned], size), shifted(places[self._in_owned :], -size)
             self._outgoing, self._incoming = xp.empty(owners.size, A.dtype), xp.empty(route.arrivals, A.dtype)
             self._transfer = link.transfer(Side(self._outgoing, route.sends), Side(self._incoming, route.receives))
 
@@ -172,14 +172,14 @@ def _store(A: Blocks, places: Sequence[Array], values: Sequence[Array]) -> None:
 
 def _places(A: Blocks, rows: Array, columns: Array) -> Array:
     """Return where entries of this rank's rows stand among the owned block's values, followed by the ghost block's."""
-    backend, xp = A.backend, A.backend.xp
+    backend, places = A.backend, A.backend.xp.empty(rows.size, np.int64)
     own_rows, own_columns = A.row_desc.map.to_local(rows), A.col_desc.map.to_local(columns)
-    places = _looked_up(A.diag, own_rows, own_columns)
+    _look_up(backend, rows.size, 1, own_rows, own_columns, *_stored(A.diag), places)
     _, foreign = positions_by_sign(backend, own_columns)
     if foreign.size:
-        ghost_rows = positions_among(A.backend, A.boundary_rows, own_rows[foreign])
-        found = _looked_up(A.offdiag, ghost_rows, A.columns.among_ghosts(columns[foreign]))
-        places[foreign] = xp.where(found < 0, -1, A.diag.values.size + found)
+        ghosts = A.columns.among_ghosts(take(columns, foreign))
+        block = A.boundary_rows, A.boundary_rows.size, *_stored(A.offdiag), A.diag.values.size
+        _look_up_ghost(backend, foreign.size, 1, foreign, own_rows, ghosts, *block, places)
     if (missing := positions_by_sign(backend, places)[1]).size:
         first = int(missing[0])
         raise InputError(
@@ -189,17 +189,40 @@ def _places(A: Blocks, rows: Array, columns: Array) -> Array:
     return places
 
 
-def _looked_up(block: Format, rows: Array, columns: Array) -> Array:
-    """Return the places of entries in a block's values, and -1 for those that it lacks. An index may be -1 too."""
-    stored, places = block.places(), block.backend.xp.empty(rows.size, np.int64)
-    _look_up(block.backend, rows.size, 1, rows, columns, stored.row_offsets, stored.columns, stored.values, places)
-    return places
+def _stored(block: Format) -> tuple[Array, Array, Array]:
+    """Return a block's pattern in CSR, and each entry's place in its values."""
+    places = block.places()
+    return places.row_offsets, places.columns, places.values
+
+
+def _place_of(row: int, column: int, offsets: Array, columns: Array, stored: Array) -> int:
+    """For row kernels: return an entry's place in a block's values, or -1 if it lacks it. The column may be -1."""
+    end = offsets[row + 1]
+    found = lower_bound(columns, offsets[row], end, column)
+    return stored[found] if found < end and columns[found] == column else -1
 
 
 @RowKernel
-def _look_up(
-    k: int, rows: Array, wanted: Array, offsets: Array, columns: Array, stored_places: Array, places: Array
+def _look_up(k: int, rows: Array, wanted: Array, offsets: Array, columns: Array, stored: Array, places: Array) -> None:
+    places[k] = _place_of(rows[k], wanted[k], offsets, columns, stored)
+
+
+@RowKernel
+def _look_up_ghost(
+    k: int,
+    entries: Array,
+    rows: Array,
+    ghosts: Array,
+    boundary_rows: Array,
+    count: int,
+    offsets: Array,
+    columns: Array,
+    stored: Array,
+    first: int,
+    places: Array,
 ) -> None:
-    end = offsets[rows[k] + 1]  # which is zero for the row -1
-    found = lower_bound(columns, offsets[max(0, rows[k])], end, wanted[k])
-    places[k] = stored_places[found] if found < end and columns[found] == wanted[k] else -1
+    row = lower_bound(boundary_rows, 0, count, rows[entries[k]])
+    if row < count and boundary_rows[row] == rows[entries[k]]:
+        place = _place_of(row, ghosts[k], offsets, columns, stored)
+        if place >= 0:
+            places[entries[k]] = first + place
