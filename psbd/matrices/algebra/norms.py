@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from psbd.backend import Array
+from psbd.backend.codegen.rowwise import RowKernel
 from psbd.matrices.algebra.column_sums import sums_of_columns
 from psbd.matrices.algebra.distributed_csr import DistributedCSR
 from psbd.matrices.blocks import Blocks
@@ -20,8 +21,7 @@ def row_totals(A: Blocks, x: Array = None) -> Array:
     ghosts = None if x is None or A.ctx.size == 1 else A.halo.begin_fetch(x).end()
     totals = A.diag.row_totals(x)
     if A.offdiag.nnz:
-        with np.errstate(over="ignore", invalid="ignore"):
-            totals[A.boundary_rows] += A.offdiag.row_totals(ghosts)
+        _add_to_row(A.backend, A.boundary_rows.size, 1, A.boundary_rows, A.offdiag.row_totals(ghosts), totals)
     return totals
 
 
@@ -57,3 +57,8 @@ def norm(A: Blocks, order: float | str) -> float:
     if A.ctx.comm.same(order, "the order of a matrix's norm") == "fro":
         return math.hypot(*(reductions.norm(A.ctx, block.values, 2) for block in (A.diag, A.offdiag)))
     return (column_sums if order == 1 else row_sums)(A, absolute=True).norm(math.inf)
+
+
+@RowKernel
+def _add_to_row(k: int, rows: Array, terms: Array, totals: Array) -> None:
+    totals[rows[k]] += terms[k]
