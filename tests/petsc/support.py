@@ -11,7 +11,7 @@ from scipy.sparse.linalg import spsolve
 
 import psbd
 from tests import saddle_points, solids
-from tests.support import convection
+from tests.support import convection, without_garbage_collector
 
 PETSc = pytest.importorskip("petsc4py.PETSc")
 
@@ -145,8 +145,8 @@ def viewed(ksp, folder):
 
 @contextmanager
 def refused(message):
-    """petsc4py raises its own error, with ours as the cause."""
-    with pytest.raises((PETSc.Error, psbd.InputError)) as caught:
+    """petsc4py raises its own error, with ours as the cause. Its 3.23 drops that if the collector runs meanwhile."""
+    with without_garbage_collector(), pytest.raises((PETSc.Error, psbd.InputError)) as caught:
         yield
     error = caught.value.__cause__ or caught.value
     assert isinstance(error, psbd.InputError)

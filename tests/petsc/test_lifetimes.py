@@ -84,7 +84,7 @@ def test_an_errors_traceback_holds_no_freed_memory():
     """pytest and debuggers print the arguments of its frames."""
     S, A = poisson(), to_mat(poisson())
     ksp = new_ksp(f"{AS_KSP} -psbd_format misspelt", A)
-    with pytest.raises(PETSc.Error) as caught:
+    with without_garbage_collector(), pytest.raises(PETSc.Error) as caught:
         ksp.setUp()
     ksp.destroy()
     A.destroy()
