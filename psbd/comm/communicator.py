@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from psbd.comm.ending import aborting_if_stuck
 from psbd.comm.portable import PortableError
+from psbd.utils import checks
 from psbd.utils.dtypes import SCALAR_TYPES, DType
 from psbd.utils.errors import InputError
 
@@ -169,6 +170,13 @@ class Communicator:
             if other != items[0]:
                 raise InputError(f"{what} must be the same on all ranks: rank 0 has {items[0]}, rank {rank} {other}")
         return item
+
+    def agreed_root(self, root: Any, may_be_all: bool = False) -> Any:
+        """Return the rank that all ranks named. With `may_be_all` they may name None, for every rank."""
+        with self.collective_errors():
+            if (root is not None or not may_be_all) and checks.whole_number(root, "root") >= self.size:
+                raise InputError(f"root must be a rank from 0 to {self.size - 1}, not {root}")
+        return self.same(root, "root")
 
     def common_type(self, dtype: DType, size: int) -> DType:
         """Return the scalar type that holds every rank's part. An empty part, such as `[]`, has no say."""

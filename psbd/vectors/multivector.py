@@ -14,7 +14,7 @@ from psbd.utils.copying import Data
 from psbd.utils.dtypes import DType
 from psbd.utils.errors import InputError
 from psbd.vectors.descriptor import Descriptor
-from psbd.vectors.vector import Vector, agreed_root
+from psbd.vectors.vector import Vector
 
 
 class MultiVector(Shareable, Data):
@@ -131,7 +131,7 @@ class MultiVector(Shareable, Data):
             The rank that has the array.
         """
         ctx = checks.instance(desc, Descriptor, "desc").ctx
-        root = agreed_root(root, ctx)
+        root = ctx.comm.agreed_root(root)
         if ctx.size == 1 and desc.map.is_consecutive:
             return cls.from_local(array, desc, dtype)
         with ctx.comm.collective_errors():
@@ -178,7 +178,7 @@ class MultiVector(Shareable, Data):
             `desc.size` rows, and a column for each vector. None on a rank that does not get them.
         """
         if self.desc.ctx.size == 1 and self.desc.map.is_consecutive:
-            agreed_root(root, self.desc.ctx, may_be_all=True)
+            self.desc.ctx.comm.agreed_root(root, may_be_all=True)
             whole = self.desc.ctx.backend.to_host(self._local)
             return whole.copy(order="C") if whole is self._local else whole
         columns: list[Any] = [vector.gather(root) for vector in self]

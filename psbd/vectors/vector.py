@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from psbd.backend import Array
-from psbd.context import Context
 from psbd.formats import checked
 from psbd.formats.elementwise import backend_of, cast, concatenated, copied, put, take
 from psbd.formats.runs import positions_by_sign
@@ -142,7 +141,7 @@ class Vector(Shareable, Data):
             If the array has the wrong length, or is complex while `dtype` is real.
         """
         ctx = checks.instance(desc, Descriptor, "desc").ctx
-        root = agreed_root(root, ctx)
+        root = ctx.comm.agreed_root(root)
         root_type: Any = None
         with ctx.comm.collective_errors():
             if ctx.rank == root:
@@ -219,7 +218,7 @@ class Vector(Shareable, Data):
             The entries in the order of their global indices. None on a rank that does not get them.
         """
         ctx = self.desc.ctx
-        if agreed_root(root, ctx, may_be_all=True) is None:
+        if ctx.comm.agreed_root(root, may_be_all=True) is None:
             return ctx.comm.broadcast(self.desc.gather(self._local))
         whole = self.desc.gather(self._local, root or 0)
         return whole if ctx.rank == root else None
@@ -463,14 +462,6 @@ def dots(*pairs: tuple[Vector, Vector]) -> NDArray[Any]:
     for x, _ in pairs:
         first.require_same_ranks(checks.instance(x, Vector, "the first operand").desc, "a pair", "the first")
     return reductions.dots(first.ctx, [(x.local, x.matching(y)) for x, y in pairs])
-
-
-def agreed_root(root: Any, ctx: Context, may_be_all: bool = False) -> Any:
-    """Return the rank, or None, that all ranks named. Collective."""
-    with ctx.comm.collective_errors():
-        if (root is not None or not may_be_all) and checks.whole_number(root, "root") >= ctx.size:
-            raise InputError(f"root must be a rank from 0 to {ctx.size - 1}, not {root}")
-    return ctx.comm.same(root, "root")
 
 
 def _entries(data: Any, size: int, whose: str) -> Array:
